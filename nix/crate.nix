@@ -1,0 +1,76 @@
+# The heaplens command with its debug symbols, and the checks of `nix flake check`.
+pkgs: craneLib:
+let
+  inherit (pkgs) lib stdenv;
+  inherit (lib) fileset;
+  manifest = (lib.importTOML ../Cargo.toml).package;
+
+  common = {
+    pname = manifest.name;
+    inherit (manifest) version;
+    # Whole directories: cleanCargoSource would drop the page's assets, the C agent and the fixtures.
+    src = fileset.toSource {
+      root = ../.;
+      fileset = fileset.difference (fileset.unions [
+        ../Cargo.toml
+        ../Cargo.lock
+        ../tests
+        (fileset.maybeMissing ../README.md)
+        (fileset.maybeMissing ../build.rs)
+        (fileset.maybeMissing ../src)
+        (fileset.maybeMissing ../benches)
+        (fileset.maybeMissing ../examples)
+      ]) ../tests/deploy;
+    };
+    strictDeps = true;
+    # jemalloc's configure fails under _FORTIFY_SOURCE when it is not optimized.
+    hardeningDisable = [ "fortify" ];
+    env = {
+      # Nix's linker adds no build ID unless asked, and dumps are matched to binaries by it.
+      RUSTFLAGS = "-C link-arg=-Wl,--build-id=sha1";
+    }
+    # jemalloc aborts on a kernel whose pages are larger than it was built for.
+    // lib.optionalAttrs stdenv.hostPlatform.isAarch64 { JEMALLOC_SYS_WITH_LG_PAGE = "16"; };
+  };
+
+  # The package does not wait for the development dependencies; the checks share one build of them.
+  forPackage = common // {
+    doCheck = false;
+  };
+  forChecks = common // {
+    cargoArtifacts = craneLib.buildDepsOnly common;
+  };
+in
+{
+  inherit manifest;
+
+  package = craneLib.buildPackage (
+    forPackage
+    // {
+      cargoArtifacts = craneLib.buildDepsOnly forPackage;
+      dontStrip = true;
+      # jemalloc's DWARF names header directories, which would pull the compiler into the image.
+      nativeBuildInputs = [ pkgs.removeReferencesTo ];
+      postFixup = ''
+        remove-references-to -t ${stdenv.cc.cc} -t ${lib.getDev stdenv.cc.libc} $out/bin/*
+      '';
+      disallowedRequisites = [ stdenv.cc.cc ];
+      meta = {
+        inherit (manifest) description;
+        mainProgram = "heaplens";
+      };
+    }
+  );
+
+  checks = {
+    # The integration tests drive Docker, browsers and servers, which a Nix build cannot reach.
+    tests = craneLib.cargoTest (forChecks // { cargoTestExtraArgs = "--lib --bins"; });
+    clippy = craneLib.cargoClippy (
+      forChecks // { cargoClippyExtraArgs = "--all-targets -- --deny warnings"; }
+    );
+    doc = craneLib.cargoDoc (
+      lib.recursiveUpdate forChecks { env.RUSTDOCFLAGS = "--deny warnings"; }
+    );
+    fmt = craneLib.cargoFmt { inherit (common) pname version src; };
+  };
+}

@@ -1,0 +1,80 @@
+# lib.mkProfiledImage: an image of one package, with the tools that read its heap dumps.
+# docs/deploying.md describes the arguments.
+heaplensFor:
+{
+  pkgs,
+  package,
+  name ? pkgs.lib.getName package,
+  tag ? "latest",
+  wrap ? false,
+  contents ? [ ],
+  config ? { },
+}:
+let
+  inherit (pkgs) lib dockerTools;
+  # Built from the caller's nixpkgs: `heaplens run` loads code into the program, so they must share a libc.
+  heaplens = heaplensFor pkgs;
+  seconds = count: count * 1000000000;
+
+  defaults = {
+    User = "65534:65534";
+    ExposedPorts."9334/tcp" = { };
+    Healthcheck = {
+      Test = [
+        "CMD"
+        (lib.getExe heaplens)
+        "healthcheck"
+      ];
+      Interval = seconds 10;
+      Timeout = seconds 5;
+      Retries = 3;
+    };
+    Labels = lib.filterAttrs (_: value: value != "") {
+      "org.opencontainers.image.title" = name;
+      "org.opencontainers.image.version" = package.version or "";
+      "org.opencontainers.image.description" = package.meta.description or "";
+      # Tells doflame.sh that it can run the tools from this image.
+      "heaplens.tools" = heaplens.version;
+    };
+  };
+
+  variableName = assignment: builtins.head (lib.splitString "=" assignment);
+  callerEnv = config.Env or [ ];
+  defaultEnv = builtins.filter (entry: !builtins.elem (variableName entry) (map variableName callerEnv)) [
+    "PATH=/bin"
+    "HEAPLENS_LISTEN=0.0.0.0:9334"
+  ];
+
+  wrapper = lib.optionals wrap [
+    (lib.getExe heaplens)
+    "run"
+    "--"
+  ];
+in
+dockerTools.buildLayeredImage {
+  inherit name tag;
+  contents = lib.unique (
+    [ package ]
+    ++ contents
+    ++ [
+      heaplens
+      (import ./jeprof.nix pkgs)
+      pkgs.flamegraph
+      pkgs.perl
+      pkgs.coreutils
+      pkgs.curlMinimal
+      dockerTools.binSh
+      dockerTools.caCertificates
+      dockerTools.fakeNss
+    ]
+  );
+  # A Docker volume takes its mode from the directory it covers, so any user can write dumps there.
+  extraCommands = ''
+    mkdir -p tmp var/lib/heaplens
+    chmod 1777 tmp var/lib/heaplens
+  '';
+  config = lib.recursiveUpdate defaults config // {
+    Entrypoint = wrapper ++ (config.Entrypoint or [ (lib.getExe package) ]);
+    Env = defaultEnv ++ callerEnv;
+  };
+}
