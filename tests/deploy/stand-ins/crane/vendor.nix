@@ -1,0 +1,48 @@
+# The sources that a Cargo.lock names, in $out/crates, and the cargo configuration that selects them.
+pkgs: lockFile:
+let
+  inherit (builtins) concatStringsSep elemAt filter;
+  packages = filter (package: package ? source) (pkgs.lib.importTOML lockFile).package;
+  caches = pkgs.lib.splitString ":" (builtins.getEnv "STAND_IN_CRATE_CACHES");
+
+  fromRegistry =
+    package:
+    let
+      name = "${package.name}-${package.version}";
+      archive = builtins.path {
+        name = "${package.name}.crate";
+        path = builtins.head (filter builtins.pathExists (map (cache: "${cache}/${name}.crate") caches));
+        recursive = false;
+        sha256 = package.checksum;
+      };
+    in
+    ''
+      tar -xzf ${archive} -C $out/crates
+      echo '{"files":{},"package":"${package.checksum}"}' >$out/crates/${name}/.cargo-checksum.json
+    '';
+
+  fromGit =
+    package:
+    let
+      parts = builtins.match "git[+](.*)#(.*)" package.source;
+      url = elemAt parts 0;
+      checkout = builtins.fetchGit {
+        inherit url;
+        rev = elemAt parts 1;
+        allRefs = true;
+      };
+    in
+    ''
+      cp -r --no-preserve=mode ${checkout} $out/crates/${package.name}
+      echo '{"files":{},"package":null}' >$out/crates/${package.name}/.cargo-checksum.json
+      echo 'source.${package.name} = { git = "${url}", replace-with = "vendor" }' >>$out/config.toml
+    '';
+in
+pkgs.runCommand "vendor" { } ''
+  mkdir -p $out/crates
+  echo 'source.crates-io.replace-with = "vendor"' >$out/config.toml
+  echo 'source.vendor.directory = "/build/vendor/crates"' >>$out/config.toml
+  ${concatStringsSep "" (
+    map (package: if package ? checksum then fromRegistry package else fromGit package) packages
+  )}
+''
