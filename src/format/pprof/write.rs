@@ -1,0 +1,186 @@
+//! Writes a profile as pprof.
+
+use std::io::Write;
+use std::time::SystemTime;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use hashbrown::HashMap;
+use prost::Message;
+
+use super::proto;
+use crate::profile::{Frame, Location, Metric, Profile};
+
+/// Pyroscope's default limits on one profile.
+const SCRAPER_MAX_SAMPLES: usize = 16_000;
+const SCRAPER_MAX_BYTES: usize = 4 << 20;
+
+pub(crate) fn write(profile: &Profile) -> Vec<u8> {
+    gzip(&encode(profile))
+}
+
+/// Merges the smallest stacks until Pyroscope, at its default limits, takes the profile.
+pub(crate) fn write_for_scrapers(profile: &Profile) -> Vec<u8> {
+    let mut limit = profile.samples.len().min(SCRAPER_MAX_SAMPLES);
+    loop {
+        let encoded =
+            if limit < profile.samples.len() { encode(&profile.largest(limit)) } else { encode(profile) };
+        if encoded.len() <= SCRAPER_MAX_BYTES || limit <= 1 {
+            return gzip(&encoded);
+        }
+        limit = (0.9 * limit as f64 * SCRAPER_MAX_BYTES as f64 / encoded.len() as f64) as usize;
+    }
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    // Writing to a `Vec` cannot fail.
+    encoder.write_all(bytes).and_then(|()| encoder.finish()).unwrap_or_default()
+}
+
+/// Samples are most of a profile, so each is encoded at once and only the tables are built up.
+fn encode(profile: &Profile) -> Vec<u8> {
+    let mut tables = Tables::new(profile);
+    let mut location_ids = vec![0; profile.locations.len()];
+    let mut bytes = Vec::new();
+    let mut message = proto::Sample::default();
+    for sample in profile.samples.iter() {
+        message.clear();
+        for &id in sample.stack {
+            let written = &mut location_ids[id.index()];
+            if *written == 0 {
+                *written = tables.location(profile, profile.location(id));
+            }
+            message.location_id.push(*written);
+        }
+        message.value.extend_from_slice(sample.values);
+        message.label.extend(sample.labels.iter().map(|label| proto::Label {
+            key: tables.string(&label.key),
+            str: tables.string(&label.value),
+            ..proto::Label::default()
+        }));
+        prost::encoding::message::encode(proto::SAMPLE_TAG, &message, &mut bytes);
+    }
+    bytes.extend(tables.message.encode_to_vec());
+    bytes
+}
+
+#[derive(Default)]
+struct Tables {
+    message: proto::Profile,
+    string_ids: HashMap<String, i64>,
+    function_ids: HashMap<(i64, i64), u64>,
+    /// Pyroscope wants a mapping for every location, so those without one share this.
+    nowhere_id: Option<u64>,
+}
+
+impl Tables {
+    fn new(profile: &Profile) -> Self {
+        let mut tables = Self::default();
+        tables.string("");
+        let since_epoch = profile.time.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+        tables.message.time_nanos = since_epoch.unwrap_or_default().as_nanos() as i64;
+        tables.message.duration_nanos = profile.duration.unwrap_or_default().as_nanos() as i64;
+        tables.message.sample_type = profile.metrics.iter().map(|metric| tables.value_type(metric)).collect();
+        tables.message.default_sample_type =
+            tables.string(profile.default_metric.as_deref().unwrap_or_default());
+        tables.message.comment = profile.notes.iter().map(|note| tables.string(note)).collect();
+        if let Some(period) = &profile.period {
+            tables.message.period_type = Some(tables.value_type(&period.metric));
+            tables.message.period = period.value;
+        }
+        for mapping in &profile.mappings {
+            let mapping = proto::Mapping {
+                memory_start: mapping.start,
+                memory_limit: mapping.end,
+                file_offset: mapping.offset,
+                filename: tables.string(&mapping.path),
+                build_id: tables.string(mapping.build_id.as_deref().unwrap_or_default()),
+                ..proto::Mapping::default()
+            };
+            tables.mapping(mapping);
+        }
+        tables
+    }
+
+    fn string(&mut self, text: &str) -> i64 {
+        let table = &mut self.message.string_table;
+        *self.string_ids.entry_ref(text).or_insert_with(|| {
+            table.push(text.as_bytes().to_vec());
+            table.len() as i64 - 1
+        })
+    }
+
+    fn value_type(&mut self, metric: &Metric) -> proto::ValueType {
+        proto::ValueType { kind: self.string(&metric.name), unit: self.string(&metric.unit) }
+    }
+
+    /// `has_functions` stops viewers from guessing names with whatever file they find at that path.
+    fn mapping(&mut self, mapping: proto::Mapping) -> u64 {
+        let id = self.message.mapping.len() as u64 + 1;
+        self.message.mapping.push(proto::Mapping { id, has_functions: true, ..mapping });
+        id
+    }
+
+    fn location(&mut self, profile: &Profile, location: &Location) -> u64 {
+        let mapping_id = match (location.mapping, self.nowhere_id) {
+            (Some(index), _) => index as u64 + 1,
+            (None, Some(id)) => id,
+            (None, None) => {
+                let id = self.mapping(proto::Mapping::default());
+                *self.nowhere_id.insert(id)
+            }
+        };
+        if location.frames.iter().any(|frame| frame.line > 0)
+            && let Some(mapping) = self.message.mapping.get_mut(mapping_id as usize - 1)
+        {
+            (mapping.has_filenames, mapping.has_line_numbers, mapping.has_inline_frames) = (true, true, true);
+        }
+        let line = profile.frames(location).iter().map(|frame| self.line(frame)).collect();
+        let id = self.message.location.len() as u64 + 1;
+        self.message.location.push(proto::Location { id, mapping_id, address: location.address, line });
+        id
+    }
+
+    fn line(&mut self, frame: &Frame) -> proto::Line {
+        let (name, filename) = (self.string(&frame.function), self.string(&frame.file));
+        let functions = &mut self.message.function;
+        // With a system name equal to the name, pprof would take `<T as U>::f` for C++ and cut it to `::f`.
+        let function_id = *self.function_ids.entry((name, filename)).or_insert_with(|| {
+            let id = functions.len() as u64 + 1;
+            functions.push(proto::Function { id, name, system_name: 0, filename });
+            id
+        });
+        proto::Line { function_id, line: frame.line.into() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    fn gunzip(bytes: &[u8]) -> Vec<u8> {
+        let mut plain = Vec::new();
+        flate2::read::GzDecoder::new(bytes).read_to_end(&mut plain).unwrap();
+        plain
+    }
+
+    #[test]
+    fn a_profile_past_either_scraper_limit_shrinks_and_keeps_its_total() {
+        for (count, name_length) in [(17_000, 1), (3_000, 2_000)] {
+            let names: Vec<String> = (0..count).map(|index| format!("{index:0name_length$}")).collect();
+            let stacks: Vec<(&str, i64)> = names.iter().map(String::as_str).zip(1..).collect();
+            let profile = Profile::of_stacks(&stacks);
+            let plain = gunzip(&write_for_scrapers(&profile));
+            let message = proto::Profile::decode(&plain[..]).unwrap();
+            assert!(
+                plain.len() <= SCRAPER_MAX_BYTES
+                    && (1_000..=SCRAPER_MAX_SAMPLES).contains(&message.sample.len())
+            );
+            assert_eq!(message.sample.iter().map(|sample| sample.value[0]).sum::<i64>(), profile.total(0));
+            assert!(message.location.iter().all(|location| location.mapping_id == 1));
+        }
+    }
+}

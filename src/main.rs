@@ -1,0 +1,3 @@
+//! The `heaplens` command.
+
+fn main() {}

@@ -1,0 +1,91 @@
+//! Places the frames of a flamegraph. Frames too thin to see merge into a labelled remainder.
+
+use std::collections::BinaryHeap;
+
+use crate::profile::names::{NamedStacks, Row};
+
+/// A frame narrower than this share of the graph is under a third of a pixel.
+const THINNEST_SHARE: f64 = 1.0 / 4_000.0;
+/// What a frame adds to the SVG, apart from its name.
+const BYTES_PER_FRAME: usize = 190;
+const MOST_BYTES: usize = 3 << 20;
+/// A longer name is cut.
+pub(super) const LONGEST_NAME: usize = 400;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Content {
+    /// All the stacks of one sign.
+    Root,
+    /// An index into [`NamedStacks::names`].
+    Function(u32),
+    /// This many frames that were too thin to draw.
+    Remainder(usize),
+}
+
+/// `start` and `width` are in the metric's unit.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Block {
+    pub(super) content: Content,
+    pub(super) depth: usize,
+    pub(super) start: u128,
+    pub(super) width: u128,
+    pub(super) is_release: bool,
+}
+
+/// Positive and negative stacks grow from separate roots, so that they cannot cancel in a parent.
+/// The widest frames are opened first, until the size budget is spent.
+pub(super) fn lay_out(stacks: &NamedStacks) -> Vec<Block> {
+    let (grown, released): (Vec<&Row>, Vec<&Row>) = stacks.rows.iter().partition(|row| row.value > 0);
+    let thinnest = (width_of(&grown) + width_of(&released)) as f64 * THINNEST_SHARE;
+    let root = |rows, start, is_release| Block {
+        content: Content::Root,
+        depth: 0,
+        start,
+        width: width_of(rows),
+        is_release,
+    };
+    let mut placed = vec![(root(&grown, 0, false), &grown[..])];
+    if !released.is_empty() {
+        placed.push((root(&released, width_of(&grown), true), &released[..]));
+    }
+
+    let mut unopened: BinaryHeap<(u128, usize)> =
+        placed.iter().zip(0..).map(|((root, _), id)| (root.width, id)).collect();
+    let mut bytes = 0;
+    while let Some((_, id)) = unopened.pop() {
+        let (parent, rows) = placed[id];
+        let name_of = |row: &Row| stacks.stack(row).get(parent.depth).copied();
+        let mut next = Block { depth: parent.depth + 1, ..parent };
+        let (mut thin_frames, mut thin_width) = (0, 0);
+        for rows in rows.chunk_by(|a, b| name_of(a) == name_of(b)) {
+            let Some(name) = name_of(rows[0]) else { continue };
+            let width = width_of(rows);
+            // Each frame that is waiting may yet need a remainder above it.
+            if (width as f64) < thinnest || bytes + unopened.len() * BYTES_PER_FRAME > MOST_BYTES {
+                thin_frames += 1;
+                thin_width += width;
+                continue;
+            }
+            bytes += BYTES_PER_FRAME + escaped_length(&stacks.names[name as usize].0);
+            unopened.push((width, placed.len()));
+            placed.push((Block { content: Content::Function(name), width, ..next }, rows));
+            next.start += width;
+        }
+        if thin_frames > 0 {
+            bytes += BYTES_PER_FRAME;
+            placed.push((Block { content: Content::Remainder(thin_frames), width: thin_width, ..next }, &[]));
+        }
+    }
+    placed.into_iter().map(|(block, _)| block).collect()
+}
+
+fn width_of(rows: &[&Row]) -> u128 {
+    rows.iter().map(|row| u128::from(row.value.unsigned_abs())).sum()
+}
+
+/// An upper bound.
+fn escaped_length(name: &str) -> usize {
+    let length =
+        |character: char| if character.is_ascii_alphanumeric() || ":_ ".contains(character) { 1 } else { 6 };
+    name.chars().take(LONGEST_NAME).map(length).sum()
+}

@@ -1,0 +1,102 @@
+// Zoom and search for the flamegraph. Click or Enter zooms, arrows move, / searches, Escape resets.
+(() => {
+  const WIDTH = 1200, MARGIN = 10, CHARACTER_WIDTH = 6.7, SLACK = 0.002;
+  const SVG = "http://www.w3.org/2000/svg";
+  const container = document.getElementById("frames");
+  const details = document.getElementById("details");
+  if (!container || !details) return;
+
+  /** @typedef {{group: SVGElement, rect: Element, title: string, name: string, value: string, x: number, y: number, width: number}} Frame */
+  /** @type {Frame[]} */
+  const frames = Array.from(container.children, (group) => {
+    const [titleNode, rect] = Array.from(group.children);
+    const title = titleNode.textContent || "";
+    const open = title.lastIndexOf(" (");
+    const [x, y, width] = ["x", "y", "width"].map((name) => Number(rect.getAttribute(name)));
+    const value = title.slice(open + 2, title.lastIndexOf(", "));
+    return { group: /** @type {SVGElement} */ (group), rect, title, name: title.slice(0, open), value, x, y, width };
+  }).sort((a, b) => a.y - b.y || a.x - b.x);
+  const whole = { x: MARGIN, width: WIDTH - 2 * MARGIN };
+
+  /** @type {(outer: {x: number, width: number}, inner: {x: number, width: number}) => boolean} */
+  const holds = (outer, inner) =>
+    inner.x >= outer.x - SLACK && outer.x + outer.width + SLACK >= inner.x + inner.width;
+
+  /** @type {(frame: Frame, x: number, width: number) => void} */
+  const place = (frame, x, width) => {
+    frame.rect.setAttribute("x", String(x));
+    frame.rect.setAttribute("width", String(width));
+    const columns = Math.floor((width - 6) / CHARACTER_WIDTH);
+    const label = frame.group.children[2] || frame.group.appendChild(document.createElementNS(SVG, "text"));
+    label.setAttribute("x", String(x + 3));
+    label.setAttribute("y", String(frame.y + 12));
+    const fitting = [`${frame.name} ${frame.value}`, frame.name].find((text) => columns >= text.length);
+    label.textContent = fitting || (columns >= 4 ? "…" + frame.name.slice(1 - columns) : "");
+  };
+
+  /** @type {(target: {x: number, y: number, width: number}) => void} */
+  const zoom = (target) => {
+    if (target.width === 0) return;
+    const scale = whole.width / target.width;
+    for (const frame of frames) {
+      const isCaller = target.y > frame.y && holds(frame, target);
+      const isShown = isCaller || (frame.y >= target.y && holds(target, frame));
+      frame.group.style.display = isShown ? "" : "none";
+      if (isCaller) place(frame, MARGIN, whole.width);
+      else if (isShown) place(frame, MARGIN + (frame.x - target.x) * scale, frame.width * scale);
+    }
+  };
+
+  /** @type {(text: string) => void} */
+  const search = (text) => {
+    const matches = frames.filter((frame) =>
+      frame.group.classList.toggle("match", text !== "" && frame.name.toLowerCase().includes(text.toLowerCase())));
+    let end = 0, covered = 0;
+    for (const frame of matches.sort((a, b) => a.x - b.x)) {
+      covered += Math.max(0, frame.x + frame.width - Math.max(end, frame.x));
+      end = Math.max(end, frame.x + frame.width);
+    }
+    details.textContent = text && `"${text}" is in ${((100 * covered) / whole.width).toFixed(1)}% of what is drawn`;
+  };
+  const ask = () => search(prompt("Highlight functions whose name holds:") || "");
+  const reset = () => { zoom({ ...whole, y: 0 }); search(""); };
+
+  /** @type {(frame: Frame, key: string) => Frame | undefined} */
+  const neighbour = (frame, key) => {
+    const shown = frames.filter((other) => other.group.style.display !== "none");
+    const row = shown.filter((other) => other.y === frame.y);
+    if (key === "ArrowLeft") return row[row.indexOf(frame) - 1];
+    if (key === "ArrowRight") return row[row.indexOf(frame) + 1];
+    if (key === "ArrowDown") return shown.find((other) => other.y > frame.y && holds(frame, other));
+    if (key === "ArrowUp") return shown.filter((other) => frame.y > other.y && holds(other, frame)).pop();
+    return undefined;
+  };
+
+  for (const frame of frames) {
+    const describe = () => { details.textContent = frame.title; };
+    frame.group.setAttribute("tabindex", frame === frames[0] ? "0" : "-1");
+    frame.group.addEventListener("mouseover", describe);
+    frame.group.addEventListener("focus", describe);
+    frame.group.addEventListener("click", () => zoom(frame));
+    frame.group.addEventListener("keydown", (event) => {
+      if (event.key === "Enter") zoom(frame);
+      if (event.key.startsWith("Arrow")) event.preventDefault();
+      neighbour(frame, event.key)?.group.focus();
+    });
+  }
+  document.addEventListener("keydown", (event) => {
+    if (event.target instanceof HTMLInputElement) return;
+    if (event.key === "Escape") reset();
+    if (event.key === "/") { event.preventDefault(); ask(); }
+  });
+
+  /** @type {[string, number, () => void][]} */
+  const buttons = [["Search (/)", 1020, ask], ["Reset (Esc)", 1100, reset]];
+  for (const [text, x, action] of buttons) {
+    const button = document.createElementNS(SVG, "text");
+    for (const [name, value] of Object.entries({ class: "button", x, y: 24 })) button.setAttribute(name, String(value));
+    button.textContent = text;
+    button.addEventListener("click", action);
+    container.before(button);
+  }
+})();

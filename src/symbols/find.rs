@@ -1,0 +1,111 @@
+//! Finds the files that can name a mapping's addresses.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::Elf;
+use crate::error::{Error, Result};
+use crate::profile::Mapping;
+
+const DEBUG_DIR: &str = "usr/lib/debug";
+
+/// The very file that was mapped, and its separate debug file if it has one.
+#[derive(Clone, Debug)]
+pub(crate) struct ModuleFiles {
+    pub(crate) binary: Elf,
+    pub(crate) debug: Option<Elf>,
+}
+
+/// A place to look for modules: a live process, or whatever a command was given.
+pub(crate) trait Finder: Send {
+    /// An error is shown as a note, and the mapping's addresses stay without names.
+    fn find(&mut self, mapping: &Mapping) -> Result<ModuleFiles>;
+}
+
+/// The files of a process on this machine.
+#[derive(Clone)]
+pub(crate) struct ProcessFiles {
+    proc_dir: PathBuf,
+}
+
+impl ModuleFiles {
+    /// Looks for `binary`'s debug file where gdb would, as if `root` were `/` and `binary` at `path`.
+    pub(crate) fn with_debug_file(binary: Elf, path: &Path, root: &Path) -> Self {
+        let is_whole = binary.dwarf_memory.is_some() && binary.has_symbol_table;
+        let find = || by_build_id(binary.build_id.as_deref()?, root);
+        let debug = if is_whole { None } else { find().or_else(|| by_debug_link(&binary, path, root)) };
+        Self { binary, debug }
+    }
+
+    pub(crate) fn dwarf(&self) -> Option<&Elf> {
+        self.debug.iter().chain([&self.binary]).find(|file| file.dwarf_memory.is_some())
+    }
+
+    pub(crate) fn symbol_table(&self) -> &Elf {
+        self.debug.as_ref().filter(|debug| debug.has_symbol_table).unwrap_or(&self.binary)
+    }
+}
+
+impl ProcessFiles {
+    /// `proc_dir` is `/proc/self` or `/proc/PID`.
+    pub(crate) fn new(proc_dir: &Path) -> Self {
+        Self { proc_dir: proc_dir.to_owned() }
+    }
+
+    /// The program's own mapping is told by this path.
+    pub(crate) fn program_path(&self) -> Option<String> {
+        let path = fs::read_link(self.proc_dir.join("exe")).ok()?.to_string_lossy().into_owned();
+        Some(path.strip_suffix(" (deleted)").unwrap_or(&path).to_owned())
+    }
+
+    /// The kernel keeps the program readable after a deploy replaces it, but not its libraries.
+    pub(crate) fn open(&self, mapping: &Mapping) -> Result<Elf> {
+        let by_path = match mapping.deleted {
+            false => Elf::open(Path::new(&mapping.path)),
+            true => Err(Error::unavailable(format!(
+                "{} was replaced after it was loaded; restart the service to get its names back",
+                mapping.path
+            ))),
+        };
+        match by_path {
+            Err(_) if self.program_path().as_ref() == Some(&mapping.path) => {
+                Elf::open(&self.proc_dir.join("exe"))
+            }
+            other => other,
+        }
+    }
+}
+
+impl Finder for ProcessFiles {
+    fn find(&mut self, mapping: &Mapping) -> Result<ModuleFiles> {
+        Ok(ModuleFiles::with_debug_file(self.open(mapping)?, Path::new(&mapping.path), Path::new("/")))
+    }
+}
+
+pub(super) fn by_build_id(build_id: &str, root: &Path) -> Option<Elf> {
+    let (head, tail) = build_id.split_at_checked(2)?;
+    let path = root.join(DEBUG_DIR).join(format!(".build-id/{head}/{tail}.debug"));
+    Elf::open(&path).ok().filter(|debug| debug.build_id.as_deref() == Some(build_id))
+}
+
+fn by_debug_link(binary: &Elf, path: &Path, root: &Path) -> Option<Elf> {
+    let (name, crc) = binary.debug_link.as_ref()?;
+    let dir = path.parent()?;
+    let relative = dir.strip_prefix("/").unwrap_or(dir);
+    let beside = binary.path.parent()?;
+    [beside.to_owned(), beside.join(".debug"), root.join(relative), root.join(DEBUG_DIR).join(relative)]
+        .iter()
+        .filter_map(|dir| Elf::open(&dir.join(name)).ok())
+        .filter(|debug| debug.path != binary.path)
+        .find(|debug| match &binary.build_id {
+            Some(_) => debug.build_id == binary.build_id,
+            None => crc32(&debug.path).is_ok_and(|found| found == *crc),
+        })
+}
+
+fn crc32(path: &Path) -> io::Result<u32> {
+    let mut reader = flate2::CrcReader::new(File::open(path)?);
+    io::copy(&mut reader, &mut io::sink())?;
+    Ok(reader.crc().sum())
+}
