@@ -1,3 +1,5 @@
 //! The `heaplens` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    heaplens::__private::main()
+}

@@ -1,6 +1,9 @@
 //! Views, drawn for people.
 
 pub(crate) mod flamegraph;
+pub(crate) mod report;
+#[cfg(feature = "cli")]
+pub(crate) mod table;
 
 use std::fmt::{self, Write};
 

@@ -1,0 +1,3 @@
+//! The command beside jeprof and flamegraph.pl.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Pure functions that judge: the leak verdict and the memory breakdown.

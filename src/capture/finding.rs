@@ -1,0 +1,29 @@
+//! One line of a self-check.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Finding {
+    pub(crate) severity: Severity,
+    /// What is so, as a sentence.
+    pub(crate) cause: String,
+    /// What to change, as a sentence.
+    pub(crate) fix: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Severity {
+    /// Profiles could say more.
+    Hint,
+    /// Profiles miss something.
+    Warning,
+    /// There are no profiles.
+    Error,
+}
+
+impl Finding {
+    pub(crate) fn new(severity: Severity, cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { severity, cause: cause.into(), fix: fix.into() }
+    }
+}

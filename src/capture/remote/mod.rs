@@ -1,0 +1,1 @@
+//! A program that `heaplens run` started, reached through its agent.

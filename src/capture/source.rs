@@ -1,0 +1,48 @@
+//! Where heap snapshots come from: this process, or one that `heaplens run` started.
+
+use std::path::Path;
+
+use crate::capture::Finding;
+use crate::error::Result;
+use crate::profile::Profile;
+use crate::sys::stats::AllocatorStats;
+
+/// A process on profiling jemalloc. Calls may block, and come only from heaplens' own threads.
+pub(crate) trait Source: Send + Sync {
+    /// `/proc/self` or `/proc/PID`.
+    fn proc_dir(&self) -> &Path;
+
+    /// jemalloc's heap_v2 text.
+    fn dump(&self) -> Result<Vec<u8>>;
+
+    /// The heap with addresses only, if there is a cheaper or truer way to it than the dump.
+    fn ledger(&self) -> Option<Profile> {
+        None
+    }
+
+    fn allocator_stats(&self) -> Result<AllocatorStats>;
+
+    /// Fails, with the cause and the fix, if the process cannot be profiled at all.
+    fn sampling(&self) -> Result<Sampling>;
+
+    /// A new `interval` is a power of two, and clears the samples.
+    fn start_sampling(&self, interval: Option<u64>) -> Result<()>;
+
+    /// Also clears the samples.
+    fn stop_sampling(&self) -> Result<()>;
+
+    /// What this kind of source adds to the self-check.
+    fn findings(&self) -> Vec<Finding>;
+
+    /// CPU profiles and tracking work only from inside.
+    fn is_this_process(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub(crate) struct Sampling {
+    pub(crate) active: bool,
+    /// The mean number of bytes between samples.
+    pub(crate) interval: u64,
+}

@@ -1,0 +1,1 @@
+//! Ranked tables for a terminal.

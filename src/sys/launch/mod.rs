@@ -1,0 +1,1 @@
+//! The system calls that start a program under the agent.
