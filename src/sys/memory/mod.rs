@@ -1,1 +1,20 @@
 //! What the kernel says about a process's memory: /proc and the cgroup.
+
+mod cgroup;
+mod process;
+
+pub(crate) use cgroup::{Cgroup, CgroupMemory};
+pub(crate) use process::{AnonymousMappings, ProcessMemory};
+
+/// The number after `key` in a file of `key value` lines.
+fn field(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| {
+        let mut words = line.split_ascii_whitespace();
+        (words.next()? == key).then(|| words.next()?.parse().ok())?
+    })
+}
+
+/// Names of threads and files in /proc are any bytes.
+fn read_text(path: &std::path::Path) -> std::io::Result<String> {
+    std::fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
