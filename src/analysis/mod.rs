@@ -1,1 +1,5 @@
 //! Pure functions that judge: the leak verdict and the memory breakdown.
+
+pub(crate) mod breakdown;
+pub(crate) mod history;
+pub(crate) mod leaks;

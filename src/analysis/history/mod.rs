@@ -1,0 +1,222 @@
+//! Snapshots of the live heap over time, thinned with age. Each stack is held once.
+
+mod import;
+mod snapshot;
+
+use self::import::Importer;
+pub(crate) use self::snapshot::{Entry, Snapshot};
+use crate::profile::{Metric, Profile};
+
+const MOST_SNAPSHOTS: usize = 128;
+/// Past this size, fewer snapshots are kept...
+const MOST_BYTES: usize = 4 << 20;
+/// ...but never fewer than a verdict needs.
+const FEWEST_SNAPSHOTS: usize = 32;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct History {
+    /// Every stack that a snapshot refers to, with its span. It has no values.
+    stacks: Profile,
+    /// One for each stack. Thinning forgets short bursts; these remember them.
+    swings: Vec<Swing>,
+    snapshots: Vec<Snapshot>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Swing {
+    peak: f32,
+    largest_release: f32,
+}
+
+impl History {
+    /// `time` is later than that of every earlier call. A profile without live bytes adds an empty heap.
+    pub(crate) fn record(&mut self, time: f64, heap: &Profile) {
+        let (objects, bytes) = (heap.metric_index("inuse_objects"), heap.choose_metric(None).ok());
+        let mut importer = Importer::new(&self.stacks, heap);
+        let mut values = vec![(0_u64, 0_u64); self.swings.len()];
+        for sample in heap.samples.iter() {
+            let value = |metric: Option<usize>| metric.map_or(0, |index| sample.values[index].max(0) as u64);
+            if value(bytes) > 0 {
+                let stack = importer.add(sample, &[], &mut self.stacks);
+                values.resize(values.len().max(stack + 1), (0, 0));
+                let (all_objects, all_bytes) = values[stack];
+                values[stack] =
+                    (all_objects.saturating_add(value(objects)), all_bytes.saturating_add(value(bytes)));
+            }
+        }
+        self.swings.resize(values.len(), Swing::default());
+        for (swing, &(_, bytes)) in self.swings.iter_mut().zip(&values) {
+            swing.peak = swing.peak.max(bytes as f32);
+            swing.largest_release = swing.largest_release.max(swing.peak - bytes as f32);
+        }
+        let entries =
+            values.iter().enumerate().map(|(stack, &(objects, bytes))| Entry { stack, objects, bytes });
+        let interval = heap.period.as_ref().map_or(1, |period| period.value.max(1) as u64);
+        self.snapshots.push(Snapshot::new(time, interval, entries.filter(|entry| entry.bytes > 0)));
+        self.stacks.period.clone_from(&heap.period);
+
+        while self.snapshots.len() > MOST_SNAPSHOTS
+            || (self.snapshots.len() > FEWEST_SNAPSHOTS && self.size() > MOST_BYTES)
+        {
+            thin(&mut self.snapshots, |snapshot| snapshot.time);
+            self.forget_unused_stacks();
+        }
+    }
+
+    /// Oldest first.
+    pub(crate) fn snapshots(&self) -> &[Snapshot] {
+        &self.snapshots
+    }
+
+    pub(crate) fn stacks(&self) -> &Profile {
+        &self.stacks
+    }
+
+    /// For symbolizing, which changes no stack.
+    pub(crate) fn stacks_mut(&mut self) -> &mut Profile {
+        &mut self.stacks
+    }
+
+    /// The most bytes that a stack has ever fallen below an earlier peak.
+    pub(crate) fn largest_release(&self, stack: usize) -> f64 {
+        self.swings[stack].largest_release.into()
+    }
+
+    /// What `now` holds beyond the snapshot nearest to `time`, and that snapshot's time.
+    pub(crate) fn growth_since(&self, time: f64, now: &Profile) -> Option<(Profile, f64)> {
+        let distance = |snapshot: &&Snapshot| (snapshot.time - time).abs();
+        let before = self.snapshots.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
+        let mut growth = Profile::new(Metric::live_heap());
+        (growth.period, growth.time, growth.notes) = (now.period.clone(), now.time, now.notes.clone());
+
+        let metrics = [now.metric_index("inuse_objects")?, now.metric_index("inuse_space")?];
+        let mut importer = Importer::new(&growth, now);
+        for sample in now.samples.iter() {
+            importer.add(sample, &metrics.map(|metric| sample.values[metric]), &mut growth);
+        }
+        let mut importer = Importer::new(&growth, &self.stacks);
+        for Entry { stack, objects, bytes } in before.entries() {
+            importer.add(self.stacks.samples.get(stack), &[-(objects as i64), -(bytes as i64)], &mut growth);
+        }
+        Some((growth, before.time))
+    }
+
+    /// About how many bytes this holds.
+    pub(crate) fn size(&self) -> usize {
+        const PER_STACK: usize = 40;
+        let frames: usize =
+            self.stacks.samples.iter().map(|sample| size_of_val(sample.stack) + PER_STACK).sum();
+        frames
+            + size_of_val(&self.stacks.locations[..])
+            + self.snapshots.iter().map(Snapshot::size).sum::<usize>()
+    }
+
+    /// Rebuilds the stacks once a fifth of them belong to no snapshot.
+    fn forget_unused_stacks(&mut self) {
+        let mut is_used = vec![false; self.swings.len()];
+        self.snapshots.iter().flat_map(Snapshot::entries).for_each(|entry| is_used[entry.stack] = true);
+        // A site that is empty between its bursts must still be known for them.
+        let mut by_release: Vec<usize> = (0..is_used.len()).filter(|&stack| !is_used[stack]).collect();
+        by_release.sort_by(|&a, &b| self.largest_release(b).total_cmp(&self.largest_release(a)));
+        let forgotten = by_release.split_off(by_release.len().min(64));
+        if forgotten.len() * 5 <= is_used.len() {
+            return;
+        }
+        by_release.into_iter().for_each(|stack| is_used[stack] = true);
+
+        let mut stacks = Profile { period: self.stacks.period.clone(), ..Profile::default() };
+        let mut importer = Importer::new(&stacks, &self.stacks);
+        let (mut new_index, mut swings) = (vec![0; is_used.len()], Vec::new());
+        for (old, sample) in self.stacks.samples.iter().enumerate().filter(|(old, _)| is_used[*old]) {
+            new_index[old] = importer.add(sample, &[], &mut stacks);
+            swings.push(self.swings[old]);
+        }
+        for snapshot in &mut self.snapshots {
+            let entries = snapshot.entries().map(|entry| Entry { stack: new_index[entry.stack], ..entry });
+            *snapshot = Snapshot::new(snapshot.time, snapshot.interval, entries);
+        }
+        (self.stacks, self.swings) = (stacks, swings);
+    }
+}
+
+/// Drops the point that is missed least: gaps grow with age, and the first and the last point stay.
+pub(crate) fn thin<T>(points: &mut Vec<T>, time: impl Fn(&T) -> f64) {
+    let Some(now) = points.last().map(&time) else { return };
+    let loss = |three: &[T]| (time(&three[2]) - time(&three[0])) / (now - time(&three[0])).powf(0.75);
+    let least = points.windows(3).map(loss).enumerate().min_by(|a, b| a.1.total_cmp(&b.1));
+    if let Some((before, _)) = least {
+        points.remove(before + 1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::{Location, LocationId};
+
+    const WEEK: f64 = 7.0 * 86_400.0;
+
+    fn heap(stacks: &[(&str, i64)]) -> Profile {
+        let bytes_only = Profile::of_stacks(stacks);
+        let mut heap = Profile { locations: bytes_only.locations, ..Profile::new(Metric::live_heap()) };
+        for sample in bytes_only.samples.iter() {
+            heap.samples.add(sample.stack, &[], &[1, sample.values[0]]);
+        }
+        heap
+    }
+
+    #[test]
+    fn growth_is_measured_from_the_nearest_snapshot_even_after_stacks_are_forgotten() {
+        let mut history = History::default();
+        for step in 0..1_000 {
+            let passing = format!("main;request_{step}");
+            history.record(
+                step.into(),
+                &heap(&[(&passing, 7), ("main;leak", 10 * i64::from(step)), ("main;old", 5)]),
+            );
+        }
+        assert!(history.stacks().samples.len() < 2 * MOST_SNAPSHOTS);
+        let (growth, time) =
+            history.growth_since(989.8, &heap(&[("main;leak", 10_000), ("main;new", 3)])).unwrap();
+        let expected = [("main;leak", 100), ("main;new", 3), ("main;old", -5), ("main;request_990", -7)];
+        assert_eq!(
+            (growth.to_stacks(1), time),
+            (expected.map(|(stack, bytes)| (stack.to_owned(), bytes)).into(), 990.0)
+        );
+    }
+
+    #[test]
+    fn a_week_keeps_its_start_and_stays_dense_at_its_end() {
+        let mut times = Vec::new();
+        for step in 0..=WEEK as u32 / 30 {
+            times.push(30.0 * f64::from(step));
+            if times.len() > MOST_SNAPSHOTS {
+                thin(&mut times, |time| *time);
+            }
+        }
+        let widest_gap = |since: f64| {
+            times.windows(2).filter(|pair| pair[1] >= since).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max)
+        };
+        assert_eq!((times[0], times[MOST_SNAPSHOTS - 1]), (0.0, WEEK));
+        assert!(widest_gap(0.0) < WEEK / 20.0 && widest_gap(WEEK - 600.0) <= 180.0, "{times:?}");
+    }
+
+    #[test]
+    fn ten_thousand_deep_stacks_fit_in_a_few_mebibytes() {
+        let mut heap = Profile::new(Metric::live_heap());
+        heap.locations = (0..1_000).map(|address| Location { address, ..Location::default() }).collect();
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..10_000 {
+            let stack: Vec<LocationId> = (0..40).map(|_| LocationId(random.u32(..1_000))).collect();
+            heap.samples.add(&stack, &[], &[8_193, 524_320]);
+        }
+        let mut history = History::default();
+        history.record(0.0, &heap);
+        // Copies stand for most of the week, which would take long to record in a debug build.
+        let copy = |step: u32| Snapshot::new(step.into(), 1, history.snapshots[0].entries());
+        history.snapshots = (0..44).map(copy).collect();
+        assert!(history.size() > MOST_BYTES);
+        history.record(WEEK, &heap);
+        assert!(history.size() <= MOST_BYTES && history.snapshots.len() > FEWEST_SNAPSHOTS);
+    }
+}

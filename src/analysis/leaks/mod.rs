@@ -1,0 +1,182 @@
+//! The leak verdict: which sites of a history keep growing.
+
+mod report;
+mod series;
+#[cfg(test)]
+mod simulation;
+mod sites;
+mod trend;
+
+use std::cmp::Reverse;
+
+pub(crate) use self::report::{Grower, LeakReport, Moment, Plateau, Suspect, Unit, Verdict};
+use self::sites::{Site, Survey};
+use self::trend::{FEWEST_POINTS, Trend};
+use super::history::History;
+
+/// A report lists at most this many suspects, and as many plateaus.
+const MOST_LISTED: usize = 20;
+/// In a long history, growth counts once it has lasted this many seconds.
+const SUSTAINED_SECONDS: f64 = 600.0;
+
+/// How a history is to be read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Terms {
+    pub(crate) unit: Unit,
+    /// The least time that a verdict may rest on.
+    pub(crate) least_span: f64,
+    /// The time until the next snapshot.
+    pub(crate) spacing: f64,
+}
+
+/// Judges a history whose stacks have their names.
+pub(crate) fn judge(history: &History, terms: Terms) -> LeakReport {
+    let snapshots = history.snapshots();
+    let first = snapshots.first().map_or(0.0, |snapshot| snapshot.time);
+    let moments: Vec<Moment> = (snapshots.iter())
+        .map(|snapshot| Moment {
+            at: ((snapshot.time - first) * 1e3).round() / 1e3,
+            heap: snapshot.entries().fold(0, |sum, entry| entry.bytes.saturating_add(sum)),
+            used: None,
+        })
+        .collect();
+    let observed = moments.last().map_or(0.0, |moment| moment.at);
+    let missing = FEWEST_POINTS.saturating_sub(snapshots.len()) as f64;
+    let wait = (terms.least_span - observed).max(missing * terms.spacing);
+    let mut report = LeakReport {
+        verdict: Verdict::TooEarly,
+        summary: String::new(),
+        unit: terms.unit,
+        observed,
+        wait: (wait > 0.0 || missing > 0.0).then_some(wait.max(terms.spacing).ceil()),
+        seconds_to_limit: None,
+        suspects: Vec::new(),
+        levelled_off: Vec::new(),
+        notes: history.stacks().notes.clone(),
+        limit: None,
+        history: moments,
+    };
+    if report.wait.is_none() {
+        let sustained = if terms.unit == Unit::Seconds { SUSTAINED_SECONDS } else { f64::INFINITY };
+        list_sites(&Survey::new(history, terms.least_span.max(sustained.min(observed / 5.0))), &mut report);
+    }
+    report.conclude();
+    report
+}
+
+fn list_sites(survey: &Survey<'_>, report: &mut LeakReport) {
+    let mut sites = survey.sites();
+    sites.sort_by_key(|site| match site.trend {
+        Trend::Leak(growth) => Reverse(growth.bytes as u64),
+        Trend::LevelledOff { growth, .. } => Reverse(growth as u64),
+        Trend::Neither => Reverse(0),
+    });
+    let describe = |site: &Site, start: usize, growth: f64| {
+        let place = survey.place(site, start);
+        Grower {
+            function: site.function.to_string(),
+            location: place.location,
+            span: place.span,
+            stack: place.stack,
+            bytes: site.bytes.last().map_or(0, |bytes| *bytes as u64),
+            growth: growth as u64,
+            series: site.bytes.iter().map(|bytes| *bytes as u64).collect(),
+        }
+    };
+    let tidy = |number: f64| (number * 1e3).round() / 1e3;
+    for site in &sites {
+        match site.trend {
+            Trend::Leak(growth) if report.suspects.len() < MOST_LISTED => report.suspects.push(Suspect {
+                site: describe(site, growth.start, growth.bytes),
+                bytes_per_second: (report.unit == Unit::Seconds).then_some(tidy(growth.rate)),
+                bytes_per_dump: (report.unit == Unit::Dumps).then_some(tidy(growth.rate)),
+                margin: tidy(growth.margin),
+                growing_for: tidy(report.observed - report.history[growth.start].at),
+            }),
+            Trend::LevelledOff { growth, flat_for } if report.levelled_off.len() < MOST_LISTED => {
+                report
+                    .levelled_off
+                    .push(Plateau { site: describe(site, 0, growth), flat_for: tidy(flat_for) });
+            }
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::breakdown::Pressure;
+    use crate::profile::{Label, Period, Profile, SPAN_LABEL};
+
+    const MIB: i64 = 1 << 20;
+    const TERMS: Terms = Terms { unit: Unit::Seconds, least_span: 60.0, spacing: 10.0 };
+
+    /// A snapshot every ten seconds.
+    fn report(snapshots: i64, heap: impl Fn(i64) -> Profile) -> LeakReport {
+        let mut history = History::default();
+        for step in 0..snapshots {
+            history.record(
+                10.0 * step as f64,
+                &Profile { period: Some(Period::bytes(512 << 10)), ..heap(step) },
+            );
+        }
+        judge(&history, TERMS)
+    }
+
+    fn shop(step: i64) -> Profile {
+        Profile::of_stacks(&[
+            ("shop::main;shop::remember;malloc", step * 10 * MIB),
+            ("shop::cache", step.min(2) * 90 * MIB),
+        ])
+    }
+
+    #[test]
+    fn a_short_history_says_how_long_to_wait() {
+        assert_eq!(report(4, shop).summary, "Too early to tell from 4 snapshots over 30 s: wait 30 s.");
+        assert_eq!(report(0, shop).verdict, Verdict::TooEarly);
+    }
+
+    #[test]
+    fn the_leak_is_named_with_the_time_left_and_the_cache_is_listed_apart() {
+        let mut report = report(13, shop);
+        report.hold_against(Pressure { used: 300 << 20, limit: Some(512 << 20) });
+        assert_eq!(
+            report.summary,
+            "shop::remember is leaking 1.0 MiB/s ± 13%; the 512.0 MiB limit is about 3 min 32 s away \
+             (from 13 snapshots over 2 min)."
+        );
+        assert_eq!(report.suspects[0].site.stack, ["shop::remember", "shop::main"]);
+        assert_eq!(
+            (&*report.levelled_off[0].site.function, report.levelled_off[0].flat_for),
+            ("shop::cache", 100.0)
+        );
+    }
+
+    #[test]
+    fn a_function_that_leaks_through_many_callees_is_named() {
+        let report = report(20, |step| {
+            let stacks: Vec<String> =
+                (0..step * 5).map(|kind| format!("shop::main;shop::decode;shop::kind_{kind}")).collect();
+            Profile::of_stacks(&stacks.iter().map(|stack| (stack.as_str(), MIB / 2)).collect::<Vec<_>>())
+        });
+        assert_eq!(
+            report.suspects.iter().map(|suspect| &suspect.site.function).collect::<Vec<_>>(),
+            ["shop::decode"]
+        );
+    }
+
+    #[test]
+    fn tasks_that_leak_through_one_function_are_told_apart_by_span() {
+        let report = report(20, |step| {
+            let mut heap = Profile::of_stacks(&[("shop::store", MIB)]);
+            let stack = heap.samples.get(0).stack.to_vec();
+            for (span, bytes) in [("login", step * 3 * MIB), ("search", step * 8 * MIB), ("idle", 9 * MIB)] {
+                heap.samples.add(&stack, &[Label::new(SPAN_LABEL, span)], &[bytes]);
+            }
+            heap
+        });
+        let spans: Vec<_> = report.suspects.iter().map(|suspect| suspect.site.span.as_deref()).collect();
+        assert_eq!(spans, [Some("search"), Some("login")]);
+    }
+}

@@ -1,0 +1,164 @@
+//! The verdict as `/leaks` and `heaplens leaks --json` give it, and in words.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::analysis::breakdown::Pressure;
+use crate::units::{format_bytes, format_duration};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Verdict {
+    Leak,
+    None,
+    TooEarly,
+}
+
+/// What times and rates are counted in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Unit {
+    Seconds,
+    /// The times of the dumps are unknown, or too close to mean anything.
+    Dumps,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct LeakReport {
+    pub(crate) verdict: Verdict,
+    pub(crate) summary: String,
+    pub(crate) unit: Unit,
+    /// The time that the verdict rests on, in `unit`.
+    pub(crate) observed: f64,
+    /// How much longer a `too-early` verdict needs, in `unit`.
+    pub(crate) wait: Option<f64>,
+    pub(crate) seconds_to_limit: Option<f64>,
+    /// The most growth first.
+    pub(crate) suspects: Vec<Suspect>,
+    pub(crate) levelled_off: Vec<Plateau>,
+    pub(crate) notes: Vec<String>,
+    pub(crate) limit: Option<u64>,
+    /// One for each snapshot, oldest first.
+    pub(crate) history: Vec<Moment>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Moment {
+    /// In the report's unit, from the first snapshot.
+    pub(crate) at: f64,
+    pub(crate) heap: u64,
+    /// What counted against the limit.
+    pub(crate) used: Option<u64>,
+}
+
+/// What suspects and plateaus have in common.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Grower {
+    pub(crate) function: String,
+    /// `file:line`.
+    pub(crate) location: Option<String>,
+    pub(crate) span: Option<String>,
+    /// The stack that grew most, innermost first.
+    pub(crate) stack: Vec<String>,
+    /// Live now.
+    pub(crate) bytes: u64,
+    pub(crate) growth: u64,
+    /// Live bytes at each moment of the report's history.
+    pub(crate) series: Vec<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Suspect {
+    #[serde(flatten)]
+    pub(crate) site: Grower,
+    /// One of the two rates is given, as the report's unit says.
+    pub(crate) bytes_per_second: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) bytes_per_dump: Option<f64>,
+    /// Of the rate.
+    pub(crate) margin: f64,
+    pub(crate) growing_for: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Plateau {
+    #[serde(flatten)]
+    pub(crate) site: Grower,
+    pub(crate) flat_for: f64,
+}
+
+impl Unit {
+    /// `2 min 30 s` or `4 dumps`.
+    pub(crate) fn format(self, time: f64) -> String {
+        match (self, time.round()) {
+            (Self::Seconds, whole) => format_duration(Duration::from_secs((whole as u64).max(1))),
+            (Self::Dumps, 1.0) => "1 dump".to_owned(),
+            (Self::Dumps, whole) => format!("{whole} dumps"),
+        }
+    }
+}
+
+impl Suspect {
+    /// `1.0 MiB/s ± 12%`, in the shortest period in which it comes to a size worth reading.
+    pub(crate) fn format_rate(&self) -> String {
+        let rate = self.bytes_per_second.or(self.bytes_per_dump).unwrap_or(0.0);
+        let (factor, period) = match self.bytes_per_second {
+            None => (1.0, "dump"),
+            Some(rate) if rate >= 256.0 * 1024.0 => (1.0, "s"),
+            Some(rate) if rate >= 16.0 * 1024.0 => (60.0, "min"),
+            Some(_) => (3_600.0, "h"),
+        };
+        format!("{}/{period} ± {:.0}%", format_bytes((rate * factor) as i64), 100.0 * self.margin / rate)
+    }
+}
+
+impl LeakReport {
+    /// Adds the time left until `pressure`'s limit, at the pace of all suspects together.
+    pub(crate) fn hold_against(&mut self, pressure: Pressure) {
+        let rate: f64 = self.suspects.iter().filter_map(|suspect| suspect.bytes_per_second).sum();
+        let room = pressure.limit.filter(|_| rate > 0.0).map(|limit| limit.saturating_sub(pressure.used));
+        (self.limit, self.seconds_to_limit) = (pressure.limit, room.map(|room| (room as f64 / rate).round()));
+        self.conclude();
+    }
+
+    /// Sets the verdict and its summary from the rest.
+    pub(crate) fn conclude(&mut self) {
+        let basis = match (self.unit, self.history.len()) {
+            (Unit::Dumps, count) => self.unit.format(count as f64),
+            (Unit::Seconds, 0) => "no history".to_owned(),
+            (Unit::Seconds, 1) => "one snapshot".to_owned(),
+            (Unit::Seconds, count) => format!("{count} snapshots over {}", self.unit.format(self.observed)),
+        };
+        (self.verdict, self.summary) = match (self.wait, &self.suspects[..]) {
+            (Some(wait), _) => {
+                let next = match self.unit {
+                    Unit::Seconds => format!("wait {}", self.unit.format(wait.ceil())),
+                    Unit::Dumps => format!("take {wait} more"),
+                };
+                (Verdict::TooEarly, format!("Too early to tell from {basis}: {next}."))
+            }
+            (None, []) => {
+                (Verdict::None, format!("No leak in {basis}: nothing keeps growing beyond sampling noise."))
+            }
+            (None, [first, others @ ..]) => {
+                let others = match others.len() {
+                    0 => String::new(),
+                    1 => ", and one more site grows".to_owned(),
+                    count => format!(", and {count} more sites grow"),
+                };
+                let (function, rate) = (&first.site.function, first.format_rate());
+                let outlook = self.outlook().map(|outlook| format!("; {outlook}")).unwrap_or_default();
+                (Verdict::Leak, format!("{function} is leaking {rate}{others}{outlook} (from {basis})."))
+            }
+        };
+    }
+
+    fn outlook(&self) -> Option<String> {
+        let limit = format_bytes(self.limit?);
+        Some(match self.seconds_to_limit? {
+            ..1.0 => format!("memory has reached the {limit} limit"),
+            left => format!("the {limit} limit is about {} away", Unit::Seconds.format(left)),
+        })
+    }
+}

@@ -1,0 +1,187 @@
+//! Groups a history's stacks into the sites that are judged.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use super::series::Series;
+use super::trend::{self, LEAST_GROWTH, Trend};
+use crate::analysis::history::{History, Snapshot};
+use crate::profile::{Frame, Metric, Origin, Owners, Profile, SPAN_LABEL, View, ViewOptions, sampling};
+
+/// Only this many of the largest sites are judged at once, which bounds the memory that takes.
+const MOST_SITES: usize = 1_000;
+
+/// Stacks that have a function in common, and their sum over time.
+pub(super) struct Site {
+    pub(super) function: Arc<str>,
+    pub(super) stacks: Vec<usize>,
+    pub(super) bytes: Vec<f64>,
+    pub(super) trend: Trend,
+}
+
+/// Where a site grew most.
+pub(super) struct Place {
+    pub(super) location: Option<String>,
+    pub(super) span: Option<String>,
+    /// Innermost first.
+    pub(super) stack: Vec<String>,
+}
+
+pub(super) struct Survey<'a> {
+    history: &'a History,
+    pub(super) times: Vec<f64>,
+    shortest: f64,
+    /// Each stack's bytes in the last snapshot.
+    latest: Vec<u64>,
+}
+
+impl<'a> Survey<'a> {
+    pub(super) fn new(history: &'a History, shortest: f64) -> Self {
+        let times = history.snapshots().iter().map(|snapshot| snapshot.time).collect();
+        Self { history, times, shortest, latest: bytes_by_stack(history, history.snapshots().last()) }
+    }
+
+    /// Judges the stacks, each credited to the innermost function of the application.
+    pub(super) fn sites(&self) -> Vec<Site> {
+        let stacks = self.history.stacks();
+        let owners = Owners::new(stacks);
+        let owner = |stack: usize| Some(owners.of(stacks.samples.get(stack).stack)?.function.clone());
+        let owned =
+            (0..self.latest.len()).map(|stack| (owner(stack).unwrap_or_else(|| "[no stack]".into()), stack));
+        let mut sites = self.judge(group(owned));
+
+        let mut is_explained = vec![false; self.latest.len()];
+        for site in sites.iter().filter(|site| site.trend != Trend::Neither || !self.is_thin(site)) {
+            site.stacks.iter().for_each(|&stack| is_explained[stack] = true);
+        }
+        sites.extend(self.common_caller((0..self.latest.len()).filter(|&stack| !is_explained[stack])));
+        sites.into_iter().flat_map(|site| self.split_by_span(site)).collect()
+    }
+
+    /// Too few samples to show a trend by itself.
+    fn is_thin(&self, site: &Site) -> bool {
+        let interval = self.history.snapshots().last().map_or(1, |snapshot| snapshot.interval) as f64;
+        site.bytes.iter().all(|bytes| *bytes < (32.0 * interval).max(2.0 * LEAST_GROWTH))
+    }
+
+    /// A function that leaks through many callees, of which none stands out.
+    fn common_caller(&self, thin: impl Iterator<Item = usize>) -> Option<Site> {
+        let stacks = self.history.stacks();
+        let own_functions: Vec<Vec<&Arc<str>>> = (stacks.locations.iter())
+            .map(|location| {
+                let is_own =
+                    |frame: &&Frame| Origin::of(frame, stacks.mapping_of(location)) == Origin::Application;
+                location.frames.iter().filter(is_own).map(|frame| &frame.function).collect()
+            })
+            .collect();
+        let callers =
+            |stack: usize| stacks.samples.get(stack).stack.iter().flat_map(|id| &own_functions[id.index()]);
+        let groups = group(thin.flat_map(|stack| callers(stack).map(move |name| (Arc::clone(name), stack))));
+        let sites = self.judge(groups);
+        let most = sites.iter().map(Site::leaked).fold(0.0, f64::max);
+        // Every caller of the culprit grows with it, so take the one with the fewest frames below it.
+        let depth = |site: &Site| {
+            let below = |&stack: &usize| callers(stack).position(|name| **name == site.function).unwrap_or(0);
+            site.stacks.iter().map(below).sum::<usize>() as f64 / site.stacks.len() as f64
+        };
+        let culprits = sites.into_iter().filter(|site| most > 0.0 && site.leaked() >= 0.75 * most);
+        culprits.min_by(|a, b| depth(a).total_cmp(&depth(b)))
+    }
+
+    /// Tasks that leak through one function are told apart, if they account for its growth one by one.
+    fn split_by_span(&self, site: Site) -> Vec<Site> {
+        let samples = &self.history.stacks().samples;
+        let spans = group(site.stacks.iter().map(|&stack| (samples.get(stack).label(SPAN_LABEL), stack)));
+        if site.leaked() == 0.0 || spans.len() < 2 {
+            return vec![site];
+        }
+        let mut parts =
+            self.judge(spans.into_iter().map(|(_, stacks)| (site.function.clone(), stacks)).collect());
+        parts.retain(|part| part.leaked() > 0.0);
+        if parts.iter().map(Site::leaked).sum::<f64>() >= 0.8 * site.leaked() { parts } else { vec![site] }
+    }
+
+    fn judge(&self, mut groups: Vec<(Arc<str>, Vec<usize>)>) -> Vec<Site> {
+        let held = |stacks: &[usize]| stacks.iter().map(|&stack| self.latest[stack] as f64).sum::<f64>();
+        groups.retain(|(_, stacks)| held(stacks) >= LEAST_GROWTH);
+        groups.sort_by_cached_key(|(name, stacks)| (std::cmp::Reverse(held(stacks) as u64), name.clone()));
+        groups.truncate(MOST_SITES);
+
+        let mut sums = vec![(Vec::new(), Vec::new()); groups.len()];
+        let mut by_stack = vec![(0.0, 0.0); self.latest.len()];
+        for snapshot in self.history.snapshots() {
+            by_stack.fill((0.0, 0.0));
+            for entry in snapshot.entries() {
+                let bytes = entry.bytes as f64;
+                by_stack[entry.stack] =
+                    (bytes, sampling::byte_variance(entry.objects as f64, bytes, snapshot.interval));
+            }
+            for ((_, stacks), (bytes, variances)) in groups.iter().zip(&mut sums) {
+                bytes.push(stacks.iter().map(|&stack| by_stack[stack].0).sum::<f64>());
+                variances.push(stacks.iter().map(|&stack| by_stack[stack].1).sum::<f64>());
+            }
+        }
+        let sites = groups.into_iter().zip(sums).map(|((function, stacks), (bytes, variances))| {
+            let release = stacks.iter().map(|&stack| self.history.largest_release(stack)).fold(0.0, f64::max);
+            let trend = trend::judge(&Series::new(&self.times, &bytes, &variances, release), self.shortest);
+            Site { function, stacks, bytes, trend }
+        });
+        sites.collect()
+    }
+
+    /// The stack of `site` that has gained most since snapshot `start`.
+    pub(super) fn place(&self, site: &Site, start: usize) -> Place {
+        let stacks = self.history.stacks();
+        let before = bytes_by_stack(self.history, self.history.snapshots().get(start));
+        let gain = |stack: usize| self.latest[stack] as f64 - before[stack] as f64;
+        let top = site.stacks.iter().copied().max_by(|&a, &b| gain(a).total_cmp(&gain(b))).unwrap_or(0);
+        let sample = stacks.samples.get(top);
+
+        let span = sample.label(SPAN_LABEL);
+        let in_span =
+            site.stacks.iter().filter(|&&stack| stacks.samples.get(stack).label(SPAN_LABEL) == span);
+        let is_mostly_in_span = in_span.map(|&stack| gain(stack)).sum::<f64>()
+            > 0.5 * site.stacks.iter().map(|&stack| gain(stack)).sum::<f64>();
+
+        let mut alone =
+            Profile { mappings: stacks.mappings.clone(), ..Profile::new(vec![Metric::inuse_space()]) };
+        let ids: Vec<_> =
+            sample.stack.iter().map(|&id| alone.add_location(stacks.location(id).clone())).collect();
+        alone.samples.add(&ids, &[], &[1]);
+        let tidy = View::new(&alone, &ViewOptions::default()).map_or(alone, |view| view.profile);
+        let locations = tidy.samples.iter().flat_map(|sample| sample.stack);
+        let frames: Vec<Frame> =
+            locations.flat_map(|&id| tidy.frames(tidy.location(id)).into_owned()).collect();
+        Place {
+            location: frames.iter().find(|frame| frame.function == site.function).and_then(Frame::source),
+            span: span.filter(|_| is_mostly_in_span).map(str::to_owned),
+            stack: frames.iter().map(|frame| frame.function.to_string()).collect(),
+        }
+    }
+}
+
+impl Site {
+    fn leaked(&self) -> f64 {
+        if let Trend::Leak(growth) = self.trend { growth.bytes } else { 0.0 }
+    }
+}
+
+fn bytes_by_stack(history: &History, snapshot: Option<&Snapshot>) -> Vec<u64> {
+    let mut bytes = vec![0; history.stacks().samples.len()];
+    snapshot.into_iter().flat_map(Snapshot::entries).for_each(|entry| bytes[entry.stack] = entry.bytes);
+    bytes
+}
+
+/// A stack that comes twice in a row under one key, as in recursion, counts once.
+fn group<K: Hash + Eq>(members: impl Iterator<Item = (K, usize)>) -> Vec<(K, Vec<usize>)> {
+    let mut groups: HashMap<K, Vec<usize>> = HashMap::new();
+    for (key, stack) in members {
+        let stacks = groups.entry(key).or_default();
+        if stacks.last() != Some(&stack) {
+            stacks.push(stack);
+        }
+    }
+    groups.into_iter().collect()
+}
