@@ -1,1 +1,253 @@
-//! The report page.
+//! The report page: one HTML file that needs nothing else, and reads without its script.
+
+mod chart;
+mod memory;
+mod sites;
+
+use std::fmt::{self, Write};
+use std::time::SystemTime;
+
+use super::Escaped;
+use crate::analysis::breakdown::Breakdown;
+use crate::analysis::leaks::{LeakReport, Unit, Verdict};
+use crate::units::format_bytes;
+
+pub(crate) struct Page<'a> {
+    /// The program, URL or directory that the report is about.
+    pub(crate) subject: &'a str,
+    pub(crate) time: SystemTime,
+    pub(crate) leaks: &'a LeakReport,
+    pub(crate) memory: Option<&'a Breakdown>,
+    /// An SVG of the live heap.
+    pub(crate) flamegraph: Option<&'a str>,
+    pub(crate) warnings: Vec<Warning>,
+    pub(crate) downloads: Vec<Link>,
+    /// What only a running service can offer.
+    pub(crate) live: Option<Live>,
+}
+
+pub(crate) struct Warning {
+    pub(crate) cause: String,
+    pub(crate) fix: String,
+}
+
+pub(crate) struct Link {
+    pub(crate) text: String,
+    /// Relative, or a `data:` URL.
+    pub(crate) url: String,
+    /// Save it under this name, rather than open it.
+    pub(crate) file_name: Option<String>,
+}
+
+pub(crate) struct Live {
+    pub(crate) routes: Vec<Link>,
+    pub(crate) can_track: bool,
+    /// Newest first.
+    pub(crate) saved: Vec<SavedProfile>,
+}
+
+/// A profile that was written as memory neared the limit.
+pub(crate) struct SavedProfile {
+    pub(crate) percent: u8,
+    pub(crate) time: SystemTime,
+    pub(crate) is_from_this_life: bool,
+    pub(crate) graph: Link,
+    pub(crate) file: Link,
+}
+
+pub(crate) fn render(page: &Page<'_>) -> String {
+    let mut html = String::new();
+    // Writing to a `String` cannot fail.
+    let _ = page.write(&mut html);
+    html
+}
+
+impl Page<'_> {
+    fn write(&self, html: &mut String) -> fmt::Result {
+        let (class, word) = match self.leaks.verdict {
+            Verdict::Leak => ("leak", "Leak"),
+            Verdict::None => ("none", "No leak"),
+            Verdict::TooEarly => ("too-early", "Too early"),
+        };
+        let subject = Escaped(self.subject);
+        writeln!(
+            html,
+            r#"<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{word}: {subject} · heaplens</title><link rel="icon" href="data:,"><style>{}</style></head>
+<body><header><b>heaplens</b><span class="subject">{subject}</span><time>{}</time></header><main>
+<section id="verdict" class="{class}"><div class="lead"><span class="badge">{word}</span><h1>{}</h1>
+<button id="copy" hidden>Copy summary</button></div>"#,
+            include_str!("style.css"),
+            Utc(self.time),
+            Escaped(&self.leaks.summary),
+        )?;
+        self.write_figures(html)?;
+        writeln!(html, "</section>")?;
+        self.write_warnings(html)?;
+        if let Some(live) = &self.live {
+            write_saved(html, &live.saved)?;
+        }
+        chart::write_section(html, self.leaks)?;
+        sites::write_sections(html, self.leaks, self.live.is_some())?;
+        if let Some(breakdown) = self.memory {
+            memory::write_section(html, breakdown)?;
+        }
+        if let Some(svg) = self.flamegraph {
+            writeln!(html, r#"<section id="flamegraph" aria-label="Flamegraph">{svg}</section>"#)?;
+        }
+        self.write_tools(html)?;
+        writeln!(html, "</main><script>{}</script></body></html>", include_str!("page.js"))
+    }
+
+    fn write_figures(&self, html: &mut String) -> fmt::Result {
+        let pressure = self.memory.map(|memory| memory.pressure);
+        let heap =
+            self.memory.map(|memory| memory.allocated).or(self.leaks.history.last().map(|now| now.heap));
+        let used = pressure.map(|pressure| match pressure.limit {
+            Some(limit) => {
+                let share = 100.0 * pressure.used as f64 / limit as f64;
+                (format!("Used, {share:.0}% of the limit"), format_bytes(pressure.used))
+            }
+            None => ("RSS, with no limit set".to_owned(), format_bytes(pressure.used)),
+        });
+        let figures = [
+            used,
+            heap.map(|heap| ("Heap".to_owned(), format_bytes(heap))),
+            self.leaks.suspects.first().map(|first| ("Top suspect".to_owned(), first.format_rate())),
+            self.leaks
+                .seconds_to_limit
+                .map(|left| ("Time to the limit".to_owned(), Unit::Seconds.format(left))),
+        ];
+        write!(html, r#"<dl class="figures">"#)?;
+        for (name, value) in figures.into_iter().flatten() {
+            write!(html, "<div><dt>{name}</dt><dd>{value}</dd></div>")?;
+        }
+        writeln!(html, "</dl>")
+    }
+
+    fn write_warnings(&self, html: &mut String) -> fmt::Result {
+        if self.warnings.is_empty() && self.leaks.notes.is_empty() {
+            return Ok(());
+        }
+        writeln!(html, r#"<section id="warnings"><h2>Warnings</h2><ul>"#)?;
+        for Warning { cause, fix } in &self.warnings {
+            writeln!(html, r#"<li>{} <span class="quiet">{}</span></li>"#, Escaped(cause), Escaped(fix))?;
+        }
+        self.leaks.notes.iter().try_for_each(|note| writeln!(html, "<li>{}</li>", Escaped(note)))?;
+        writeln!(html, "</ul></section>")
+    }
+
+    fn write_tools(&self, html: &mut String) -> fmt::Result {
+        if self.live.as_ref().is_some_and(|live| live.can_track) {
+            html.push_str(include_str!("tracking.html"));
+        }
+        writeln!(html, r#"<section id="links">"#)?;
+        let routes = self.live.as_ref().map(|live| ("Routes", &live.routes));
+        for (heading, links) in [("Downloads", &self.downloads)].into_iter().chain(routes) {
+            write!(html, r#"<h2>{heading}</h2><ul class="links">"#)?;
+            links.iter().try_for_each(|link| write!(html, "<li>{link}</li>"))?;
+            writeln!(html, "</ul>")?;
+        }
+        writeln!(html, "</section>")
+    }
+}
+
+fn write_saved(html: &mut String, saved: &[SavedProfile]) -> fmt::Result {
+    if saved.is_empty() {
+        return Ok(());
+    }
+    writeln!(html, r#"<section id="saved"><h2>Saved near the limit</h2><ul class="saved">"#)?;
+    for SavedProfile { percent, time, is_from_this_life, graph, file } in saved {
+        let life = if *is_from_this_life { "this life" } else { "<b>an earlier life</b>" };
+        writeln!(
+            html,
+            "<li><time>{}</time><span>{percent}% of the limit</span><span>{life}</span>{graph}{file}</li>",
+            Utc(*time)
+        )?;
+    }
+    writeln!(html, "</ul></section>")
+}
+
+impl Link {
+    pub(crate) fn open(text: &str, url: &str) -> Self {
+        Self { text: text.to_owned(), url: url.to_owned(), file_name: None }
+    }
+
+    pub(crate) fn download(text: &str, url: &str, file_name: &str) -> Self {
+        Self { file_name: Some(file_name.to_owned()), ..Self::open(text, url) }
+    }
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, r#"<a href="{}""#, Escaped(&self.url))?;
+        if let Some(name) = &self.file_name {
+            write!(f, r#" download="{}""#, Escaped(name))?;
+        }
+        write!(f, ">{}</a>", Escaped(&self.text))
+    }
+}
+
+/// `2026-03-01 14:05:09 UTC`.
+struct Utc(SystemTime);
+
+impl fmt::Display for Utc {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let seconds = self.0.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+        let is_leap =
+            |year: u64| year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400));
+        // The calendar repeats every 400 years.
+        let (mut year, mut day) = (1970 + seconds / 86_400 / 146_097 * 400, seconds / 86_400 % 146_097);
+        while let Some(rest) = day.checked_sub(365 + u64::from(is_leap(year))) {
+            (year, day) = (year + 1, rest);
+        }
+        let lengths = [31, 28 + u64::from(is_leap(year)), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
+        let mut month = 0;
+        while let Some(rest) = day.checked_sub(lengths[month]) {
+            (month, day) = (month + 1, rest);
+        }
+        let (hour, minute, second) = (seconds / 3_600 % 24, seconds / 60 % 60, seconds % 60);
+        write!(f, "{year}-{:02}-{:02} {hour:02}:{minute:02}:{second:02} UTC", month + 1, day + 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::analysis::history::History;
+    use crate::analysis::leaks::{self, Terms};
+    use crate::profile::Profile;
+
+    #[test]
+    fn dates_follow_the_calendar() {
+        let date = |seconds| Utc(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)).to_string();
+        assert_eq!(date(0), "1970-01-01 00:00:00 UTC");
+        assert_eq!(date(1_709_251_199), "2024-02-29 23:59:59 UTC");
+        assert_eq!(date(1_735_689_599), "2024-12-31 23:59:59 UTC");
+    }
+
+    #[test]
+    fn markup_in_names_stays_text_however_long_the_history() {
+        let hostile = "\"><img src=x>";
+        let mut history = History::default();
+        for step in 0..8 {
+            let leaks = leaks::judge(&history, Terms { unit: Unit::Dumps, least_span: 0.0, spacing: 1.0 });
+            let html = render(&Page {
+                subject: hostile,
+                time: SystemTime::UNIX_EPOCH,
+                leaks: &leaks,
+                memory: None,
+                flamegraph: None,
+                warnings: vec![Warning { cause: hostile.to_owned(), fix: hostile.to_owned() }],
+                downloads: vec![Link::download(hostile, hostile, hostile)],
+                live: Some(Live { routes: Vec::new(), can_track: false, saved: Vec::new() }),
+            });
+            assert!(!html.contains("<img") && !html.contains("NaN"), "{html}");
+            assert_eq!(html.contains(r#"id="suspects""#), step >= 5);
+            history.record(step as f64, &Profile::of_stacks(&[(hostile, step << 24)]));
+        }
+    }
+}
