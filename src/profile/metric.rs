@@ -66,6 +66,10 @@ impl Profile {
         self.metrics.iter().position(|metric| metric.name == name)
     }
 
+    pub(super) fn metric_names(&self) -> String {
+        self.metrics.iter().map(|metric| metric.name.as_str()).collect::<Vec<_>>().join(", ")
+    }
+
     /// The metric asked for; otherwise live bytes, the profile's own default, or, as in pprof, the last.
     pub(crate) fn choose_metric(&self, name: Option<&str>) -> Result<usize> {
         let Some(name) = name else {
@@ -76,10 +80,9 @@ impl Profile {
                 .ok_or_else(|| Error::invalid_data("the profile has no metrics; take it again"));
         };
         self.metric_index(name).ok_or_else(|| {
-            let names: Vec<&str> = self.metrics.iter().map(|metric| metric.name.as_str()).collect();
             Error::invalid_option(format!(
                 "this profile has no metric {name:?}; choose from {}",
-                names.join(", ")
+                self.metric_names()
             ))
         })
     }

@@ -1,5 +1,6 @@
 //! The model that every reader fills and every renderer draws.
 
+mod diff;
 mod metric;
 pub(crate) mod names;
 mod origin;

@@ -7,6 +7,8 @@ use super::tidy::Tidier;
 use super::{Frame, Location, LocationId, Metric, Profile, SPAN_LABEL, Sample, THREAD_LABEL};
 use crate::error::{Error, Result};
 
+const UNNAMED_SHARE: &str = "% of the total has a frame with no name";
+
 /// The options that routes, commands and the library share.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ViewOptions {
@@ -106,6 +108,8 @@ impl View {
     }
 
     fn note_unnamed_share(&mut self) {
+        // A stored profile carries the note of the view that it was written from.
+        self.profile.notes.retain(|note| !note.contains(UNNAMED_SHARE));
         let profile = &self.profile;
         let (mut unnamed, mut all) = (0.0, 0.0);
         let mut modules: Vec<&str> = Vec::new();
@@ -125,7 +129,7 @@ impl View {
             let place =
                 if modules.is_empty() { String::new() } else { format!(" (in {})", modules.join(", ")) };
             let note = format!(
-                "{:.1}% of the total has a frame with no name{place}. Deploy the file unstripped, install its debug \
+                "{:.1}{UNNAMED_SHARE}{place}. Deploy the file unstripped, install its debug \
                  symbols, or give the unstripped file to `heaplens flame --binary`.",
                 100.0 * unnamed / all
             );
