@@ -7,7 +7,7 @@ pub(crate) fn read(text: &str) -> Vec<Mapping> {
     text.lines().filter_map(read_line).collect()
 }
 
-fn read_line(line: &str) -> Option<Mapping> {
+pub(super) fn read_line(line: &str) -> Option<Mapping> {
     let mut rest = line.trim();
     let mut field = || {
         let (field, tail) = rest.split_once(char::is_whitespace)?;

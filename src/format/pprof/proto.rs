@@ -30,8 +30,9 @@ pub(crate) struct Profile {
     pub(crate) default_sample_type: i64,
 }
 
-/// The field number of `Profile::sample`, for writing samples one at a time.
+// Field numbers in `Profile`, for reading and writing one record at a time.
 pub(super) const SAMPLE_TAG: u32 = 2;
+pub(super) const LOCATION_TAG: u32 = 4;
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct ValueType {

@@ -1,0 +1,193 @@
+//! The body of a dump: its heading counts, then each stack with its counts.
+
+use hashbrown::HashMap;
+
+use super::split_hex;
+use crate::error::Result;
+use crate::format::limits;
+use crate::profile::{AddressBook, Label, LocationId, Metric, Period, Profile, THREAD_LABEL, sampling};
+
+/// Live objects and bytes, then those ever allocated, as sampled.
+type Counts = [u64; 4];
+/// Scaled up, in the order of [`Metric::whole_heap`].
+type Values = [i64; 4];
+
+pub(super) struct Stacks {
+    profile: Profile,
+    interval: u64,
+    addresses: AddressBook,
+    place: Place,
+    /// The whole heap's counts, and what the stacks so far add up to.
+    stated: Option<Counts>,
+    seen_bytes: u64,
+    stack: Vec<LocationId>,
+    /// Present when stacks are shared out among threads.
+    thread_names: Option<HashMap<String, String>>,
+    threads: Vec<(Label, Values)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Heading,
+    AfterAddresses,
+    AfterCounts(Values),
+}
+
+impl Stacks {
+    pub(super) fn new(interval: u64, by_thread: bool) -> Self {
+        Self {
+            profile: Profile::new(Metric::live_heap()),
+            interval,
+            addresses: AddressBook::default(),
+            place: Place::Heading,
+            stated: None,
+            seen_bytes: 0,
+            stack: Vec::new(),
+            thread_names: by_thread.then(HashMap::new),
+            threads: Vec::new(),
+        }
+    }
+
+    pub(super) fn awaits_counts(&self) -> bool {
+        self.place == Place::AfterAddresses
+    }
+
+    /// Says whether the line could stand here. Lines that other builds of jemalloc add are skipped.
+    pub(super) fn take(&mut self, line: &[u8]) -> Result<bool> {
+        match line {
+            [b'@', addresses @ ..] if !self.awaits_counts() => {
+                self.add_sample();
+                self.stack.clear();
+                self.place = Place::AfterAddresses;
+                self.take_addresses(addresses)
+            }
+            // Mail and tickets wrap long lines.
+            [b'0', b'x', ..] if self.awaits_counts() => self.take_addresses(line),
+            [b'@', ..] => Ok(false),
+            [b't', b'*', b':', counts @ ..] => Ok(self.take_counts(counts).is_some()),
+            [b't', b'0'..=b'9', ..] => {
+                self.take_thread(line);
+                limits::check_entries(self.threads.len()).map(|()| true)
+            }
+            _ => Ok(true),
+        }
+    }
+
+    fn take_addresses(&mut self, mut text: &[u8]) -> Result<bool> {
+        while let rest @ [_, ..] = text.trim_ascii_start() {
+            let Some((address, rest)) = split_hex(rest) else { return Ok(false) };
+            self.stack.push(self.addresses.caller(&mut self.profile, address));
+            text = rest;
+        }
+        limits::check_depth(self.stack.len())?;
+        limits::check_entries(self.profile.locations.len().max(self.profile.samples.len()))?;
+        Ok(true)
+    }
+
+    fn take_counts(&mut self, text: &[u8]) -> Option<()> {
+        let (counts, _) = parse_counts(text)?;
+        match self.place {
+            Place::Heading if self.stated.is_none() => {
+                // Only a dump taken with `prof_accum` counts what was ever allocated.
+                if counts[2] > 0 {
+                    self.profile = Profile::new(Metric::whole_heap());
+                }
+                self.stated = Some(counts);
+            }
+            Place::AfterAddresses => {
+                self.seen_bytes = self.seen_bytes.saturating_add(counts[1]);
+                self.place = Place::AfterCounts(self.scale(counts));
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn take_thread(&mut self, line: &[u8]) -> Option<()> {
+        self.thread_names.as_ref()?;
+        let (id, text) = line.split_at(memchr::memchr(b':', line)?);
+        let (id, (counts, name)) = (String::from_utf8_lossy(id), parse_counts(text)?);
+        let values = self.scale(counts);
+        let names = self.thread_names.as_mut()?;
+        if self.place != Place::Heading {
+            self.threads.push((Label::new(THREAD_LABEL, names.get(&*id).map_or(&id, |name| name)), values));
+        } else if !name.is_empty() {
+            names.insert(id.into_owned(), String::from_utf8_lossy(name).into_owned());
+        }
+        Some(())
+    }
+
+    /// Done before stacks merge, because the chance of a sample depends on the block size.
+    fn scale(&self, [objects, bytes, all_objects, all_bytes]: Counts) -> Values {
+        let live = sampling::scale(objects, bytes, self.interval);
+        let ever = sampling::scale(all_objects, all_bytes, self.interval);
+        [ever.0, ever.1, live.0, live.1]
+    }
+
+    fn add_sample(&mut self) {
+        let Place::AfterCounts(mut left) = self.place else { return };
+        let first_metric = left.len() - self.profile.metrics.len();
+        let mut add = |labels: &[Label], values: Values| {
+            if values[first_metric..].iter().any(|value| *value != 0) {
+                self.profile.samples.add(&self.stack, labels, &values[first_metric..]);
+            }
+        };
+        // Threads' own estimates need not add up to the stack's, so they only set the proportions.
+        let mut weights: [i128; 4] =
+            std::array::from_fn(|metric| self.threads.iter().map(|(_, own)| i128::from(own[metric])).sum());
+        for (label, own) in self.threads.drain(..) {
+            let share = std::array::from_fn(|metric| {
+                let share =
+                    (i128::from(left[metric]) * i128::from(own[metric]) / weights[metric].max(1)) as i64;
+                weights[metric] -= i128::from(own[metric]);
+                left[metric] -= share;
+                share
+            });
+            add(&[label], share);
+        }
+        add(&[], left);
+    }
+
+    /// What must be said of a body that ended here.
+    pub(super) fn ending(&mut self, is_cut: bool, has_maps: bool) -> Option<String> {
+        if has_maps {
+            return is_cut.then(|| "The last stack has no counts, and is left out.".to_owned());
+        }
+        let is_cut = is_cut || self.awaits_counts();
+        if !is_cut && self.stated.is_some_and(|stated| stated[1] == self.seen_bytes) {
+            return (!self.profile.locations.is_empty()).then(|| {
+                "The dump has no MAPPED_LIBRARIES section, so names can come only from --binary.".to_owned()
+            });
+        }
+        self.add_sample();
+        self.place = Place::Heading;
+        // jemalloc writes the heading so that it scales up to about the sum of the scaled stacks.
+        let stated = self.stated.map_or(0, |stated| self.scale(stated)[3]);
+        let share = self.profile.total(self.profile.metrics.len() - 1) as f64 / stated as f64;
+        let loss = match share < 0.95 {
+            true => {
+                format!("Its stacks hold about {:.0}% of the heap that its heading states", 100.0 * share)
+            }
+            false => "Stacks may be missing".to_owned(),
+        };
+        Some(format!(
+            "The dump {} cut off: it ends before MAPPED_LIBRARIES. {loss}, and names can come only from \
+             --binary. Take or copy it again.",
+            if is_cut { "is" } else { "seems" }
+        ))
+    }
+
+    pub(super) fn finish(mut self) -> Profile {
+        self.add_sample();
+        Profile { period: Some(Period::bytes(self.interval)), ..self.profile }
+    }
+}
+
+/// Reads `3: 192 [0: 0]`, and gives what follows it.
+fn parse_counts(text: &[u8]) -> Option<(Counts, &[u8])> {
+    let end = memchr::memchr(b']', text)?;
+    let words = text[..end].split(|byte| b":[ \t".contains(byte)).filter(|word| !word.is_empty());
+    let mut numbers = words.map(|word| std::str::from_utf8(word).ok()?.parse().ok());
+    let counts = [numbers.next()??, numbers.next()??, numbers.next()??, numbers.next()??];
+    numbers.next().is_none().then(|| (counts, text[end + 1..].trim_ascii()))
+}

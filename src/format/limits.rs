@@ -1,0 +1,61 @@
+//! How much the readers take. Each limit is far above real use; docs/commands.md lists them.
+
+use crate::error::{Error, Result};
+use crate::profile::Profile;
+use crate::units::{GIB, MIB, format_bytes, format_count};
+
+/// Of an input, and of what it decompresses to.
+pub(crate) const MOST_BYTES: u64 = GIB;
+/// Text is read as a stream, but gzip and pprof are held whole.
+pub(super) const MOST_BINARY_BYTES: u64 = 256 * MIB;
+/// Of a line of text or a record of pprof.
+pub(super) const LONGEST_RECORD: usize = 8 * MIB as usize;
+const DEEPEST_STACK: usize = 10_000;
+/// Of stacks, of addresses, and of any other table.
+const MOST_ENTRIES: usize = 5_000_000;
+const MOST_MAPPINGS: usize = 65_536;
+/// Leaves room to subtract one profile from another.
+const GREATEST_TOTAL: u128 = 1 << 62;
+
+pub(crate) fn too_large(what: &str, limit: u64) -> Error {
+    Error::invalid_data(format!(
+        "{what} is larger than the limit of {}; check that this is the right file, or sample less often",
+        format_bytes(limit)
+    ))
+}
+
+pub(super) fn check_depth(depth: usize) -> Result<()> {
+    check_count(depth, DEEPEST_STACK, "frames in one stack, the depth limit")
+}
+
+pub(super) fn check_entries(count: usize) -> Result<()> {
+    check_count(count, MOST_ENTRIES, "stacks, addresses or names, the limit")
+}
+
+pub(super) fn check_mappings(count: usize) -> Result<()> {
+    check_count(count, MOST_MAPPINGS, "executable mappings, the limit")
+}
+
+pub(super) fn check_count(count: usize, limit: usize, what: &str) -> Result<()> {
+    if count <= limit {
+        return Ok(());
+    }
+    Err(Error::invalid_data(format!(
+        "there are more than {} {what}; check that this is the right file",
+        format_count(limit as u64)
+    )))
+}
+
+/// Sums saturate, so past this a total would be wrong.
+pub(super) fn check_totals(profile: &Profile) -> Result<()> {
+    for (index, metric) in profile.metrics.iter().enumerate() {
+        let sizes = profile.samples.iter().map(|sample| u128::from(sample.values[index].unsigned_abs()));
+        if sizes.sum::<u128>() >= GREATEST_TOTAL {
+            return Err(Error::invalid_data(format!(
+                "{} adds up to more than the limit of 2^62, so the file is damaged; take or copy it again",
+                metric.name
+            )));
+        }
+    }
+    Ok(())
+}

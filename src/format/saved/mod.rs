@@ -1,0 +1,119 @@
+//! Reads any profile as people save it: peels off gzip, UTF-16, a BOM and HTTP headers, then tells
+//! the format from the content.
+
+mod sniff;
+mod utf16;
+
+use std::io::{self, BufReader, Read};
+
+use self::sniff::Content;
+use self::utf16::Utf16;
+use super::gzip::{self, Gunzip};
+use super::lines::Lines;
+use super::{folded, heap_v2, jeprof_raw, limits, pprof, read_error};
+use crate::error::{Error, Result};
+use crate::profile::Profile;
+
+/// How much is looked at to tell what something is.
+const HEAD_BYTES: usize = 64 << 10;
+const MOST_WRAPPINGS: usize = 8;
+const GZIP_IS_CUT: &str = "The gzip data is cut off, so stacks may be missing. Copy the file again.";
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ReadOptions {
+    /// What the numbers of folded stacks count.
+    pub(crate) metric: Option<String>,
+    /// Share a dump's stacks out among its threads.
+    pub(crate) by_thread: bool,
+}
+
+pub(crate) struct Saved {
+    pub(crate) profile: Profile,
+    /// It came from jemalloc, so every address lies in a call.
+    pub(crate) is_dump: bool,
+}
+
+pub(crate) fn read(mut input: impl Read, options: &ReadOptions) -> Result<Saved> {
+    read_wrapped(&mut input, options, 0)
+}
+
+/// A token or the like, in any of the encodings that profiles come in.
+pub(crate) fn read_short_text(input: impl Read) -> io::Result<String> {
+    let head = read_head(input)?;
+    let mut text = String::new();
+    match sniff::utf16_order(&head) {
+        Some(order) => Utf16::new(&head[..], order).read_to_string(&mut text)?,
+        None => head.as_slice().read_to_string(&mut text)?,
+    };
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn read_head(input: impl Read) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    input.take(HEAD_BYTES as u64).read_to_end(&mut head)?;
+    Ok(head)
+}
+
+fn read_wrapped(input: &mut dyn Read, options: &ReadOptions, depth: usize) -> Result<Saved> {
+    limits::check_count(depth, MOST_WRAPPINGS, "layers of compression and encoding, the limit")?;
+    let mut input = Limited { input, left: limits::MOST_BYTES };
+    let head = read_head(&mut input).map_err(read_error)?;
+    let content = sniff::content(&head, head.len() < HEAD_BYTES)?;
+    let skipped = if let Content::Prefix(length) = content { length } else { 0 };
+    let mut input = head[skipped..].chain(input);
+    let lines = |input| Lines::new(BufReader::with_capacity(HEAD_BYTES, input));
+    let saved = |is_dump| move |profile| Saved { profile, is_dump };
+    match content {
+        Content::Prefix(_) => read_wrapped(&mut input, options, depth + 1),
+        Content::Utf16(order) => read_wrapped(&mut Utf16::new(input, order), options, depth + 1),
+        Content::Gzip => read_binary(input, |bytes| read_gzip(bytes, options, depth)),
+        Content::Pprof => read_binary(input, |bytes| pprof::read(bytes).map(saved(false))),
+        Content::HeapV2 => heap_v2::read_lines(&mut lines(input), options.by_thread).map(saved(true)),
+        Content::JeprofRaw => jeprof_raw::read(&mut lines(input), options.by_thread).map(saved(true)),
+        Content::Folded => folded::read::read(&mut lines(input), options.metric.as_deref()).map(saved(false)),
+    }
+}
+
+fn read_gzip(compressed: &[u8], options: &ReadOptions, depth: usize) -> Result<Saved> {
+    let mut gunzip = Gunzip::new(compressed);
+    let saved = read_wrapped(&mut gunzip, options, depth + 1);
+    match saved {
+        Ok(mut saved) if gunzip.is_cut => {
+            saved.profile.note(GZIP_IS_CUT);
+            Ok(saved)
+        }
+        Err(error) if gunzip.is_cut => Err(error.about("the gzip data is cut off")),
+        other => other,
+    }
+}
+
+/// A terminal, as in `docker exec -t`, puts CR before every LF. That can be undone exactly.
+fn read_binary(input: impl Read, read: impl Fn(&[u8]) -> Result<Saved>) -> Result<Saved> {
+    let bytes = gzip::read_whole(input)?;
+    let newlines = || memchr::memchr_iter(b'\n', &bytes);
+    if newlines().next().is_some() && newlines().all(|index| bytes[..index].ends_with(b"\r")) {
+        let kept = bytes.iter().enumerate().filter(|(index, _)| !bytes[*index..].starts_with(b"\r\n"));
+        let repaired: Vec<u8> = kept.map(|(_, byte)| *byte).collect();
+        if let Some(saved) =
+            read(&repaired).ok().filter(|saved| !saved.profile.notes.contains(&GZIP_IS_CUT.into()))
+        {
+            return Ok(saved);
+        }
+    }
+    read(&bytes)
+}
+
+/// Fails past its limit, where `Take` would pass for the end.
+struct Limited<'a> {
+    input: &'a mut dyn Read,
+    left: u64,
+}
+
+impl Read for Limited<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.input.read(buffer)?;
+        let too_large = || io::Error::other::<Error>(limits::too_large("the content", limits::MOST_BYTES));
+        self.left = self.left.checked_sub(count as u64).ok_or_else(too_large)?;
+        Ok(count)
+    }
+}
