@@ -5,13 +5,14 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use object::read::elf::{ElfFile64, ProgramHeader, SectionHeader, Sym};
-use object::{Endianness, Object, ObjectSection, ReadCache, elf};
+use object::{Architecture, Endianness, Object, ObjectKind, ObjectSection, ReadCache, elf};
 
 use crate::error::{Error, Result};
 
 type Parsed<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
 
 #[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command matches files to dumps"))]
 pub(crate) struct Elf {
     pub(crate) path: PathBuf,
     /// Lower-case hex.
@@ -22,14 +23,28 @@ pub(crate) struct Elf {
     pub(crate) dwarf_memory: Option<u64>,
     /// The name and CRC of its separate debug file.
     pub(super) debug_link: Option<(String, u32)>,
+    /// The path and build ID of the DWARF that `dwz` moved out of it.
+    pub(super) supplement_link: Option<(String, String)>,
     pub(super) code: Vec<Segment>,
+    /// A separate debug file has none.
+    pub(super) has_code: bool,
+    /// As against a library.
+    pub(super) is_program: bool,
+    pub(super) is_relocatable: bool,
+    pub(super) machine: Option<Machine>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Machine {
+    X86_64,
+    Aarch64,
 }
 
 /// An executable `PT_LOAD`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Segment {
     pub(super) file_offset: u64,
-    pub(super) file_size: u64,
+    pub(super) size: u64,
     pub(super) address: u64,
 }
 
@@ -42,11 +57,30 @@ impl Elf {
             };
             let segment = |header: &elf::ProgramHeader64<Endianness>| Segment {
                 file_offset: header.p_offset(endian),
-                file_size: header.p_filesz(endian),
+                size: header.p_memsz(endian),
                 address: header.p_vaddr(endian),
             };
             let debug_link = file.gnu_debuglink().ok().flatten();
+            let supplement_link = file.gnu_debugaltlink().ok().flatten();
+            let is_relocatable = file.kind() == ObjectKind::Dynamic;
+            let has_interpreter =
+                file.elf_program_headers().iter().any(|header| header.p_type(endian) == elf::PT_INTERP);
+            // A static PIE has no interpreter, but like any program it has somewhere to start.
+            let is_named_as_library =
+                path.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"));
+            let starts =
+                has_interpreter || file.section_by_name(".gnu.version_r").is_none() && file.entry() != 0;
             Self {
+                supplement_link: supplement_link
+                    .map(|(path, id)| (String::from_utf8_lossy(path).into_owned(), hex(id))),
+                has_code: file.section_by_name(".text").is_none_or(|text| text.file_range().is_some()),
+                is_program: !is_relocatable || starts && !is_named_as_library,
+                is_relocatable,
+                machine: match file.architecture() {
+                    Architecture::X86_64 => Some(Machine::X86_64),
+                    Architecture::Aarch64 => Some(Machine::Aarch64),
+                    _ => None,
+                },
                 path: path.to_owned(),
                 build_id: file.build_id().ok().flatten().map(hex),
                 has_symbol_table: !file.elf_symbol_table().is_empty(),
@@ -61,7 +95,7 @@ impl Elf {
     pub(super) fn address_of(&self, file_offset: u64) -> Option<u64> {
         self.code.iter().find_map(|segment| {
             let within =
-                file_offset.checked_sub(segment.file_offset).filter(|&within| within < segment.file_size)?;
+                file_offset.checked_sub(segment.file_offset).filter(|&within| within < segment.size)?;
             segment.address.checked_add(within)
         })
     }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::Elf;
 use crate::error::{Error, Result};
@@ -15,6 +15,8 @@ const DEBUG_DIR: &str = "usr/lib/debug";
 pub(crate) struct ModuleFiles {
     pub(crate) binary: Elf,
     pub(crate) debug: Option<Elf>,
+    /// The DWARF that `dwz` found common to several files.
+    pub(super) supplement: Option<Elf>,
 }
 
 /// A place to look for modules: a live process, or whatever a command was given.
@@ -35,7 +37,26 @@ impl ModuleFiles {
         let is_whole = binary.dwarf_memory.is_some() && binary.has_symbol_table;
         let find = || by_build_id(binary.build_id.as_deref()?, root);
         let debug = if is_whole { None } else { find().or_else(|| by_debug_link(&binary, path, root)) };
-        Self { binary, debug }
+        let mut files = Self { binary, debug, supplement: None };
+        files.find_supplement(root);
+        files
+    }
+
+    pub(super) fn find_supplement(&mut self, root: &Path) {
+        self.supplement = self.dwarf().and_then(|file| {
+            let (link, build_id) = file.supplement_link.as_ref()?;
+            let path = match Path::new(link) {
+                link if link.is_absolute() => within(root, link),
+                link => fs::canonicalize(&file.path).ok()?.with_file_name(link),
+            };
+            let linked = Elf::open(&path).ok().filter(|linked| linked.build_id.as_ref() == Some(build_id));
+            linked.or_else(|| by_build_id(build_id, root))
+        });
+    }
+
+    pub(super) fn dwarf_memory(&self) -> Option<u64> {
+        let supplement = self.supplement.as_ref().and_then(|file| file.dwarf_memory);
+        Some(self.dwarf()?.dwarf_memory?.saturating_add(supplement.unwrap_or(0)))
     }
 
     pub(crate) fn dwarf(&self) -> Option<&Elf> {
@@ -85,8 +106,36 @@ impl Finder for ProcessFiles {
 
 pub(super) fn by_build_id(build_id: &str, root: &Path) -> Option<Elf> {
     let (head, tail) = build_id.split_at_checked(2)?;
-    let path = root.join(DEBUG_DIR).join(format!(".build-id/{head}/{tail}.debug"));
-    Elf::open(&path).ok().filter(|debug| debug.build_id.as_deref() == Some(build_id))
+    [DEBUG_DIR, ""]
+        .iter()
+        .map(|dir| within(root, &Path::new(dir).join(format!(".build-id/{head}/{tail}.debug"))))
+        .filter_map(|path| Elf::open(&path).ok())
+        .find(|debug| debug.build_id.as_deref() == Some(build_id))
+}
+
+/// Where `path` is if `root` is `/`. Absolute links and `..`, which images are full of, stay inside.
+pub(super) fn within(root: &Path, path: &Path) -> PathBuf {
+    const MOST_LINKS: usize = 40;
+    if root == Path::new("/") {
+        return root.join(path);
+    }
+    let (mut inside, mut rest) = (PathBuf::new(), path.to_owned());
+    let mut links = 0..MOST_LINKS;
+    loop {
+        let mut parts = rest.components();
+        let Some(part) = parts.next() else { return root.join(inside) };
+        let mut tail = parts.as_path().to_owned();
+        match part {
+            Component::Normal(name) => match fs::read_link(root.join(&inside).join(name)) {
+                Ok(target) if links.next().is_some() => tail = target.join(tail),
+                _ => inside.push(name),
+            },
+            Component::ParentDir => _ = inside.pop(),
+            Component::RootDir | Component::Prefix(_) => inside.clear(),
+            Component::CurDir => {}
+        }
+        rest = tail;
+    }
 }
 
 fn by_debug_link(binary: &Elf, path: &Path, root: &Path) -> Option<Elf> {

@@ -3,7 +3,11 @@
 mod budget;
 mod elf;
 mod find;
+#[cfg(feature = "cli")]
+mod layout;
 mod names;
+#[cfg(feature = "cli")]
+mod offline;
 mod resolve;
 
 use std::sync::Arc;
@@ -14,6 +18,8 @@ use hashbrown::HashMap;
 use self::budget::DwarfBudget;
 pub(crate) use self::elf::Elf;
 pub(crate) use self::find::{Finder, ModuleFiles, ProcessFiles};
+#[cfg(feature = "cli")]
+pub(crate) use self::offline::{Offline, Provenance, Search};
 use self::resolve::Strings;
 use crate::error::Result;
 use crate::profile::{Frame, Mapping, Profile};
@@ -21,6 +27,8 @@ use crate::units::format_bytes;
 
 /// Past this many remembered addresses, the cache starts afresh.
 const MOST_ANSWERS: usize = 200_000;
+/// Starts the note about a module whose file could not be used.
+const NO_NAMES: &str = "No names from";
 
 pub(crate) struct Symbolizer {
     finder: Box<dyn Finder>,
@@ -89,7 +97,7 @@ impl Symbolizer {
             match self.learn(&mapping, &offsets, Allowance { has_time, room }) {
                 Ok(None) => {}
                 Ok(Some(shortfall)) => profile.note(shortfall),
-                Err(error) => profile.note(format!("No names from {}: {error}.", mapping.file_name())),
+                Err(error) => profile.note(format!("{NO_NAMES} {}: {error}.", mapping.file_name())),
             }
             let Some(answers) = self.answers.get(&module_key(&mapping)) else { continue };
             for (&index, offset) in locations.iter().zip(&offsets) {
@@ -110,7 +118,7 @@ impl Symbolizer {
             return Ok(None);
         }
         let files = self.finder.find(mapping)?;
-        let need = files.dwarf().and_then(|file| file.dwarf_memory);
+        let need = files.dwarf_memory();
         let shortfall = need.and_then(|need| allowance.shortfall(need, mapping));
         let use_dwarf = need.is_some() && shortfall.is_none();
 

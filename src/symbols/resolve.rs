@@ -27,7 +27,11 @@ pub(super) fn resolve(
     strings: &mut Strings,
 ) -> Result<Vec<Arc<[Frame]>>> {
     let symbols = files.symbol_table().function_names(addresses)?;
-    let dwarf = files.dwarf().filter(|_| use_dwarf).and_then(|file| Loader::new(&file.path).ok());
+    let supplement = files.supplement.as_ref().map(|file| &file.path);
+    let dwarf = files
+        .dwarf()
+        .filter(|_| use_dwarf)
+        .and_then(|file| Loader::new_with_sup(&file.path, supplement).ok());
     let frames_at = |(&address, symbol): (&u64, Option<String>)| {
         let mut frames =
             dwarf.as_ref().and_then(|dwarf| dwarf_frames(dwarf, address, strings)).unwrap_or_default();
