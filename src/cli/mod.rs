@@ -1,10 +1,18 @@
 //! The `heaplens` command: one file a subcommand.
 
+mod client;
+mod debuginfod;
 mod healthcheck;
 mod leaks;
+mod output;
 mod run;
 mod serve;
+mod service;
+mod source;
+mod terminal;
 mod track;
+mod url;
+mod view_args;
 
 use std::process::ExitCode;
 
@@ -40,7 +48,7 @@ pub fn main() -> ExitCode {
         Command::Healthcheck(args) => healthcheck::run(args),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("heaplens: {error}");
+        terminal::hint(&error.to_string());
         ExitCode::from(if error.kind() == ErrorKind::InvalidOption { 2 } else { 1 })
     })
 }

@@ -1,0 +1,77 @@
+//! Gets a profile, with its names, from a URL.
+
+use hashbrown::HashMap;
+
+use super::client::Client;
+use super::url::Url;
+use crate::error::Result;
+use crate::format::saved::{self, ReadOptions, Saved};
+use crate::format::{jeprof_raw, pprof};
+use crate::profile::Profile;
+
+/// Symbolized and whole, where `/debug/pprof/heap` is tidied and capped for scrapers.
+const WHOLE_HEAP: &str = "/flamegraph?format=pprof&all_frames=true";
+/// Keeps each request under 64 KiB.
+const ADDRESSES_PER_REQUEST: usize = 3_000;
+
+pub(super) fn fetch(client: &Client, url: &Url, options: &ReadOptions) -> Result<Saved> {
+    // The outer error is the service's own, and the inner says that no profile is at this path.
+    let attempt = |url: &Url| -> Result<Result<Saved>> {
+        let response = client.open(url)?;
+        if response.status == 404 {
+            return Ok(response.successful().and_then(|response| saved::read(response.body, options)));
+        }
+        Ok(saved::read(response.successful()?.body, options).map_err(|error| error.about(url)))
+    };
+    let (likely, other) = match url.route() {
+        Some("/flamegraph" | "/flamegraph/cpu" | "/tracking") => {
+            return attempt(&url.clone().with_default("format", "pprof").with_default("all_frames", "true"))?;
+        }
+        Some(_) => return attempt(url)?,
+        None if url.names_a_file() => (url.clone(), url.join(WHOLE_HEAP)),
+        None => (url.join(WHOLE_HEAP), url.clone()),
+    };
+    attempt(&likely)?.or_else(|error| attempt(&other).ok().and_then(Result::ok).ok_or(error))
+}
+
+/// Asks the service that gave a dump for its names. One that cannot say leaves them to local files.
+pub(super) fn borrow_names(client: &Client, url: &Url, dump: &mut Profile) {
+    let symbol_page = match url.route() {
+        Some("/hprof") => url.join("/pprof/symbol"),
+        Some("/pprof/heap" | "/debug/pprof/heap") => url.sibling("symbol"),
+        _ => return,
+    };
+    // Only heaplens dates its dumps, and its profile also has files and lines.
+    if dump.time.is_some()
+        && let Ok(named) = client.get(&url.join(WHOLE_HEAP)).and_then(|bytes| pprof::read(&bytes))
+    {
+        copy_names(&named, dump);
+    }
+    let unnamed = dump.locations.iter().filter(|location| location.frames.is_empty());
+    let addresses: Vec<String> = unnamed.map(|location| format!("{:#x}", location.address)).collect();
+    for batch in addresses.chunks(ADDRESSES_PER_REQUEST) {
+        let page = client.post(&symbol_page, batch.join("+").as_bytes());
+        if page.and_then(|page| jeprof_raw::apply_symbol_page(&page, dump)).is_err() {
+            break;
+        }
+    }
+}
+
+/// By file and offset, because a load balancer may have sent the second request to another process.
+fn copy_names(from: &Profile, to: &mut Profile) {
+    let key = |profile: &Profile, index: usize| {
+        let location = &profile.locations[index];
+        let mapping = profile.mapping_of(location)?;
+        let module =
+            mapping.build_id.clone().unwrap_or_else(|| format!("{:x} {}", mapping.start, mapping.path));
+        Some((module, mapping.file_offset(location.address)))
+    };
+    let names: HashMap<_, _> = (0..from.locations.len())
+        .filter_map(|index| Some((key(from, index)?, &from.locations[index].frames)))
+        .collect();
+    for index in 0..to.locations.len() {
+        if let Some(&frames) = key(to, index).and_then(|key| names.get(&key)) {
+            to.locations[index].frames = frames.clone();
+        }
+    }
+}
