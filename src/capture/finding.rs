@@ -27,3 +27,9 @@ impl Finding {
         Self { severity, cause: cause.into(), fix: fix.into() }
     }
 }
+
+impl std::fmt::Display for Finding {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.cause, self.fix)
+    }
+}

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use crate::capture::Finding;
 use crate::error::Result;
+use crate::format::heap_v2;
 use crate::profile::Profile;
 use crate::sys::stats::AllocatorStats;
 
@@ -15,8 +16,13 @@ pub(crate) trait Source: Send + Sync {
     /// jemalloc's heap_v2 text.
     fn dump(&self) -> Result<Vec<u8>>;
 
-    /// The heap with addresses only, if there is a cheaper or truer way to it than the dump.
-    fn ledger(&self) -> Option<Profile> {
+    /// The heap, with addresses and no names. `room` is how much memory may be used, if that is limited.
+    fn heap(&self, _scope: Scope, _room: Option<u64>) -> Result<Profile> {
+        heap_v2::read(&self.dump()?)
+    }
+
+    /// About how much memory [`Source::dump`] would take, if that is known.
+    fn dump_memory(&self) -> Option<u64> {
         None
     }
 
@@ -45,4 +51,13 @@ pub(crate) struct Sampling {
     pub(crate) active: bool,
     /// The mean number of bytes between samples.
     pub(crate) interval: u64,
+}
+
+/// How much of the heap is needed. A source may give more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    /// The `inuse_` metrics.
+    Live,
+    /// The `alloc_` metrics too, where the source has them.
+    Whole,
 }

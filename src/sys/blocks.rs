@@ -1,0 +1,179 @@
+//! A bounded table of live blocks, by address, that never calls the allocator.
+
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+
+use super::mix;
+use super::region::{Plain, Region};
+use super::sites::SiteId;
+
+pub(super) const SHARDS: usize = 64;
+const BUCKETS_PER_SHARD: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Block {
+    pub(crate) site: SiteId,
+    pub(crate) bytes: u64,
+    /// The ledger keeps a weight here, and the tracker a time.
+    pub(crate) detail: u64,
+}
+
+/// Sharded by address, so that threads seldom meet.
+pub(super) struct BlockTable<const CAPACITY: usize>([Padded<CAPACITY>; SHARDS]);
+
+#[repr(align(128))]
+struct Padded<const CAPACITY: usize>(Mutex<Shard<CAPACITY>>);
+
+/// One address may be held twice: a realloc's new block arrives before its old one leaves.
+pub(super) struct Shard<const CAPACITY: usize>(Option<Chains>);
+
+struct Chains {
+    /// Nodes are numbered from 1; zero ends a chain. The newest node comes first.
+    buckets: Region<u32>,
+    nodes: Region<Node>,
+    last_used: u32,
+    first_free: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Node {
+    /// Zero while the node is free.
+    address: usize,
+    bytes: u64,
+    detail: u64,
+    site: SiteId,
+    next: u32,
+}
+
+// SAFETY: a node holds only integers.
+unsafe impl Plain for Node {}
+
+impl<const CAPACITY: usize> BlockTable<CAPACITY> {
+    pub(super) const fn new() -> Self {
+        Self([const { Padded(Mutex::new(Shard(None))) }; SHARDS])
+    }
+
+    /// The holder must not allocate.
+    pub(super) fn shard(&self, address: usize) -> MutexGuard<'_, Shard<CAPACITY>> {
+        self.0[(mix(address as u64) >> 32) as usize % SHARDS].lock()
+    }
+
+    pub(super) fn shards(&self) -> impl Iterator<Item = MutexGuard<'_, Shard<CAPACITY>>> {
+        self.0.iter().map(Padded::lock)
+    }
+
+    /// Frees every shard. `meanwhile` runs when no thread can be in the middle of a change.
+    pub(super) fn clear(&self, meanwhile: impl FnOnce()) {
+        let mut shards = self.0.each_ref().map(Padded::lock);
+        shards.iter_mut().for_each(|shard| shard.0 = None);
+        meanwhile();
+    }
+
+    /// After a fork, a held shard stays held for ever.
+    pub(super) fn is_held(&self) -> bool {
+        self.0.iter().any(|shard| matches!(shard.0.try_lock(), Err(TryLockError::WouldBlock)))
+    }
+}
+
+impl<const CAPACITY: usize> Padded<CAPACITY> {
+    fn lock(&self) -> MutexGuard<'_, Shard<CAPACITY>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<const CAPACITY: usize> Shard<CAPACITY> {
+    /// `None` if the shard is full.
+    pub(super) fn insert(&mut self, address: usize, block: Block) -> Option<()> {
+        if self.0.is_none() {
+            let (buckets, nodes) = (Region::new(BUCKETS_PER_SHARD)?, Region::new(CAPACITY / SHARDS + 1)?);
+            self.0 = Some(Chains { buckets, nodes, last_used: 0, first_free: 0 });
+        }
+        let chains = self.0.as_mut()?;
+        let id = chains.take_node()?;
+        let next = std::mem::replace(&mut chains.buckets[bucket(address)], id);
+        let Block { site, bytes, detail } = block;
+        chains.nodes[id as usize] = Node { address, bytes, detail, site, next };
+        Some(())
+    }
+
+    pub(super) fn newest(&self, address: usize) -> Option<Block> {
+        let chains = self.0.as_ref()?;
+        chains.find(address).next().map(|(_, id)| chains.nodes[id as usize].block())
+    }
+
+    pub(super) fn remove_oldest(&mut self, address: usize) -> Option<Block> {
+        let chains = self.0.as_mut()?;
+        let (previous, id) = chains.find(address).last()?;
+        let node = chains.nodes[id as usize];
+        match previous {
+            0 => chains.buckets[bucket(address)] = node.next,
+            _ => chains.nodes[previous as usize].next = node.next,
+        }
+        chains.nodes[id as usize] = Node { address: 0, next: chains.first_free, ..node };
+        chains.first_free = id;
+        Some(node.block())
+    }
+
+    pub(super) fn blocks(&self) -> impl Iterator<Item = Block> {
+        let nodes = self.0.iter().flat_map(|chains| &chains.nodes[..=chains.last_used as usize]);
+        nodes.filter(|node| node.address != 0).map(Node::block)
+    }
+}
+
+impl Chains {
+    fn take_node(&mut self) -> Option<u32> {
+        if self.first_free != 0 {
+            let next = self.nodes[self.first_free as usize].next;
+            return Some(std::mem::replace(&mut self.first_free, next));
+        }
+        (self.last_used as usize + 1 < self.nodes.len()).then(|| {
+            self.last_used += 1;
+            self.last_used
+        })
+    }
+
+    /// Each node that holds `address`, with the node before it.
+    fn find(&self, address: usize) -> impl Iterator<Item = (u32, u32)> {
+        let link = |previous: u32, id: u32| (id != 0).then_some((previous, id));
+        let first = link(0, self.buckets[bucket(address)]);
+        std::iter::successors(first, move |&(_, id)| link(id, self.nodes[id as usize].next))
+            .filter(move |&(_, id)| self.nodes[id as usize].address == address)
+    }
+}
+
+impl Node {
+    fn block(&self) -> Block {
+        Block { site: self.site, bytes: self.bytes, detail: self.detail }
+    }
+}
+
+fn bucket(address: usize) -> usize {
+    mix(address as u64) as usize % BUCKETS_PER_SHARD
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn block(bytes: u64) -> Block {
+        Block { site: SiteId::OVERFLOW, bytes, detail: 0 }
+    }
+
+    #[test]
+    fn a_block_that_grew_in_place_outlives_its_old_self() {
+        let table = BlockTable::<1024>::new();
+        let mut shard = table.shard(64);
+        shard.insert(64, block(1)).unwrap();
+        shard.insert(64, block(2)).unwrap();
+        assert_eq!((shard.newest(64), shard.remove_oldest(64)), (Some(block(2)), Some(block(1))));
+        assert!(shard.blocks().eq([block(2)]));
+    }
+
+    #[test]
+    fn a_full_shard_refuses_until_a_block_leaves() {
+        let mut shard = Shard::<{ 2 * SHARDS }>(None);
+        assert_eq!([16, 32, 48].map(|address| shard.insert(address, block(1))), [Some(()), Some(()), None]);
+        shard.remove_oldest(16).unwrap();
+        assert_eq!(shard.insert(48, block(3)), Some(()));
+        assert_eq!(shard.newest(48), Some(block(3)));
+    }
+}

@@ -1,0 +1,102 @@
+//! Walks a stack by its unwind tables, or by frame pointers where there are none.
+//!
+//! A walk takes no lock, allocates nothing, and reads only memory that is known to be readable. So it
+//! may run inside `malloc` and in a signal handler, on any registers.
+
+mod cache;
+mod modules;
+mod registers;
+mod rule;
+mod stack;
+
+use std::mem::MaybeUninit;
+
+pub(super) use self::modules::follows_late_libraries;
+use self::modules::Module;
+use self::registers::Registers;
+use self::rule::{Base, Rule};
+use self::stack::StackReader;
+pub(super) use self::stack::{keeping_errno, kernel_thread_id};
+
+/// As in jemalloc. A deeper stack loses its outermost frames.
+pub(super) const DEEPEST: usize = 128;
+
+/// Call before the first walk. False if memory cannot be probed here, as under some emulators.
+pub(super) fn prepare() -> bool {
+    modules::prepare();
+    stack::prepare()
+}
+
+/// The return addresses above the calling function, innermost first.
+#[inline(always)]
+pub(super) fn callers(frames: &mut [MaybeUninit<u64>]) -> &[u64] {
+    let depth = walk(Registers::here(), frames);
+    // SAFETY: `walk` wrote that many.
+    unsafe { std::slice::from_raw_parts(frames.as_ptr().cast(), depth) }
+}
+
+/// The interrupted instruction, plus one to read like a return address, and then its callers.
+pub(super) fn interrupted<'a>(context: &libc::mcontext_t, frames: &'a mut [MaybeUninit<u64>; DEEPEST]) -> &'a [u64] {
+    let registers = Registers::interrupted(context);
+    frames[0].write(registers.pc.wrapping_add(1));
+    let depth = 1 + walk(registers, &mut frames[1..]);
+    // SAFETY: the first was written here, and the others by `walk`.
+    unsafe { std::slice::from_raw_parts(frames.as_ptr().cast(), depth) }
+}
+
+#[inline(never)]
+fn walk(mut registers: Registers, frames: &mut [MaybeUninit<u64>]) -> usize {
+    let mut stack = StackReader::new(registers.sp);
+    let mut module = modules::program();
+    for (depth, frame) in frames.iter_mut().enumerate() {
+        if !module.holds(registers.pc) {
+            module = modules::find(registers.pc).unwrap_or(Module::NONE);
+        }
+        let Some(caller) = step(cache::rule_at(registers.pc, &module), &registers, &mut stack) else {
+            return depth;
+        };
+        frame.write(caller.pc.wrapping_add(1));
+        registers = caller;
+    }
+    frames.len()
+}
+
+/// The caller's registers. Its `pc` lies inside the call instruction.
+#[inline(always)]
+fn step(rule: Rule, callee: &Registers, stack: &mut StackReader) -> Option<Registers> {
+    let frame = match rule.base {
+        Base::StackPointer => callee.sp.wrapping_add_signed(rule.offset.into()),
+        Base::FramePointer => callee.fp.wrapping_add_signed(rule.offset.into()),
+        _ => return unusual_step(rule, callee, stack),
+    };
+    let slot = |offset: i16| frame.wrapping_add_signed(i64::from(offset) * 8);
+    let return_address = if rule.return_slot == 0 { callee.link } else { stack.read(slot(rule.return_slot.into()))? };
+    // In an epilogue the saved frame pointer is already back in its register, and its slot is dead.
+    let is_saved = rule.fp_slot != 0 && slot(rule.fp_slot) >= callee.sp;
+    let fp = if is_saved { stack.read(slot(rule.fp_slot))? } else { callee.fp };
+    Registers::of_caller(return_address, frame, fp).filter(|_| frame >= callee.sp)
+}
+
+#[cold]
+fn unusual_step(rule: Rule, callee: &Registers, stack: &mut StackReader) -> Option<Registers> {
+    let record = |stack: &mut StackReader| Some((stack.read(callee.fp)?, stack.read(callee.fp.wrapping_add(8))?));
+    match rule.base {
+        Base::SignalFrame => Registers::from_signal_frame(callee.sp, |address| stack.read(address)),
+        Base::Realigned => {
+            let frame = stack.read(callee.fp.wrapping_add_signed(rule.offset.into()))?;
+            let (fp, return_address) = record(stack)?;
+            Registers::of_caller(return_address, frame, fp)
+        }
+        // The register may hold anything, so the result counts only if it looks like a frame.
+        Base::NoTables if callee.fp >= callee.sp => {
+            let (fp, return_address) = record(stack)?;
+            let caller = Registers::of_caller(return_address, callee.fp.wrapping_add(16), fp)?;
+            let chain_goes_on = fp > callee.fp && fp - callee.fp < 1 << 20;
+            (chain_goes_on || modules::find(caller.pc).is_some()).then_some(caller)
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests;
