@@ -1,22 +1,85 @@
-//! An always-on jemalloc heap profiler.
+//! An always-on jemalloc heap profiler. It answers one question: what is eating this process's memory,
+//! right now?
+//!
+//! ```no_run
+//! heaplens::allocator!();
+//!
+//! fn main() -> Result<(), heaplens::Error> {
+//!     heaplens::serve("127.0.0.1:9334")?;
+//!     // The application goes here.
+//!     Ok(())
+//! }
+//! ```
+//!
+//! <http://127.0.0.1:9334> then shows a leak verdict, where the memory is, and a flamegraph.
+//! [`Config`] has the settings and a tower service for the application's own router. [`snapshot`] gives
+//! the heap without HTTP.
+//!
+//! # Features
+//!
+//! Applications want `default-features = false`, which has every route.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tracing` | `SpanLayer`, and tracking reports as `tracing` events |
+//! | `unprefixed` | jemalloc also replaces C's `malloc`, so what C libraries allocate is seen |
+//! | `jemalloc_pprof` (default) | Sampling is switched through that crate's `PROF_CTL`; holds jemalloc at 0.7 |
+//! | `cli` (default) | The `heaplens` command |
+
+// Without profiling, most of the crate is never reached.
+#![cfg_attr(not(profiling), allow(dead_code, unused_imports))]
 
 mod analysis;
 mod capture;
 #[cfg(feature = "cli")]
 mod cli;
+mod config;
 mod error;
 mod format;
+mod http;
+mod macros;
 mod profile;
 mod render;
+mod snapshot;
+#[cfg(feature = "tracing")]
+mod span_layer;
 mod symbols;
 mod sys;
 mod units;
 
+pub use config::Config;
 pub use error::{Error, ErrorKind};
+pub use http::{Server, Service};
+pub use snapshot::{FlamegraphOptions, Snapshot, snapshot};
+#[cfg(feature = "tracing")]
+pub use span_layer::SpanLayer;
+
+/// Serves every route on heaplens' own threads, and returns at once. It works inside or outside a tokio
+/// runtime.
+///
+/// `HEAPLENS_LISTEN` overrides `address`; `off` there serves nothing and stops sampling. If the process
+/// cannot be profiled, the server still starts: the cause is logged, and `/status` gives the fix.
+///
+/// ```
+/// # fn main() -> Result<(), heaplens::Error> {
+/// let server = heaplens::serve("127.0.0.1:0")?;
+/// println!("heap profiles at http://{}", server.local_addr());
+/// server.shutdown();
+/// # Ok(())
+/// # }
+/// ```
+///
+/// # Errors
+/// The address cannot be listened on, or a `HEAPLENS_` variable cannot be used.
+pub fn serve(address: impl std::net::ToSocketAddrs) -> Result<Server, Error> {
+    Config::new().serve(address)
+}
 
 /// What the macro and the binary expand to. Not part of the interface.
 #[doc(hidden)]
 pub mod __private {
     #[cfg(feature = "cli")]
     pub use crate::cli::main;
+    #[cfg(profiling)]
+    pub use crate::sys::allocator::{Allocator, OPTIONS, before_main};
 }

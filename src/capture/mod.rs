@@ -17,7 +17,7 @@ use std::thread::{self, JoinHandle};
 pub(crate) use binary_check::check_binary;
 pub(crate) use finding::{Finding, Severity};
 pub(crate) use profiler::Profiler;
-pub(crate) use source::{Sampling, Scope, Source};
+pub(crate) use source::{Activity, Sampling, Scope, Source};
 
 use crate::error::{Error, Result};
 use crate::sys::own::{self, OwnWork};
@@ -29,7 +29,10 @@ pub(crate) fn spawn_own_thread(name: &str, work: impl FnOnce() + Send + 'static)
         own::decline_signals();
         work();
     };
-    thread::Builder::new().name(name.to_owned()).spawn(own_work).map_err(|cause| Error::io("start a thread", &cause))
+    thread::Builder::new()
+        .name(name.to_owned())
+        .spawn(own_work)
+        .map_err(|cause| Error::io("start a thread", &cause))
 }
 
 /// A panic elsewhere must not spread through a poisoned lock.

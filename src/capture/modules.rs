@@ -18,13 +18,18 @@ pub(super) struct Modules {
 
 impl Modules {
     pub(super) fn new(proc_dir: &Path) -> Self {
-        Self { maps_path: proc_dir.join("maps"), files: ProcessFiles::new(proc_dir), build_ids: HashMap::new() }
+        Self {
+            maps_path: proc_dir.join("maps"),
+            files: ProcessFiles::new(proc_dir),
+            build_ids: HashMap::new(),
+        }
     }
 
     /// The program comes first, as pprof expects.
     pub(super) fn current(&mut self) -> Result<Vec<Mapping>> {
-        let text = std::fs::read(&self.maps_path)
-            .map_err(|cause| Error::io(format_args!("read {} (is /proc mounted?)", self.maps_path.display()), &cause))?;
+        let text = std::fs::read(&self.maps_path).map_err(|cause| {
+            Error::io(format_args!("read {} (is /proc mounted?)", self.maps_path.display()), &cause)
+        })?;
         let mut mappings = maps::read(&String::from_utf8_lossy(&text));
         let mut known = std::mem::take(&mut self.build_ids);
         for mapping in mappings.iter_mut().filter(|mapping| mapping.path.starts_with('/')) {

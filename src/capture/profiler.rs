@@ -91,14 +91,19 @@ impl Profiler {
         let switched = lock(&self.switched).clone();
         if let (false, Switched::Off(at, last)) = (is_active, &switched) {
             let mut profile = last.heap.clone()?;
-            profile.note(format!("Sampling was stopped {} ago; this is the heap as it was then. {START_SAMPLING}", ago(*at)));
+            profile.note(format!(
+                "Sampling was stopped {} ago; this is the heap as it was then. {START_SAMPLING}",
+                ago(*at)
+            ));
             return Ok(profile);
         }
         let mut profile = self.source.heap(scope, self.room())?;
         match switched {
             _ if !is_active && profile.samples.len() == 0 => return Err(sampling_is_off()),
             _ if !is_active => profile.note(format!("{SAMPLING_IS_OFF} {START_SAMPLING}")),
-            Switched::On(at) => profile.note(format!("Sampling began {} ago; older blocks are not seen.", ago(at))),
+            Switched::On(at) => {
+                profile.note(format!("Sampling began {} ago; older blocks are not seen.", ago(at)))
+            }
             _ => {}
         }
         profile.default_metric = Some("inuse_space".to_owned());
@@ -122,7 +127,8 @@ impl Profiler {
     pub(crate) fn symbolize_at_once(&self, profile: &mut Profile) {
         match self.symbolizer.try_lock() {
             Ok(mut symbolizer) => symbolizer.symbolize(profile, Some(0)),
-            Err(_) => Symbolizer::new(Box::new(ProcessFiles::new(self.source.proc_dir()))).symbolize(profile, Some(0)),
+            Err(_) => Symbolizer::new(Box::new(ProcessFiles::new(self.source.proc_dir())))
+                .symbolize(profile, Some(0)),
         }
     }
 
@@ -136,7 +142,9 @@ impl Profiler {
         if let (false, Switched::Off(_, last)) = (is_active, &*lock(&self.switched)) {
             return last.dump.clone();
         }
-        if let Some((need, room)) = self.source.dump_memory().zip(self.room()).filter(|(need, room)| need > room) {
+        if let Some((need, room)) =
+            self.source.dump_memory().zip(self.room()).filter(|(need, room)| need > room)
+        {
             return Err(Error::busy(format!(
                 "a dump needs about {}, and only {} can be spared under the memory limit; /flamegraph needs less",
                 format_bytes(need),

@@ -44,6 +44,17 @@ pub(crate) trait Source: Send + Sync {
     fn is_this_process(&self) -> bool {
         false
     }
+
+    fn activity(&self) -> Activity {
+        Activity { unwinder: "jemalloc", is_tracking: false, cpu_profiles: 0 }
+    }
+}
+
+/// What is at work inside the process.
+pub(crate) struct Activity {
+    pub(crate) unwinder: &'static str,
+    pub(crate) is_tracking: bool,
+    pub(crate) cpu_profiles: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]

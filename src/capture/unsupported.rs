@@ -2,28 +2,28 @@
 
 use std::path::Path;
 
-use super::{Finding, Sampling, Severity, Source};
+use super::{Activity, Finding, Sampling, Severity, Source};
 use crate::error::{Error, Result};
 use crate::sys::stats::AllocatorStats;
 
-pub(crate) struct ThisProcess(Finding);
+pub(crate) struct ThisProcess;
+
+pub(crate) fn unsupported() -> Finding {
+    Finding::new(
+        Severity::Error,
+        "Heap profiling is not supported on this platform.",
+        "Build for Linux with glibc, on x86-64 or AArch64.",
+    )
+}
+
+fn refuse<T>() -> Result<T> {
+    Err(Error::unavailable(unsupported().to_string()))
+}
 
 impl ThisProcess {
     pub(crate) fn new() -> Self {
-        Self(Finding::new(
-            Severity::Error,
-            "Heap profiling is not supported on this platform.",
-            "Build for Linux with glibc, on x86-64 or AArch64.",
-        ))
+        Self
     }
-
-    fn refuse<T>(&self) -> Result<T> {
-        Err(Error::unavailable(self.0.to_string()))
-    }
-}
-
-pub(crate) fn unwinder_name() -> &'static str {
-    "none"
 }
 
 impl Source for ThisProcess {
@@ -32,26 +32,30 @@ impl Source for ThisProcess {
     }
 
     fn dump(&self) -> Result<Vec<u8>> {
-        self.refuse()
+        refuse()
     }
 
     fn allocator_stats(&self) -> Result<AllocatorStats> {
-        self.refuse()
+        refuse()
     }
 
     fn sampling(&self) -> Result<Sampling> {
-        self.refuse()
+        refuse()
     }
 
     fn start_sampling(&self, _interval: Option<u64>) -> Result<()> {
-        self.refuse()
+        refuse()
     }
 
     fn stop_sampling(&self) -> Result<()> {
-        self.refuse()
+        refuse()
     }
 
     fn findings(&self) -> Vec<Finding> {
-        vec![self.0.clone()]
+        vec![unsupported()]
+    }
+
+    fn activity(&self) -> Activity {
+        Activity { unwinder: "none", is_tracking: false, cpu_profiles: 0 }
     }
 }

@@ -11,6 +11,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use super::url::Url;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::limits;
+use crate::http::Token;
 use crate::units::{self, format_duration};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,7 +28,7 @@ pub(super) struct TokenArgs {
 }
 
 pub(super) struct Client {
-    token: Option<String>,
+    token: Option<Token>,
     timeout: Duration,
 }
 
@@ -44,19 +45,7 @@ impl TokenArgs {
     }
 
     pub(super) fn client(&self) -> Result<Client> {
-        let Some(path) = self.file() else { return Ok(Client::anonymous()) };
-        let file = std::fs::File::open(&path);
-        let token = file
-            .and_then(crate::format::saved::read_short_text)
-            .map_err(|cause| Error::io(format_args!("read the token file {}", path.display()), &cause))?;
-        let token = token.trim();
-        if token.is_empty() || token.contains(char::is_control) {
-            return Err(Error::invalid_data(format!(
-                "the token file {} must hold the token on one line, and nothing else",
-                path.display()
-            )));
-        }
-        Ok(Client { token: Some(token.to_owned()), ..Client::anonymous() })
+        Ok(Client { token: self.file().map(|path| Token::read(&path)).transpose()?, ..Client::anonymous() })
     }
 }
 
@@ -90,7 +79,7 @@ impl Client {
         loop {
             let mut request = Request::builder().method(method).uri(url.in_full());
             if let Some(token) = &self.token {
-                request = request.header("Authorization", format!("Bearer {token}"));
+                request = request.header("Authorization", format!("Bearer {}", token.reveal()));
             }
             let sent = match *method {
                 Method::GET => request.body(()).map(|request| agent.run(request)),

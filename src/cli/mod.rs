@@ -2,6 +2,7 @@
 
 mod client;
 mod debuginfod;
+mod demo;
 mod healthcheck;
 mod leaks;
 mod output;
@@ -9,6 +10,7 @@ mod run;
 mod serve;
 mod service;
 mod source;
+mod stop_signal;
 mod terminal;
 mod track;
 mod url;

@@ -60,6 +60,10 @@ pub(super) fn shell_word(word: &str) -> String {
 /// Sleeps behind a progress bar, or after one line where there is no terminal. `purpose` completes
 /// "waiting 60 s ...".
 pub(super) fn wait(duration: Duration, purpose: &str) {
+    wait_unless(duration, purpose, || false);
+}
+
+pub(super) fn wait_unless(duration: Duration, purpose: &str, is_cut_short: impl Fn() -> bool) {
     const TICK: Duration = Duration::from_millis(100);
     let message = format!("waiting {} {purpose}", format_duration(duration));
     let style = ProgressStyle::with_template("{msg} [{bar:30}] {percent}%");
@@ -70,9 +74,30 @@ pub(super) fn wait(duration: Duration, purpose: &str) {
     }
     bar.set_message(message);
     let started = Instant::now();
-    while let Some(left) = duration.checked_sub(started.elapsed()) {
+    while let Some(left) = duration.checked_sub(started.elapsed()).filter(|_| !is_cut_short()) {
         bar.set_position(started.elapsed().as_millis() as u64);
         std::thread::sleep(left.min(TICK));
     }
     bar.finish_and_clear();
+}
+
+/// Shows what the library logs, as an application's logger would.
+pub(super) fn show_log() {
+    struct Log;
+    impl log::Log for Log {
+        fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+            metadata.target().starts_with("heaplens")
+        }
+
+        fn log(&self, record: &log::Record<'_>) {
+            if self.enabled(record.metadata()) {
+                hint(&record.args().to_string());
+            }
+        }
+
+        fn flush(&self) {}
+    }
+    if log::set_logger(&Log).is_ok() {
+        log::set_max_level(log::LevelFilter::Info);
+    }
 }

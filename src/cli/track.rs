@@ -1,12 +1,134 @@
 //! `heaplens track`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::client::{Client, TokenArgs};
+use super::output::Output;
+use super::stop_signal::StopSignal;
+use super::terminal;
+use super::url::Url;
 use crate::error::{Error, Result};
+use crate::render::table::{Align, Table, Tone};
+use crate::units::{self, format_bytes, format_count, format_duration};
 
+const MOST_ROWS: usize = 20;
+
+/// Record every large allocation of a service for a while, and list those still live
 #[derive(clap::Args)]
-pub(super) struct Args {}
+#[command(after_help = "Examples:
+  heaplens track http://127.0.0.1:9334 --for 60s
+  heaplens track http://127.0.0.1:9334 --min-alloc-size 4KiB -o tracked.svg
 
-pub(super) fn run(_args: Args) -> Result<ExitCode> {
-    Err(Error::unavailable("this command is not built yet"))
+Tracking that was already on is read, and left on.")]
+pub(super) struct Args {
+    /// The service, which must use `heaplens::allocator!()`
+    #[arg(value_parser = Url::parse_argument)]
+    url: Url,
+    /// How long to track
+    #[arg(long = "for", value_name = "TIME", default_value = "60s", value_parser = units::parse_duration)]
+    span: Duration,
+    /// The smallest allocation to record [default: 64KiB]
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    min_alloc_size: Option<u64>,
+    /// Report a site each time it has grown by this much [default: 1GiB]
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    backtrace_every: Option<u64>,
+    /// Print the whole result as JSON
+    #[arg(long)]
+    json: bool,
+    /// Also write a flamegraph
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    token: TokenArgs,
+}
+
+#[derive(Deserialize)]
+struct Listing {
+    bytes: u64,
+    objects: u64,
+    sites: Vec<Site>,
+    notes: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Site {
+    bytes: u64,
+    objects: u64,
+    oldest_seconds: f64,
+    function: String,
+    location: Option<String>,
+    span: Option<String>,
+    thread: Option<String>,
+}
+
+pub(super) fn run(args: Args) -> Result<ExitCode> {
+    let inputs = Vec::from_iter(args.token.file());
+    let output = args.output.as_deref().map(|path| Output::new(path, &inputs)).transpose()?;
+    let (client, url) = (args.token.client()?, &args.url);
+    let was_on = result(&client, url)?["active"] == true;
+    let sizes = [("min_alloc_size", args.min_alloc_size), ("backtrace_every", args.backtrace_every)];
+    let form: Vec<String> =
+        sizes.iter().filter_map(|(name, size)| Some(format!("{name}={}", (*size)?))).collect();
+    // Before the start, so that Ctrl-C cannot leave tracking on.
+    let interrupted = StopSignal::catch()?;
+    if !was_on || !form.is_empty() {
+        client.post(&url.join("/tracking/start"), form.join("&").as_bytes())?;
+    }
+    terminal::wait_unless(args.span, "while allocations are tracked", || interrupted.has_come());
+    match was_on {
+        true => terminal::hint("tracking was already on, and stays on; POST /tracking/stop ends it"),
+        false => drop(client.post(&url.join("/tracking/stop"), &[])?),
+    }
+
+    if let Some(output) = &output {
+        output.write(client.get(&url.join("/tracking"))?)?;
+    }
+    if !output.is_some_and(|output| output.is_stdout()) {
+        let result = result(&client, url)?;
+        match args.json {
+            true => terminal::print_json(&result)?,
+            false => print(&Listing::deserialize(result).map_err(|_| not_tracking(url))?)?,
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn result(client: &Client, url: &Url) -> Result<Value> {
+    serde_json::from_slice(&client.get(&url.join("/tracking?format=json"))?).map_err(|_| not_tracking(url))
+}
+
+fn not_tracking(url: &Url) -> Error {
+    Error::invalid_data(format!(
+        "{url} gave no tracking result; check that this is heaplens' port, and that it did not restart"
+    ))
+}
+
+fn print(listing: &Listing) -> Result<()> {
+    listing.notes.iter().for_each(|note| terminal::hint(note));
+    let total =
+        format!("{} in {} blocks still live\n", format_bytes(listing.bytes), format_count(listing.objects));
+    if listing.sites.is_empty() {
+        terminal::hint("to see more, track for longer or with a smaller --min-alloc-size");
+        return terminal::print(total);
+    }
+    let (numbers, texts) = (["BYTES", "BLOCKS", "OLDEST"], ["FUNCTION", "SPAN", "THREAD", "LOCATION"]);
+    let mut table = Table::new(
+        &[&numbers.map(|name| (name, Align::Right))[..], &texts.map(|name| (name, Align::Left))].concat(),
+    );
+    for site in listing.sites.iter().take(MOST_ROWS) {
+        let oldest = format_duration(Duration::try_from_secs_f64(site.oldest_seconds).unwrap_or_default());
+        let cells = [format_bytes(site.bytes), format_count(site.objects), oldest, site.function.clone()];
+        let details = [&site.span, &site.thread, &site.location].map(|text| text.clone().unwrap_or_default());
+        table.row(Tone::Plain, cells.into_iter().chain(details));
+    }
+    if listing.sites.len() > MOST_ROWS {
+        terminal::hint("smaller sites are left out; --json lists them");
+    }
+    terminal::print(total + &table.render(terminal::has_colour()))
 }

@@ -36,13 +36,21 @@ unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's contract is passed on.
-        unsafe { if tracker::wants(layout.size()) { alloc_zeroed(layout) } else { Jemalloc.alloc_zeroed(layout) } }
+        unsafe {
+            if tracker::wants(layout.size()) { alloc_zeroed(layout) } else { Jemalloc.alloc_zeroed(layout) }
+        }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's contract is passed on.
-        unsafe { if tracker::wants(layout.size()) { dealloc(block, layout) } else { Jemalloc.dealloc(block, layout) } }
+        unsafe {
+            if tracker::wants(layout.size()) {
+                dealloc(block, layout)
+            } else {
+                Jemalloc.dealloc(block, layout)
+            }
+        }
     }
 
     #[inline]

@@ -87,13 +87,15 @@ pub(crate) fn set_timer(period: Duration) -> io::Result<()> {
 /// Takes the waiting samples; each thread's are in order. Calls must not overlap.
 pub(crate) fn drain() -> Vec<CpuSample> {
     let take = |slot: &Slot| {
-        let [kernel_thread, clock, thread, span, depth] = slot.facts.each_ref().map(|fact| fact.load(Relaxed));
+        let [kernel_thread, clock, thread, span, depth] =
+            slot.facts.each_ref().map(|fact| fact.load(Relaxed));
         let stack = slot.frames.iter().take(depth as usize).map(|frame| frame.load(Relaxed)).collect();
         slot.state.store(FREE, Release);
         let tags = (ThreadId(thread as u16), SpanId(span as u16));
         CpuSample { kernel_thread, thread_clock: Duration::from_nanos(clock), tags, stack }
     };
-    let mut samples: Vec<_> = slots().iter().filter(|slot| slot.state.load(Acquire) == FULL).map(take).collect();
+    let mut samples: Vec<_> =
+        slots().iter().filter(|slot| slot.state.load(Acquire) == FULL).map(take).collect();
     samples.sort_by_key(|sample| sample.thread_clock);
     samples
 }
@@ -109,7 +111,8 @@ extern "C" fn on_signal(_signal: c_int, _info: *mut libc::siginfo_t, context: *m
     unwind::keeping_errno(|| {
         let mut frames = [MaybeUninit::uninit(); unwind::DEEPEST];
         // SAFETY: with `SA_SIGINFO`, the kernel passes the interrupted thread's context.
-        let stack = unwind::interrupted(unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext }, &mut frames);
+        let stack =
+            unwind::interrupted(unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext }, &mut frames);
         let facts = [
             unwind::kernel_thread_id() as u64,
             read_clock(libc::CLOCK_THREAD_CPUTIME_ID).as_nanos() as u64,

@@ -37,7 +37,8 @@ pub(crate) fn install(is_before_main: bool) -> Unwinder {
         install_ledger(is_unsampled);
         let is_wanted = std::env::var_os("HEAPLENS_UNWINDER").is_none_or(|choice| choice != "jemalloc");
         // SAFETY: `backtrace` has this hook's signature.
-        let is_set = can_unwind && is_wanted && unsafe { set(c"experimental.hooks.prof_backtrace", backtrace as _) };
+        let is_set =
+            can_unwind && is_wanted && unsafe { set(c"experimental.hooks.prof_backtrace", backtrace as _) };
         if is_set { Unwinder::Heaplens } else { Unwinder::Jemalloc }
     })
 }
@@ -74,7 +75,13 @@ unsafe extern "C" fn backtrace(frames: *mut u64, depth: *mut c_uint, capacity: c
     }
 }
 
-unsafe extern "C" fn sampled(block: *const c_void, _asked: usize, frames: *const u64, depth: c_uint, size: usize) {
+unsafe extern "C" fn sampled(
+    block: *const c_void,
+    _asked: usize,
+    frames: *const u64,
+    depth: c_uint,
+    size: usize,
+) {
     // SAFETY: jemalloc passes the `depth` frames that it keeps for this sample.
     let stack = if depth == 0 { &[] } else { unsafe { std::slice::from_raw_parts(frames, depth as usize) } };
     ledger::add(block.addr(), size, jemalloc::interval(), stack);

@@ -38,7 +38,11 @@ impl Interner {
 
     /// `None` if the key is new and there is no room, or one of its words is `None`.
     #[inline]
-    pub(super) fn find_or_add(&self, key: u64, words: impl ExactSizeIterator<Item = Option<u32>>) -> Option<u32> {
+    pub(super) fn find_or_add(
+        &self,
+        key: u64,
+        words: impl ExactSizeIterator<Item = Option<u32>>,
+    ) -> Option<u32> {
         self.find(key).or_else(|| self.add(key, words))
     }
 
@@ -97,7 +101,8 @@ mod tests {
     fn racing_threads_agree_on_every_number() {
         let set = Interner::new(1 << 14, 1 << 15).unwrap();
         let number_all = || (0..2_000).map(|key| add(&set, key).unwrap()).collect::<Vec<_>>();
-        let answers = std::thread::scope(|scope| [(); 4].map(|()| scope.spawn(number_all)).map(|t| t.join().unwrap()));
+        let answers =
+            std::thread::scope(|scope| [(); 4].map(|()| scope.spawn(number_all)).map(|t| t.join().unwrap()));
         assert!(answers.iter().all(|answer| *answer == answers[0]));
         for (key, &id) in (0..).zip(&answers[0]) {
             assert!(set.words(id).eq([key, key + 1]));

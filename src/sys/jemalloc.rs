@@ -21,7 +21,13 @@ pub(super) unsafe fn exchange<T: Default>(name: &CStr, mut new: Option<T>) -> io
     let (new, new_length) = new.as_mut().map_or((ptr::null_mut(), 0), |new| (ptr::from_mut(new), length));
     // SAFETY: both buffers hold a `T`, which the caller vouches for.
     check(unsafe {
-        tikv_jemalloc_sys::mallctl(name.as_ptr(), (&raw mut old).cast(), &raw mut length, new.cast(), new_length)
+        tikv_jemalloc_sys::mallctl(
+            name.as_ptr(),
+            (&raw mut old).cast(),
+            &raw mut length,
+            new.cast(),
+            new_length,
+        )
     })?;
     Ok(old)
 }
@@ -90,7 +96,14 @@ pub(crate) fn interval() -> u64 {
     let (mut exponent, mut length) = (0_usize, size_of::<usize>());
     // SAFETY: `prof.lg_sample` is a `size_t`, and nothing is written.
     unsafe {
-        tikv_jemalloc_sys::mallctlbymib(mib.as_ptr(), 2, (&raw mut exponent).cast(), &raw mut length, ptr::null_mut(), 0)
+        tikv_jemalloc_sys::mallctlbymib(
+            mib.as_ptr(),
+            2,
+            (&raw mut exponent).cast(),
+            &raw mut length,
+            ptr::null_mut(),
+            0,
+        )
     };
     1 << exponent.min(62)
 }
@@ -144,7 +157,8 @@ pub(crate) fn stats(own_arena: Option<c_uint>) -> io::Result<AllocatorStats> {
         retained: read(c"stats.retained"),
         dirty: of_arena(ALL_ARENAS, "pdirty") * page,
         muzzy: of_arena(ALL_ARENAS, "pmuzzy") * page,
-        own: own_arena.map_or(0, |arena| of_arena(arena, "small.allocated") + of_arena(arena, "large.allocated")),
+        own: own_arena
+            .map_or(0, |arena| of_arena(arena, "small.allocated") + of_arena(arena, "large.allocated")),
     })
 }
 

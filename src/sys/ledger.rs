@@ -33,7 +33,8 @@ fn totals() -> Option<&'static Region<[AtomicU64; 4]>> {
 pub(super) fn add(address: usize, size: usize, interval: u64, stack: &[u64]) {
     let Some(totals) = totals() else { return };
     let weight = if interval <= 1 { 1.0 } else { -1.0 / (-(size as f64) / interval as f64).exp_m1() };
-    let (parts, bytes) = ((weight * PARTS_PER_OBJECT as f64 + 0.5) as u64, (weight * size as f64 + 0.5) as u64);
+    let (parts, bytes) =
+        ((weight * PARTS_PER_OBJECT as f64 + 0.5) as u64, (weight * size as f64 + 0.5) as u64);
     let site = SiteId::here(stack);
     let mut shard = SAMPLES.shard(address);
     let is_kept = shard.insert(address, Block { site, bytes, detail: parts }).is_some();
@@ -84,7 +85,9 @@ pub(crate) fn entries() -> impl Iterator<Item = (SiteId, [i64; 4])> {
     sites::all().filter_map(move |site| {
         let [all_parts, all_bytes, parts, bytes] = &totals()?[site.index()];
         // Live values are read first, so that they never exceed the cumulative ones.
-        let [bytes, parts, all_bytes, all_parts] = [bytes, parts, all_bytes, all_parts].map(|n| n.load(Acquire));
-        (all_bytes > 0).then(|| (site, [objects(all_parts), all_bytes, objects(parts), bytes].map(|n| n as i64)))
+        let [bytes, parts, all_bytes, all_parts] =
+            [bytes, parts, all_bytes, all_parts].map(|n| n.load(Acquire));
+        (all_bytes > 0)
+            .then(|| (site, [objects(all_parts), all_bytes, objects(parts), bytes].map(|n| n as i64)))
     })
 }

@@ -50,7 +50,8 @@ impl<const N: usize> Region<[AtomicU64; N]> {
     /// Zeroes every counter, and gives the memory back.
     pub(super) fn clear(&self) {
         // SAFETY: the range is ours and holds only atomics, which may change behind a shared reference.
-        let refused = unsafe { libc::madvise(self.start.as_ptr().cast(), size_of_val(&**self), libc::MADV_DONTNEED) };
+        let refused =
+            unsafe { libc::madvise(self.start.as_ptr().cast(), size_of_val(&**self), libc::MADV_DONTNEED) };
         // Locked memory cannot be given back.
         if refused != 0 {
             self.iter().flatten().for_each(|counter| counter.store(0, std::sync::atomic::Ordering::Relaxed));

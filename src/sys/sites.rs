@@ -69,7 +69,8 @@ impl SiteId {
 
     /// The site of `stack` (return addresses, innermost first) on this thread, in its current span.
     pub(super) fn here(stack: &[u64]) -> Self {
-        let found = tables().and_then(|tables| tables.site(stack, tags::current_thread(), tags::current_span()));
+        let found =
+            tables().and_then(|tables| tables.site(stack, tags::current_thread(), tags::current_span()));
         found.map_or(Self::OVERFLOW, Self)
     }
 

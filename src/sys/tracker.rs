@@ -62,7 +62,10 @@ pub(super) fn wants(size: usize) -> bool {
 
 /// `None` if the tables cannot be had. Calls to `start`, `stop` and `free_tables` must not overlap.
 pub(crate) fn start(smallest: usize, report_every: u64) -> Option<()> {
-    SITE_BYTES.get_or_init(|| Region::new(sites::CAPACITY)).as_ref().filter(|_| !IS_ABANDONED.load(Relaxed))?;
+    SITE_BYTES
+        .get_or_init(|| Region::new(sites::CAPACITY))
+        .as_ref()
+        .filter(|_| !IS_ABANDONED.load(Relaxed))?;
     REPORT_EVERY.store(report_every, Relaxed);
     SMALLEST.store(smallest, Release);
     Some(())
@@ -125,7 +128,11 @@ impl Crossings {
 pub(super) fn allocated(address: usize, size: usize) {
     if address != 0 && !own::is_own_work() {
         let run = RUN.load(Acquire);
-        insert(run, address, Block { site: site_here(), bytes: size as u64, detail: now().as_nanos() as u64 });
+        insert(
+            run,
+            address,
+            Block { site: site_here(), bytes: size as u64, detail: now().as_nanos() as u64 },
+        );
     }
 }
 

@@ -14,13 +14,19 @@ pub(super) fn obstacle() -> Option<Finding> {
     let before = jemalloc::bytes_allocated_by_this_thread();
     drop(black_box(Box::new(0_u64)));
     if jemalloc::bytes_allocated_by_this_thread() == before {
-        return Some(Finding::new(Severity::Error, "The program's global allocator is not jemalloc.", ADD_THE_MACRO));
+        return Some(Finding::new(
+            Severity::Error,
+            "The program's global allocator is not jemalloc.",
+            ADD_THE_MACRO,
+        ));
     }
     let variable = jemalloc::options_variable();
     let cause = "jemalloc started with profiling off, and it cannot be switched on later.";
     let fix = match (allocator::is_declared(), ignored_variable()) {
         (true, _) => format!("Take prof:false out of {variable}, and restart."),
-        (false, Some(ignored)) => format!("This build ignores {ignored}: set {variable}=prof:true, and restart."),
+        (false, Some(ignored)) => {
+            format!("This build ignores {ignored}: set {variable}=prof:true, and restart.")
+        }
         (false, None) => format!("Restart with {variable}=prof:true, or use `heaplens::allocator!();`."),
     };
     (!jemalloc::can_sample()).then(|| Finding::new(Severity::Error, cause, fix))
@@ -38,7 +44,9 @@ pub(super) fn shortcomings() -> Vec<Finding> {
         let fix = format!("Take prof_accum:true out of {variable}; heaplens counts alloc_space without it.");
         findings.push(Finding::new(Severity::Warning, cause, fix));
     }
-    if env::var_os("HEAPLENS_UNWINDER").is_some_and(|choice| !["", "heaplens", "jemalloc"].iter().any(|known| choice == *known)) {
+    if env::var_os("HEAPLENS_UNWINDER")
+        .is_some_and(|choice| !["", "heaplens", "jemalloc"].iter().any(|known| choice == *known))
+    {
         let cause = "HEAPLENS_UNWINDER names no unwinder, so the default is in use.";
         findings.push(Finding::new(Severity::Warning, cause, "Set it to heaplens or jemalloc."));
     }
@@ -58,5 +66,7 @@ pub(super) fn shortcomings() -> Vec<Finding> {
 fn ignored_variable() -> Option<&'static str> {
     let is_set = |name: &str| env::var_os(name).is_some_and(|value| !value.is_empty());
     let read = jemalloc::options_variable();
-    ["MALLOC_CONF", "_RJEM_MALLOC_CONF"].into_iter().find(|name| *name != read && is_set(name) && !is_set(read))
+    ["MALLOC_CONF", "_RJEM_MALLOC_CONF"]
+        .into_iter()
+        .find(|name| *name != read && is_set(name) && !is_set(read))
 }

@@ -56,6 +56,11 @@ impl Recording {
         outcome.map(|()| recording).map_err(|cause| Error::io("start the profiling timer", &cause))
     }
 
+    /// A profile with the metrics of a recording, and no samples.
+    pub(crate) fn blank() -> Profile {
+        Profile::new(vec![Metric::new("samples", "count"), Metric::new("cpu", "nanoseconds")])
+    }
+
     pub(crate) fn collect(&self) {
         hand_out(&mut lock(&TALLIES));
     }
@@ -97,9 +102,8 @@ fn hand_out(tallies: &mut [Tally]) {
 
 impl Tally {
     fn new(id: u64, period: Duration) -> Self {
-        let time = Metric::new("cpu", "nanoseconds");
-        let mut profile = Profile::new(vec![Metric::new("samples", "count"), time.clone()]);
-        profile.period = Some(Period { metric: time, value: period.as_nanos() as i64 });
+        let mut profile = Recording::blank();
+        profile.period = Some(Period { metric: profile.metrics[1].clone(), value: period.as_nanos() as i64 });
         profile.time = Some(SystemTime::now());
         Self {
             id,
@@ -122,7 +126,8 @@ impl Tally {
         // Past the limit, the running function alone still says where the time went.
         let is_full = self.profile.samples.len() >= MOST_STACKS;
         let frames = sample.stack.iter().take(if is_full { 1 } else { usize::MAX });
-        let mut stack: Vec<LocationId> = frames.map(|&address| self.book.caller(&mut self.profile, address)).collect();
+        let mut stack: Vec<LocationId> =
+            frames.map(|&address| self.book.caller(&mut self.profile, address)).collect();
         stack.extend(is_full.then_some(self.overflow));
         let values = [1, spent.unwrap_or_default().as_nanos() as i64];
         let index = self.profile.samples.add(&stack, self.labels.of(sample.tags), &values);
@@ -139,7 +144,8 @@ impl Tally {
         let used = cpu::process_clock().saturating_sub(self.process_clock_at_start).as_nanos() as i64;
         let mut rest = (used - profile.total(1)).max(0);
         // More than a few samples' worth is not theirs: some thread blocks the signal.
-        let typical = (used / profile.total(0).max(1)).min(10 * self.period.max(COLLECT_EVERY).as_nanos() as i64);
+        let typical =
+            (used / profile.total(0).max(1)).min(10 * self.period.max(COLLECT_EVERY).as_nanos() as i64);
         let share = (rest / self.first_samples.values().sum::<i64>().max(1)).min(3 * typical);
         for (index, count) in self.first_samples {
             let sample = profile.samples.get(index);

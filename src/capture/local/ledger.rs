@@ -22,20 +22,27 @@ pub(super) fn dump_memory() -> u64 {
     if live_stacks <= FEWEST_STACKS { 0 } else { live_stacks as u64 * BYTES_PER_STACK }
 }
 
-pub(super) fn heap(scope: Scope, room: Option<u64>, read_dump: impl FnOnce() -> Result<Profile>) -> Result<Profile> {
+pub(super) fn heap(
+    scope: Scope,
+    room: Option<u64>,
+    read_dump: impl FnOnce() -> Result<Profile>,
+) -> Result<Profile> {
     let mut entries: Vec<Entry> =
         ledger::entries().filter(|(_, values)| scope == Scope::Whole || values[LIVE_BYTES] > 0).collect();
     let live_bytes = |entries: &[Entry]| entries.iter().map(|(_, values)| values[LIVE_BYTES]).sum::<i64>();
     let overflowed = live_bytes(&entries[..entries.partition_point(|(site, _)| *site == SiteId::OVERFLOW)]);
     // A leak that begins after the ledger has filled must still get a name.
-    let hides_too_much = overflowed > live_bytes(&entries) / 20 && room.is_none_or(|room| dump_memory() <= room);
+    let hides_too_much =
+        overflowed > live_bytes(&entries) / 20 && room.is_none_or(|room| dump_memory() <= room);
     if ledger::is_whole() && !hides_too_much {
         return Ok(to_profile(entries, scope, room));
     }
 
     let mut dump = read_dump()?;
     if hides_too_much {
-        dump.note("The ledger is full, so live memory is read from jemalloc's dump, which has no spans or threads.");
+        dump.note(
+            "The ledger is full, so live memory is read from jemalloc's dump, which has no spans or threads.",
+        );
     }
     if scope == Scope::Live || !ledger::is_in_use() {
         return Ok(dump);
@@ -45,7 +52,8 @@ pub(super) fn heap(scope: Scope, room: Option<u64>, read_dump: impl FnOnce() -> 
 }
 
 fn to_profile(mut entries: Vec<Entry>, scope: Scope, room: Option<u64>) -> Profile {
-    let mut profile = Profile::new(if scope == Scope::Live { Metric::live_heap() } else { Metric::whole_heap() });
+    let mut profile =
+        Profile::new(if scope == Scope::Live { Metric::live_heap() } else { Metric::whole_heap() });
     profile.period = Some(Period::bytes(jemalloc::interval()));
     let first = 4 - profile.metrics.len();
     let most = room.map_or(usize::MAX, |room| FEWEST_STACKS.max((room / BYTES_PER_STACK) as usize));

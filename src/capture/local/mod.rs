@@ -9,7 +9,7 @@ pub(crate) mod tracking;
 
 use std::path::Path;
 
-use super::{Finding, Sampling, Scope, Source};
+use super::{Activity, Finding, Sampling, Scope, Source};
 use crate::error::{Error, Result};
 use crate::format::heap_v2;
 use crate::profile::Profile;
@@ -26,13 +26,6 @@ impl ThisProcess {
     pub(crate) fn new() -> Self {
         hooks::install(false);
         Self { obstacle: check::obstacle() }
-    }
-}
-
-pub(crate) fn unwinder_name() -> &'static str {
-    match hooks::install(false) {
-        Unwinder::Heaplens => "heaplens",
-        Unwinder::Jemalloc => "jemalloc",
     }
 }
 
@@ -85,6 +78,14 @@ impl Source for ThisProcess {
 
     fn is_this_process(&self) -> bool {
         true
+    }
+
+    fn activity(&self) -> Activity {
+        let unwinder = match hooks::install(false) {
+            Unwinder::Heaplens => "heaplens",
+            Unwinder::Jemalloc => "jemalloc",
+        };
+        Activity { unwinder, is_tracking: tracking::is_active(), cpu_profiles: cpu::recordings() }
     }
 }
 

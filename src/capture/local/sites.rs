@@ -46,7 +46,8 @@ impl SiteReader {
                 self.locations.resize(address.index() + 1, None);
             }
             let known = &mut self.locations[address.index()];
-            self.stack.push(*known.get_or_insert_with(|| self.book.caller(profile, address.return_address())));
+            self.stack
+                .push(*known.get_or_insert_with(|| self.book.caller(profile, address.return_address())));
         }
         (&self.stack, self.labels.of(site.tags()))
     }

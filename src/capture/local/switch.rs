@@ -11,9 +11,9 @@ pub(super) fn set_sampling(active: bool) -> Result<()> {
 #[cfg(feature = "jemalloc_pprof")]
 pub(super) fn set_sampling(active: bool) -> Result<()> {
     let Some(control) = jemalloc_pprof::PROF_CTL.as_ref() else { return Ok(()) };
-    let mut control = control
-        .try_lock()
-        .map_err(|_| Error::busy("the application is holding jemalloc_pprof's PROF_CTL; try again shortly"))?;
+    let mut control = control.try_lock().map_err(|_| {
+        Error::busy("the application is holding jemalloc_pprof's PROF_CTL; try again shortly")
+    })?;
     let outcome = if active { control.activate() } else { control.deactivate() };
     outcome.map_err(|cause| Error::unavailable(format!("cannot switch sampling: {cause}")))
 }

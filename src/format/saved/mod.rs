@@ -37,17 +37,6 @@ pub(crate) fn read(mut input: impl Read, options: &ReadOptions) -> Result<Saved>
     read_wrapped(&mut input, options, 0)
 }
 
-/// A token or the like, in any of the encodings that profiles come in.
-pub(crate) fn read_short_text(input: impl Read) -> io::Result<String> {
-    let head = read_head(input)?;
-    let mut text = String::new();
-    match sniff::utf16_order(&head) {
-        Some(order) => Utf16::new(&head[..], order).read_to_string(&mut text)?,
-        None => head.as_slice().read_to_string(&mut text)?,
-    };
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
-}
-
 fn read_head(input: impl Read) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
     input.take(HEAD_BYTES as u64).read_to_end(&mut head)?;

@@ -11,7 +11,8 @@ const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// Two entries a set. An entry is a rule, and a seal made of the rule and its key: halves from two
 /// different writes do not match.
-static ENTRIES: [[[AtomicU64; 2]; 2]; SETS] = [const { [const { [const { AtomicU64::new(0) }; 2] }; 2] }; SETS];
+static ENTRIES: [[[AtomicU64; 2]; 2]; SETS] =
+    [const { [const { [const { AtomicU64::new(0) }; 2] }; 2] }; SETS];
 
 #[inline(always)]
 pub(super) fn rule_at(pc: u64, module: &Module) -> Rule {

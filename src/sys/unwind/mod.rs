@@ -11,8 +11,8 @@ mod stack;
 
 use std::mem::MaybeUninit;
 
-pub(super) use self::modules::follows_late_libraries;
 use self::modules::Module;
+pub(super) use self::modules::follows_late_libraries;
 use self::registers::Registers;
 use self::rule::{Base, Rule};
 use self::stack::StackReader;
@@ -36,7 +36,10 @@ pub(super) fn callers(frames: &mut [MaybeUninit<u64>]) -> &[u64] {
 }
 
 /// The interrupted instruction, plus one to read like a return address, and then its callers.
-pub(super) fn interrupted<'a>(context: &libc::mcontext_t, frames: &'a mut [MaybeUninit<u64>; DEEPEST]) -> &'a [u64] {
+pub(super) fn interrupted<'a>(
+    context: &libc::mcontext_t,
+    frames: &'a mut [MaybeUninit<u64>; DEEPEST],
+) -> &'a [u64] {
     let registers = Registers::interrupted(context);
     frames[0].write(registers.pc.wrapping_add(1));
     let depth = 1 + walk(registers, &mut frames[1..]);
@@ -70,7 +73,8 @@ fn step(rule: Rule, callee: &Registers, stack: &mut StackReader) -> Option<Regis
         _ => return unusual_step(rule, callee, stack),
     };
     let slot = |offset: i16| frame.wrapping_add_signed(i64::from(offset) * 8);
-    let return_address = if rule.return_slot == 0 { callee.link } else { stack.read(slot(rule.return_slot.into()))? };
+    let return_address =
+        if rule.return_slot == 0 { callee.link } else { stack.read(slot(rule.return_slot.into()))? };
     // In an epilogue the saved frame pointer is already back in its register, and its slot is dead.
     let is_saved = rule.fp_slot != 0 && slot(rule.fp_slot) >= callee.sp;
     let fp = if is_saved { stack.read(slot(rule.fp_slot))? } else { callee.fp };
@@ -79,7 +83,8 @@ fn step(rule: Rule, callee: &Registers, stack: &mut StackReader) -> Option<Regis
 
 #[cold]
 fn unusual_step(rule: Rule, callee: &Registers, stack: &mut StackReader) -> Option<Registers> {
-    let record = |stack: &mut StackReader| Some((stack.read(callee.fp)?, stack.read(callee.fp.wrapping_add(8))?));
+    let record =
+        |stack: &mut StackReader| Some((stack.read(callee.fp)?, stack.read(callee.fp.wrapping_add(8))?));
     match rule.base {
         Base::SignalFrame => Registers::from_signal_frame(callee.sp, |address| stack.read(address)),
         Base::Realigned => {

@@ -56,8 +56,9 @@ impl Module {
     pub(super) fn bytes_from(&self, section: u64) -> Option<&[u8]> {
         // SAFETY: a module stays loaded while its code is on the stack, and the probe covers a stray
         // address in one that is being unloaded. Only the tables, which are never written, are read.
-        (self.holds(section) && stack::is_readable(section))
-            .then(|| unsafe { std::slice::from_raw_parts(section as *const u8, (self.end - section) as usize) })
+        (self.holds(section) && stack::is_readable(section)).then(|| unsafe {
+            std::slice::from_raw_parts(section as *const u8, (self.end - section) as usize)
+        })
     }
 }
 

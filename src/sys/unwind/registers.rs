@@ -39,14 +39,24 @@ impl Registers {
 
     pub(super) fn interrupted(context: &libc::mcontext_t) -> Self {
         let register = |index: i32| context.gregs[index as usize] as u64;
-        Self { pc: register(libc::REG_RIP), sp: register(libc::REG_RSP), fp: register(libc::REG_RBP), link: 0 }
+        Self {
+            pc: register(libc::REG_RIP),
+            sp: register(libc::REG_RSP),
+            fp: register(libc::REG_RBP),
+            link: 0,
+        }
     }
 
     /// When a handler returns, the stack pointer is at the context that the kernel saved.
     pub(super) fn from_signal_frame(sp: u64, mut read: impl FnMut(u64) -> Option<u64>) -> Option<Self> {
         let registers = sp.checked_add(std::mem::offset_of!(libc::ucontext_t, uc_mcontext) as u64)?;
         let mut register = |index: i32| read(registers.checked_add(8 * index as u64)?);
-        Some(Self { pc: register(libc::REG_RIP)?, sp: register(libc::REG_RSP)?, fp: register(libc::REG_RBP)?, link: 0 })
+        Some(Self {
+            pc: register(libc::REG_RIP)?,
+            sp: register(libc::REG_RSP)?,
+            fp: register(libc::REG_RBP)?,
+            link: 0,
+        })
     }
 }
 

@@ -68,13 +68,19 @@ impl Rule {
             5 => Base::NoTables,
             _ => Base::End,
         };
-        Self { base, offset: (word >> 32) as i32, return_slot: (word >> 8) as i8, fp_slot: (word >> 16) as i16 }
+        Self {
+            base,
+            offset: (word >> 32) as i32,
+            return_slot: (word >> 8) as i8,
+            fp_slot: (word >> 16) as i16,
+        }
     }
 }
 
 fn read_tables(pc: u64, module: &Module) -> Option<Rule> {
     let bases = BaseAddresses::default().set_eh_frame_hdr(module.table_index);
-    let index = EhFrameHdr::new(module.bytes_from(module.table_index)?, LittleEndian).parse(&bases, 8).ok()?;
+    let index =
+        EhFrameHdr::new(module.bytes_from(module.table_index)?, LittleEndian).parse(&bases, 8).ok()?;
     let tables_address = index.eh_frame_ptr().direct().ok()?;
     let bases = bases.set_eh_frame(tables_address);
     let mut tables = EhFrame::new(module.bytes_from(tables_address)?, LittleEndian);
@@ -94,7 +100,12 @@ fn read_tables(pc: u64, module: &Module) -> Option<Rule> {
     Some(rule.unwrap_or(Rule::of(Base::End)))
 }
 
-fn from_registers(base: Register, offset: i64, row: &UnwindTableRow<usize, Inline>, link: Register) -> Option<Rule> {
+fn from_registers(
+    base: Register,
+    offset: i64,
+    row: &UnwindTableRow<usize, Inline>,
+    link: Register,
+) -> Option<Rule> {
     let slot = |register| match row.register(register) {
         None | Some(RegisterRule::SameValue) => Some(0),
         Some(RegisterRule::Offset(bytes)) if bytes % 8 == 0 => Some(bytes / 8),
@@ -107,7 +118,12 @@ fn from_registers(base: Register, offset: i64, row: &UnwindTableRow<usize, Inlin
     };
     // AArch64 may keep the return address far down a large frame; then the frame record has it too.
     let Ok(return_slot) = slot(link)?.try_into() else { return Some(Rule::of(Base::NoTables)) };
-    Some(Rule { base, offset: offset.try_into().ok()?, return_slot, fp_slot: slot(Registers::FP)?.try_into().ok()? })
+    Some(Rule {
+        base,
+        offset: offset.try_into().ok()?,
+        return_slot,
+        fp_slot: slot(Registers::FP)?.try_into().ok()?,
+    })
 }
 
 /// Knows the two expressions that x86-64 toolchains write.

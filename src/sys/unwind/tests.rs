@@ -5,7 +5,10 @@ use std::sync::Mutex;
 use super::*;
 
 unsafe extern "C" {
-    fn _Unwind_Backtrace(visit: extern "C" fn(*mut c_void, *mut c_void) -> c_int, state: *mut c_void) -> c_int;
+    fn _Unwind_Backtrace(
+        visit: extern "C" fn(*mut c_void, *mut c_void) -> c_int,
+        state: *mut c_void,
+    ) -> c_int;
     fn _Unwind_GetIPInfo(context: *mut c_void, is_exact: *mut c_int) -> u64;
 }
 
@@ -94,7 +97,8 @@ fn no_registers_or_stack_contents_cause_a_fault() {
     junk.fill_with(&mut word);
     black_box(&junk);
     let mut frames = [MaybeUninit::uninit(); DEEPEST];
-    let walked: usize =
-        (0..20_000).map(|_| walk(Registers { pc: word(), sp: word(), fp: word(), link: word() }, &mut frames)).sum();
+    let walked: usize = (0..20_000)
+        .map(|_| walk(Registers { pc: word(), sp: word(), fp: word(), link: word() }, &mut frames))
+        .sum();
     assert!(walked > 1000, "the junk must lead somewhere: {walked}");
 }

@@ -69,7 +69,8 @@ pub(crate) fn start(options: Options) -> Result<()> {
         tracker::stop();
         tracker::free_tables();
     })?;
-    *last_run = Some(Run { options, started, is_over, last_census: None, reports: VecDeque::new(), report_count: 0 });
+    *last_run =
+        Some(Run { options, started, is_over, last_census: None, reports: VecDeque::new(), report_count: 0 });
     Ok(())
 }
 

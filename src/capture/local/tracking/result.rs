@@ -106,7 +106,8 @@ impl Census {
             let age = at.saturating_sub(Duration::from_nanos(block.detail));
             let band = AGE_BANDS.iter().take_while(|(end, _)| age.as_secs() >= *end).count();
             let seconds = age.as_millis() as f64 / 1000.0;
-            let one = Holding { bytes: block.bytes, objects: 1, oldest_seconds: seconds, newest_seconds: seconds };
+            let one =
+                Holding { bytes: block.bytes, objects: 1, oldest_seconds: seconds, newest_seconds: seconds };
             holdings.entry((block.site, band)).and_modify(|held: &mut Holding| held.add(one)).or_insert(one);
         });
         Self { at, holdings, missed: tracker::missed() }
@@ -159,13 +160,17 @@ impl Tracked {
         let view = numbered_view(&self.profile, options)?;
         let mut by_site: BTreeMap<_, (Sample<'_>, Holding)> = BTreeMap::new();
         for (row, sample) in rows(&view) {
-            let (key, holding) = ((sample.stack, sample.label(SPAN_LABEL), sample.label(THREAD_LABEL)), self.holdings[row]);
+            let (key, holding) =
+                ((sample.stack, sample.label(SPAN_LABEL), sample.label(THREAD_LABEL)), self.holdings[row]);
             by_site.entry(key).and_modify(|(_, held)| held.add(holding)).or_insert((sample, holding));
         }
         let mut ranked: Vec<_> = by_site.into_values().collect();
         ranked.sort_by_key(|(_, holding)| std::cmp::Reverse(holding.bytes));
         let owners = Owners::new(&view.profile);
-        let site = |&(sample, holding): &(Sample<'_>, Holding)| Site { place: Place::of(sample, &view, &owners), holding };
+        let site = |&(sample, holding): &(Sample<'_>, Holding)| Site {
+            place: Place::of(sample, &view, &owners),
+            holding,
+        };
         Ok(serde_json::json!(Listing {
             tracked: self,
             bytes: ranked.iter().map(|(_, holding)| holding.bytes).sum(),
@@ -185,7 +190,7 @@ fn describe(profile: &mut Profile, run: &Run, census: &Census, holdings: &[Holdi
         if run.is_active() { "are still live" } else { "were live when it stopped" },
         format_duration(Duration::from_secs_f64(oldest)),
     ));
-    if let [objects @ 1.., bytes] = census.missed {
+    if let [objects @ (1..), bytes] = census.missed {
         profile.note(format!(
             "The table was full, so {} allocations ({}) were missed. Start again with a larger min_alloc_size.",
             format_count(objects),
@@ -226,7 +231,11 @@ impl Report {
         let (owners, samples) = (Owners::new(&view.profile), rows(&view).collect::<BTreeMap<_, _>>());
         let report = |(crossing, row): (&Crossing, usize)| {
             let place = Place::of(*samples.get(&row)?, &view, &owners);
-            Some(Self { place, bytes: crossing.bytes, after_seconds: crossing.at.saturating_sub(started).as_secs_f64() })
+            Some(Self {
+                place,
+                bytes: crossing.bytes,
+                after_seconds: crossing.at.saturating_sub(started).as_secs_f64(),
+            })
         };
         crossings.iter().zip(row_of_crossing).filter_map(report).collect()
     }
@@ -250,7 +259,8 @@ impl Report {
 impl Place {
     fn of(sample: Sample<'_>, view: &View, owners: &Owners) -> Self {
         let owner = owners.of(sample.stack);
-        let frames = sample.stack.iter().flat_map(|&id| view.profile.frames(view.profile.location(id)).into_owned());
+        let frames =
+            sample.stack.iter().flat_map(|&id| view.profile.frames(view.profile.location(id)).into_owned());
         Self {
             function: owner.map(|frame| frame.function.to_string()).unwrap_or_default(),
             location: owner.and_then(|frame| frame.source()),

@@ -1,0 +1,28 @@
+//! The leak: receipts wait for a mailer that nobody started.
+
+use std::sync::Mutex;
+
+use crate::capture::lock;
+
+pub(super) const RECEIPT_BYTES: usize = 128 << 10;
+/// A demo left running must not take the machine's memory.
+const MOST_RECEIPTS: usize = (256 << 20) / RECEIPT_BYTES;
+
+#[derive(Default)]
+pub(super) struct Checkout {
+    unsent_receipts: Mutex<Vec<Vec<u8>>>,
+}
+
+impl Checkout {
+    pub(super) async fn place_order(&self, customer: u64) {
+        tokio::time::sleep(super::BACKEND_DELAY).await;
+        leak_receipt(&mut lock(&self.unsent_receipts), customer);
+    }
+}
+
+#[inline(never)]
+fn leak_receipt(unsent: &mut Vec<Vec<u8>>, customer: u64) {
+    if unsent.len() < MOST_RECEIPTS {
+        unsent.push(vec![b'0' + (customer % 10) as u8; RECEIPT_BYTES]);
+    }
+}

@@ -1,0 +1,148 @@
+//! Takes a request through the checks to its route.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut};
+use http_body_util::BodyExt;
+use hyper::body::Body;
+use hyper::http::request::Parts;
+use hyper::{Method, Request, StatusCode, header};
+
+use super::params::{LONGEST_QUERY, Params};
+use super::reply::{Reply, Response};
+use super::routes::{Access, Call, Handler, ROUTES, Route};
+use super::{App, guard, problems};
+use crate::error::{Error, Result};
+use crate::units::format_bytes;
+
+const LONGEST_UPLOAD: usize = 4 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Where the routes begin in a request's path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mount {
+    Root,
+    /// Some routers take their prefix off the path, and some do not.
+    AnyPrefix,
+}
+
+pub(super) async fn answer<B: Body>(app: Arc<App>, request: Request<B>, mount: Mount) -> Response {
+    let (head, body) = request.into_parts();
+    let reply = match admit(&app, &head, mount) {
+        Ok(route) => serve(&app, route, &head, body).await.unwrap_or_else(|error| {
+            problems::record(format_args!("{}: {error}", route.path));
+            error.into()
+        }),
+        Err(refusal) => *refusal,
+    };
+    reply.into_response()
+}
+
+fn find(path: &str, mount: Mount) -> Option<&'static Route> {
+    let trimmed = path.trim_end_matches('/');
+    let matches = |route: &&Route| match (mount, route.path) {
+        (Mount::Root, "/") => trimmed.is_empty(),
+        (Mount::Root, own) => trimmed == own,
+        (Mount::AnyPrefix, "/") => path.is_empty() || path.ends_with('/'),
+        (Mount::AnyPrefix, own) => trimmed.ends_with(own),
+    };
+    ROUTES.iter().filter(matches).max_by_key(|route| route.path.len())
+}
+
+fn admit(app: &App, head: &Parts, mount: Mount) -> Result<&'static Route, Box<Reply>> {
+    let route = find(head.uri.path(), mount);
+    let is_open = route.is_some_and(|route| route.access == Access::Open);
+    if !is_open && app.token.as_ref().is_some_and(|token| !token.admits(&head.headers)) {
+        let message = "this needs the token: send `Authorization: Bearer TOKEN`, or give it as the password of any user";
+        let refusal = Reply::refusal(StatusCode::UNAUTHORIZED, message);
+        return Err(refusal
+            .with_header(header::WWW_AUTHENTICATE, "Basic realm=\"heaplens\", charset=\"UTF-8\"")
+            .into());
+    }
+    let Some(route) = route else {
+        let paths = ROUTES.iter().map(|route| route.path).collect::<Vec<_>>().join("\n");
+        return Err(Reply::refusal(
+            StatusCode::NOT_FOUND,
+            &format!("there is no such route; choose from\n{paths}"),
+        )
+        .into());
+    };
+    let (is_read, is_post) = (matches!(head.method, Method::GET | Method::HEAD), head.method == Method::POST);
+    let (is_allowed, methods) = match route.access {
+        Access::Open | Access::Read => (is_read, "GET, HEAD"),
+        Access::Change => (is_post, "POST"),
+        Access::Upload => (is_read || is_post, "GET, HEAD, POST"),
+    };
+    if !is_allowed {
+        let example = if route.access == Access::Change { ", as in `curl -X POST URL`" } else { "" };
+        let refusal = Reply::refusal(
+            StatusCode::METHOD_NOT_ALLOWED,
+            &format!("{} takes {methods}{example}", route.path),
+        );
+        return Err(refusal.with_header(header::ALLOW, methods).into());
+    }
+    if is_post && guard::is_from_another_site(head) {
+        let message = "another site's page may not do this; use curl, or heaplens' own page";
+        return Err(Reply::refusal(StatusCode::FORBIDDEN, message).into());
+    }
+    Ok(route)
+}
+
+async fn serve<B: Body>(app: &Arc<App>, route: &'static Route, head: &Parts, body: B) -> Result<Reply> {
+    let mut call = Call { params: Params::default(), upload: None };
+    // A probe may carry anything.
+    if route.access != Access::Open {
+        call.params.add(head.uri.query().unwrap_or_default().as_bytes(), route.params)?;
+    }
+    let mut _upload_place = None;
+    if head.method == Method::POST {
+        let is_upload = route.access == Access::Upload;
+        if is_upload {
+            let busy = |_| Error::busy("too many uploads are in progress; try again shortly");
+            _upload_place = Some(app.uploads.try_acquire().map_err(busy)?);
+        }
+        match receive(body, if is_upload { LONGEST_UPLOAD } else { LONGEST_QUERY }).await {
+            Ok(bytes) if is_upload => call.upload = Some(bytes),
+            Ok(form) => call.params.add(&form, route.params)?,
+            Err((status, message)) => return Ok(Reply::refusal(status, &message)),
+        }
+    }
+    let reply = match route.handler {
+        Handler::Quick(handle) => handle(app, &call)?,
+        Handler::Work(handle) => {
+            let shared = app.clone();
+            app.queue.run(move || handle(&shared, &call)).await?
+        }
+        Handler::Timed(handle) => handle(app.clone(), call).await?,
+    };
+    app.outbox.post(reply, || app.profiler.room())
+}
+
+async fn receive<B: Body>(body: B, limit: usize) -> Result<Vec<u8>, (StatusCode, String)> {
+    let too_large = || {
+        let message = format!("the body may be {}; send less at a time", format_bytes(limit as u64));
+        Err((StatusCode::PAYLOAD_TOO_LARGE, message))
+    };
+    let read = async move {
+        let (mut body, mut bytes) = (pin!(body), Vec::new());
+        if body.size_hint().lower() > limit as u64 {
+            return too_large();
+        }
+        loop {
+            let Some(frame) = body.frame().await else { return Ok(bytes) };
+            match frame.map(|frame| frame.into_data()) {
+                Ok(Ok(data)) if bytes.len() + data.remaining() > limit => return too_large(),
+                Ok(Ok(data)) => bytes.put(data),
+                Ok(Err(_trailers)) => {}
+                Err(_) => {
+                    return Err((StatusCode::BAD_REQUEST, "the body was cut off; send it again".to_owned()));
+                }
+            }
+        }
+    };
+    let too_slow =
+        |_| (StatusCode::REQUEST_TIMEOUT, "the body did not arrive in 10 s; send it again".to_owned());
+    tokio::time::timeout(BODY_TIMEOUT, read).await.map_err(too_slow)?
+}

@@ -1,0 +1,101 @@
+//! One thread does all heavy work, a job at a time, so that many clients cost no more memory than one.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Semaphore, oneshot};
+
+use crate::capture::spawn_own_thread;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::own;
+
+const MOST_WAITING: usize = 64;
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// By then the last answer has most likely been sent and freed.
+const SETTLING_TIME: Duration = Duration::from_secs(1);
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// Dropping it ends the thread.
+pub(super) struct Queue {
+    jobs: Sender<Job>,
+    places: Semaphore,
+}
+
+impl Queue {
+    pub(super) fn start() -> Result<Self> {
+        let (jobs, waiting) = mpsc::channel();
+        spawn_own_thread("heaplens-work", move || work_through(&waiting))?;
+        Ok(Self { jobs, places: Semaphore::new(MOST_WAITING) })
+    }
+
+    /// Refuses if too many are waiting, or once the wait has been too long.
+    pub(super) async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let busy = || Error::busy("too many requests are waiting for the profiler; try again shortly");
+        let _place = self.places.try_acquire().map_err(|_| busy())?;
+        let queued = Instant::now();
+        self.run_admitted(move || if queued.elapsed() > LONGEST_WAIT { Err(busy()) } else { work() }).await
+    }
+
+    /// For the last step of a request that has already waited for its data.
+    pub(super) async fn run_admitted<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (done, outcome) = oneshot::channel();
+        let _ = self.jobs.send(Box::new(move || {
+            let has_client_left = done.is_closed();
+            if !has_client_left {
+                let result = work();
+                own::release_memory();
+                let _ = done.send(result);
+            }
+        }));
+        let bug =
+            |_| Error::new(ErrorKind::Io, "the request failed inside heaplens; please report this as a bug");
+        outcome.await.map_err(bug)?
+    }
+}
+
+fn work_through(waiting: &Receiver<Job>) {
+    loop {
+        let job = waiting.recv_timeout(SETTLING_TIME).or_else(|_: RecvTimeoutError| {
+            own::release_memory();
+            waiting.recv()
+        });
+        let Ok(job) = job else { return };
+        let _ = catch_unwind(AssertUnwindSafe(job));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_full_queue_refuses_and_work_for_those_who_left_is_skipped() {
+        let (queue, done) = (Arc::new(Queue::start().unwrap()), Arc::new(AtomicUsize::new(0)));
+        let (release, held) = mpsc::channel::<()>();
+        queue.jobs.send(Box::new(move || held.recv().unwrap())).unwrap();
+        let mut clients = tokio::task::JoinSet::new();
+        for _ in 0..MOST_WAITING {
+            let (queue, done) = (queue.clone(), done.clone());
+            clients.spawn(async move { queue.run(move || Ok(done.fetch_add(1, Ordering::Relaxed))).await });
+        }
+        while queue.places.available_permits() > 0 {
+            tokio::task::yield_now().await;
+        }
+        assert_eq!(queue.run(|| Ok(())).await.unwrap_err().kind(), ErrorKind::Busy);
+
+        clients.shutdown().await;
+        release.send(()).unwrap();
+        assert_eq!(queue.run(move || Ok(done.load(Ordering::Relaxed))).await.unwrap(), 0);
+    }
+}

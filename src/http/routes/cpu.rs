@@ -1,0 +1,64 @@
+//! CPU profiles.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::graph::Graph;
+use super::{Call, LONGEST_RECORDING, Later, go};
+use crate::capture::local::cpu::{COLLECT_EVERY, Recording};
+use crate::error::{Error, Result};
+use crate::http::App;
+use crate::http::params::within;
+use crate::http::reply::Reply;
+use crate::profile::Profile;
+
+const DEFAULT_SPAN: Duration = Duration::from_secs(10);
+const SHORTEST_SPAN: Duration = Duration::from_millis(100);
+const DEFAULT_FREQUENCY: u32 = 99;
+
+pub(super) fn pprof(app: Arc<App>, call: Call) -> Later {
+    Box::pin(record(app, call, |_, profile| go::for_scrapers(profile)))
+}
+
+pub(super) fn flamegraph(app: Arc<App>, call: Call) -> Later {
+    Box::pin(async move {
+        let graph = Graph::asked_by(&call.params)?;
+        // A wrong metric is better told before the wait than after.
+        Recording::blank()
+            .choose_metric(graph.options.metric.as_deref())
+            .map_err(|error| error.about("metric"))?;
+        record(app, call, move |app, profile| graph.draw(app, profile)).await
+    })
+}
+
+async fn record(
+    app: Arc<App>,
+    call: Call,
+    present: impl FnOnce(&App, Profile) -> Result<Reply> + Send + 'static,
+) -> Result<Reply> {
+    app.check_inside("CPU profiles")?;
+    let span = call.params.duration("seconds", SHORTEST_SPAN..=LONGEST_RECORDING)?.unwrap_or(DEFAULT_SPAN);
+    let frequency = call.params.parsed("frequency", |text| {
+        let hertz = text
+            .parse()
+            .map_err(|_| Error::invalid_option(format!("{text:?} is not a number from 1 to 1000")));
+        within(hertz?, 1..=1000, |hertz: u32| hertz.to_string())
+    })?;
+
+    let _place = app.timed_place()?;
+    let recording = Recording::start(frequency.unwrap_or(DEFAULT_FREQUENCY))?;
+    let keep_collecting = async {
+        loop {
+            tokio::time::sleep(COLLECT_EVERY).await;
+            recording.collect();
+        }
+    };
+    let _ = tokio::time::timeout(span, keep_collecting).await;
+    let (mut profile, shared) = (recording.finish(), app.clone());
+    let finish = move || {
+        shared.profiler.stamp(&mut profile)?;
+        shared.profiler.symbolize(&mut profile);
+        present(&shared, profile)
+    };
+    app.queue.run_admitted(finish).await
+}

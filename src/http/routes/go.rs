@@ -1,0 +1,85 @@
+//! The heap routes as Go serves them, for `go tool pprof` and continuous profilers.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::{Call, LONGEST_RECORDING, Later};
+use crate::capture::Scope;
+use crate::error::{Error, Result};
+use crate::format::pprof;
+use crate::http::App;
+use crate::http::reply::Reply;
+use crate::profile::{Metric, Period, Profile, View, ViewOptions};
+
+/// `gc` and `debug` mean nothing here, but Go's clients send them.
+pub(super) const PARAMS: &[&str] = &["seconds", "gc", "debug"];
+
+pub(super) fn heap(app: Arc<App>, call: Call) -> Later {
+    Box::pin(serve_heap(app, call, "inuse_space"))
+}
+
+pub(super) fn allocs(app: Arc<App>, call: Call) -> Later {
+    Box::pin(serve_heap(app, call, "alloc_space"))
+}
+
+async fn serve_heap(app: Arc<App>, call: Call, metric: &'static str) -> Result<Reply> {
+    let seconds = call.params.duration("seconds", Duration::ZERO..=LONGEST_RECORDING)?;
+    let profiler = app.profiler.clone();
+    let Some(span) = seconds.filter(|span| !span.is_zero()) else {
+        return app.queue.run(move || for_scrapers(having(profiler.heap(Scope::Whole)?, metric)?)).await;
+    };
+
+    let _place = app.timed_place()?;
+    let first = profiler.clone();
+    let begin = move || Ok((first.generation(), having(first.unnamed_heap(Scope::Whole)?, metric)?));
+    let (generation, mut before) = app.queue.run(begin).await?;
+    tokio::time::sleep(span).await;
+    let end = move || {
+        let mut after = having(profiler.unnamed_heap(Scope::Whole)?, metric)?;
+        if profiler.generation() != generation {
+            return Err(Error::unavailable(
+                "the samples were cleared meanwhile, so there is no delta; ask again",
+            ));
+        }
+        // Named together, so that both have the same names.
+        profiler.symbolize(&mut after);
+        profiler.symbolize(&mut before);
+        let change = Profile::diff(&before, &after)?;
+        drop((before, after));
+        for_scrapers(change)
+    };
+    app.queue.run_admitted(end).await
+}
+
+fn having(mut profile: Profile, metric: &str) -> Result<Profile> {
+    if profile.metric_index(metric).is_none() {
+        return Err(Error::unavailable(
+            "only live memory is known of this process, not all that it ever allocated; use /debug/pprof/heap",
+        ));
+    }
+    profile.default_metric = Some(metric.to_owned());
+    Ok(profile)
+}
+
+pub(super) fn for_scrapers(profile: Profile) -> Result<Reply> {
+    let view = View::new(&profile, &ViewOptions::default())?;
+    drop(profile);
+    Ok(Reply::pprof(pprof::write_for_scrapers(&view.profile)))
+}
+
+pub(super) fn no_contention(_app: &App, _call: &Call) -> Result<Reply> {
+    Ok(empty(&[Metric::new("contentions", "count"), Metric::new("delay", "nanoseconds")]))
+}
+
+pub(super) fn none_of(name: &str) -> Reply {
+    empty(&[Metric::new(name, "count")])
+}
+
+/// Scrapers ask for what only Go has, and would log any error at each scrape.
+fn empty(metrics: &[Metric]) -> Reply {
+    let mut profile = Profile::new(metrics.to_vec());
+    profile.period = metrics.first().map(|metric| Period { metric: metric.clone(), value: 1 });
+    profile.time = Some(SystemTime::now());
+    profile.note("Only Go programs have this profile, so it is always empty.");
+    Reply::pprof(pprof::write(&profile))
+}

@@ -1,0 +1,136 @@
+//! The heap without HTTP.
+
+use std::fmt;
+
+use crate::capture::{Profiler, Scope};
+use crate::error::{Error, Result};
+use crate::format::{folded, pprof};
+use crate::profile::{Pattern, Profile, View, ViewOptions};
+use crate::render::flamegraph::{self, Style};
+use crate::sys::own::OwnWork;
+
+/// The heap at one moment, with names. [`snapshot`] takes it.
+#[derive(Clone)]
+pub struct Snapshot(Profile);
+
+/// What a flamegraph shows. Each option is the `/flamegraph` parameter of the same name.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct FlamegraphOptions {
+    metric: Option<String>,
+    focus: Option<String>,
+    ignore: Option<String>,
+    group_by: Option<String>,
+    all_frames: bool,
+    style: Style,
+}
+
+/// Takes the heap of this process. No server is needed.
+///
+/// It works on the calling thread, and the first call reads the program's debug info. From async code,
+/// call it through `spawn_blocking`.
+///
+/// ```
+/// heaplens::allocator!();
+///
+/// fn main() -> Result<(), heaplens::Error> {
+///     let snapshot = heaplens::snapshot()?;
+///     let svg = snapshot.svg(&heaplens::FlamegraphOptions::new().focus("cache").title("The cache"))?;
+///     assert!(svg.contains("The cache"));
+///     Ok(())
+/// }
+/// ```
+///
+/// # Errors
+/// The process is not on profiling jemalloc, sampling is off, or the platform is not supported.
+pub fn snapshot() -> Result<Snapshot, Error> {
+    let _own = OwnWork::begin();
+    Profiler::of_this_process().heap(Scope::Whole).map(Snapshot)
+}
+
+impl Snapshot {
+    /// A flamegraph, as one self-contained SVG.
+    ///
+    /// # Errors
+    /// An option names no metric or group, or is not a regular expression.
+    pub fn svg(&self, options: &FlamegraphOptions) -> Result<String, Error> {
+        let _own = OwnWork::begin();
+        Ok(flamegraph::render(&View::new(&self.0, &options.view_options()?)?, &options.style))
+    }
+
+    /// Gzipped pprof with names, as `/flamegraph?format=pprof` gives it.
+    pub fn pprof(&self) -> Vec<u8> {
+        self.write(|view| pprof::write(&view.profile))
+    }
+
+    /// Live bytes as folded stacks, as `/flamegraph?format=folded` gives them.
+    pub fn folded(&self) -> Vec<u8> {
+        self.write(|view| folded::write(view, false))
+    }
+
+    fn write(&self, write: impl FnOnce(&View) -> Vec<u8>) -> Vec<u8> {
+        let _own = OwnWork::begin();
+        // Only a choice of metric can fail, and none is made.
+        View::new(&self.0, &ViewOptions::default()).map(|view| write(&view)).unwrap_or_default()
+    }
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot").field("stacks", &self.0.samples.len()).finish_non_exhaustive()
+    }
+}
+
+impl FlamegraphOptions {
+    /// Live bytes of every stack, without the allocator's and the runtime's frames.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// `inuse_space` (the default), `inuse_objects`, `alloc_space` or `alloc_objects`.
+    pub fn metric(self, name: impl Into<String>) -> Self {
+        Self { metric: Some(name.into()), ..self }
+    }
+
+    /// Keeps only the stacks with a function or span that matches this regular expression.
+    pub fn focus(self, pattern: impl Into<String>) -> Self {
+        Self { focus: Some(pattern.into()), ..self }
+    }
+
+    /// Drops the stacks with a function or span that matches this regular expression.
+    pub fn ignore(self, pattern: impl Into<String>) -> Self {
+        Self { ignore: Some(pattern.into()), ..self }
+    }
+
+    /// Puts each stack under its `span` or its `thread`.
+    pub fn group_by(self, label: impl Into<String>) -> Self {
+        Self { group_by: Some(label.into()), ..self }
+    }
+
+    /// Keeps the allocator's and the runtime's frames. The total stays the same.
+    pub fn all_frames(self, all_frames: bool) -> Self {
+        Self { all_frames, ..self }
+    }
+
+    /// Starts from the allocating function, and branches out to its callers.
+    pub fn reverse(mut self, reverse: bool) -> Self {
+        self.style.reverse = reverse;
+        self
+    }
+
+    /// The graph's heading.
+    pub fn title(mut self, title: impl Into<String>) -> Self {
+        self.style.title = Some(title.into());
+        self
+    }
+
+    fn view_options(&self) -> Result<ViewOptions> {
+        Ok(ViewOptions {
+            metric: self.metric.clone(),
+            focus: self.focus.as_deref().map(Pattern::new).transpose()?,
+            ignore: self.ignore.as_deref().map(Pattern::new).transpose()?,
+            group_by: self.group_by.as_deref().map(ViewOptions::parse_group).transpose()?,
+            all_frames: self.all_frames,
+        })
+    }
+}

@@ -1,0 +1,42 @@
+//! `heaplens serve --demo` on a free port.
+
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::process::{Child, Command, Stdio};
+
+/// Dropping it ends the process.
+pub struct Demo {
+    pub process: Child,
+    pub address: SocketAddr,
+    /// Without a trailing slash.
+    pub url: String,
+}
+
+impl Demo {
+    pub fn start(arguments: &[&str], variables: &[(&str, &str)]) -> Self {
+        let mut process = Command::new(env!("CARGO_BIN_EXE_heaplens"))
+            .args(["serve", "--demo", "--listen", "127.0.0.1:0"])
+            .args(arguments)
+            .envs(variables.iter().copied())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let url = BufReader::new(process.stdout.take().unwrap()).lines().next().expect("the demo ended").unwrap();
+        Self { process, address: url.trim_start_matches("http://").parse().unwrap(), url }
+    }
+
+    /// Returns once the leak is in the profile.
+    pub fn leaking() -> Self {
+        let demo = Self::start(&["--leak-rate", "8MiB"], &[]);
+        let has_leaked = || super::get(demo.address, "/flamegraph?format=folded").text().contains("leak_receipt");
+        super::eventually("the leak", || has_leaked().then_some(()));
+        demo
+    }
+}
+
+impl Drop for Demo {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
