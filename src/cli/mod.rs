@@ -1,17 +1,24 @@
 //! The `heaplens` command: one file a subcommand.
 
 mod client;
+mod completions;
+mod convert;
 mod debuginfod;
 mod demo;
+mod diff;
+mod doctor;
+mod flame;
 mod healthcheck;
 mod leaks;
 mod output;
 mod run;
 mod serve;
 mod service;
+mod site_args;
 mod source;
 mod stop_signal;
 mod terminal;
+mod top;
 mod track;
 mod url;
 mod view_args;
@@ -22,8 +29,15 @@ use clap::{Parser, Subcommand};
 
 use crate::error::ErrorKind;
 
+const EXAMPLES: &str = "\
+Examples:
+  heaplens serve --demo                             a service that leaks, to try things on
+  heaplens top http://127.0.0.1:9334                who holds the memory now
+  heaplens flame jeprof.1234.0.f.heap -o heap.svg   draw any jemalloc dump
+  heaplens diff http://127.0.0.1:9334 --wait 60s    what grows in the next minute";
+
 #[derive(Parser)]
-#[command(version, about)]
+#[command(version, about, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -33,9 +47,15 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Args),
+    Flame(flame::Args),
+    Top(top::Args),
+    Diff(diff::Args),
+    Convert(convert::Args),
     Leaks(leaks::Args),
     Track(track::Args),
     Run(run::Args),
+    Doctor(doctor::Args),
+    Completions(completions::Args),
     #[command(hide = true)]
     Healthcheck(healthcheck::Args),
 }
@@ -44,9 +64,15 @@ enum Command {
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
+        Command::Flame(args) => flame::run(args),
+        Command::Top(args) => top::run(args),
+        Command::Diff(args) => diff::run(args),
+        Command::Convert(args) => convert::run(args),
         Command::Leaks(args) => leaks::run(args),
         Command::Track(args) => track::run(args),
         Command::Run(args) => run::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Completions(args) => completions::run(args),
         Command::Healthcheck(args) => healthcheck::run(args),
     };
     outcome.unwrap_or_else(|error| {

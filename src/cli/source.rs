@@ -50,6 +50,13 @@ impl SourceArgs {
         })
     }
 
+    /// For a command with one source. `output` must not be among the files that are read.
+    pub(super) fn load_one(&self, source: &Path, view: &ViewOptions, output: Option<&Output>) -> Result<Profile> {
+        let mut loader = self.loader(view)?;
+        let profile = loader.load(source)?;
+        loader.finish(output).map(|()| profile)
+    }
+
     /// `-o`, checked against `sources` and the files that these flags name.
     pub(super) fn output(&self, path: &Path, sources: &[impl AsRef<Path>]) -> Result<Output> {
         let sources = sources.iter().map(|source| source.as_ref().to_owned());

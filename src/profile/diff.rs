@@ -1,23 +1,39 @@
 //! What changed between two profiles.
 
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
 use hashbrown::{DefaultHashBuilder, HashMap, HashSet, HashTable};
 
-use super::{Label, Location, LocationId, Profile};
+use super::{Frame, Label, Location, LocationId, Profile, Sample};
 use crate::error::{Error, Result};
+
+/// The samples of two profiles, sorted into sets that match. No stack is copied.
+struct Matching<'a> {
+    /// After, then before, so that the later profile lends its lines.
+    sides: [Side<'a>; 2],
+    detail: Detail<'a>,
+    /// The sample that stands for each set: the largest of the first side that has one.
+    leaders: Vec<SampleId>,
+}
 
 /// One of the two profiles.
 struct Side<'a> {
     profile: &'a Profile,
-    sign: i64,
-    /// Where each of the change's metrics is.
+    /// Where each of the common metrics is.
     metrics: Vec<usize>,
     /// For each location, what its frames are matched by.
     keys: Vec<Vec<u32>>,
-    /// For each location, its copy in the change, once one is needed.
-    copies: Vec<Option<LocationId>>,
+    /// For each sample, its set.
+    sets: Vec<u32>,
+}
+
+/// Evens out what the two profiles know of inlined calls.
+struct Detail<'a> {
+    /// The modules that either profile named from a symbol table alone.
+    without_lines: HashSet<&'a str>,
+    /// Within one process, the frames with lines at each address. A service adds lines late.
+    with_lines: HashMap<u64, &'a Arc<[Frame]>>,
 }
 
 /// A sample's side and index.
@@ -29,41 +45,19 @@ impl Profile {
     /// Both must be symbolized, since stacks are matched by their functions and labels. Within one
     /// process, lines are told apart too; views by name add them up again.
     pub(crate) fn diff(before: &Self, after: &Self) -> Result<Self> {
-        let mut change = empty_change(before, after)?;
-        let without_lines = &modules_without_lines(before) | &modules_without_lines(after);
-        let mut key_ids = HashMap::new();
-        let by_line = before.is_same_process(after);
-        let mut sides = [(after, 1), (before, -1)].map(|(profile, sign)| {
-            let keys_of = |location| {
-                let by_line = by_line && !without_lines.contains(profile.module_of(location));
-                let location = profile.comparable(location, &without_lines);
-                let frames = profile.frames(&location);
-                let keys = frames.iter().map(|frame| (frame.function.clone(), by_line.then_some(frame.line)));
-                keys.map(|key| intern(&mut key_ids, key)).collect()
-            };
-            let position = |metric| profile.metrics.iter().position(|own| own == metric);
-            Side {
-                profile,
-                sign,
-                metrics: change.metrics.iter().filter_map(position).collect(),
-                keys: profile.locations.iter().map(keys_of).collect(),
-                copies: vec![None; profile.locations.len()],
-            }
-        });
+        let change = empty_change(before, after)?;
+        let matching = Matching::new(before, after, &change);
+        Ok(matching.sum(change, [1, -1]))
+    }
 
-        let (firsts, sums) = subtract(&sides);
-        let mut stack = Vec::new();
-        for ((side, index), values) in firsts.into_iter().zip(sums.chunks(change.metrics.len())) {
-            if values.iter().all(|value| *value == 0) {
-                continue;
-            }
-            let side = &mut sides[side];
-            let sample = side.profile.samples.get(index);
-            stack.clear();
-            stack.extend(sample.stack.iter().map(|&id| side.copy(id, &without_lines, &mut change)));
-            change.samples.add(&stack, sample.labels, values);
-        }
-        Ok(change)
+    /// Both profiles again, in their common metrics, and with one spelling of each stack that matches.
+    #[cfg(feature = "cli")]
+    pub(crate) fn align(before: &Self, after: &Self) -> Result<[Self; 2]> {
+        let empty = empty_change(before, after)?;
+        let matching = Matching::new(before, after, &empty);
+        Ok([(before, [0, 1]), (after, [1, 0])].map(|(own, signs)| {
+            matching.sum(Self { period: own.period.clone(), ..empty.clone() }, signs)
+        }))
     }
 
     /// Whether the program is the same file at the same address, which a restart usually changes.
@@ -74,67 +68,143 @@ impl Profile {
     fn module_of(&self, location: &Location) -> &str {
         self.mapping_of(location).map_or("", |mapping| mapping.file_name())
     }
-
-    /// Without inlined frames where the other profile could not have them.
-    fn comparable(&self, location: &Location, without_lines: &HashSet<&str>) -> Location {
-        match &location.frames[..] {
-            [_, .., outermost] if without_lines.contains(self.module_of(location)) => {
-                Location { frames: Arc::new([outermost.clone()]), ..location.clone() }
-            }
-            _ => location.clone(),
-        }
-    }
 }
 
-impl Side<'_> {
-    fn identity(&self, index: usize) -> (impl Iterator<Item = &u32>, &[Label]) {
-        let sample = self.profile.samples.get(index);
-        (sample.stack.iter().flat_map(|id| &self.keys[id.index()]), sample.labels)
-    }
-
-    fn copy(&mut self, id: LocationId, without_lines: &HashSet<&str>, change: &mut Profile) -> LocationId {
-        *self.copies[id.index()].get_or_insert_with(|| {
-            let location = self.profile.comparable(self.profile.location(id), without_lines);
-            let mapping = self.profile.mapping_of(&location).map(|mapping| {
-                change.mappings.iter().position(|known| known == mapping).unwrap_or_else(|| {
-                    change.mappings.push(mapping.clone());
-                    change.mappings.len() - 1
-                })
-            });
-            change.add_location(Location { mapping, ..location })
-        })
-    }
-}
-
-/// The first sample of each set that matches, and the sets' signed sums. No stack is copied.
-fn subtract(sides: &[Side<'_>; 2]) -> (Vec<SampleId>, Vec<i64>) {
-    let width = sides[0].metrics.len();
-    let (mut firsts, mut sums): (Vec<SampleId>, Vec<i64>) = Default::default();
-    let mut sets: HashTable<(u64, usize)> = HashTable::new();
-    let hashers = DefaultHashBuilder::default();
-    let mut keys: Vec<u32> = Vec::new();
-    for (side_index, side) in sides.iter().enumerate() {
-        for (index, sample) in side.profile.samples.iter().enumerate() {
-            keys.clear();
-            keys.extend(side.identity(index).0);
-            let mut hasher = hashers.build_hasher();
-            (&keys, sample.labels).hash(&mut hasher);
-            let hash = hasher.finish();
-            let matches = |&(_, set): &(u64, usize)| {
-                let (first_keys, labels) = sides[firsts[set].0].identity(firsts[set].1);
-                labels == sample.labels && first_keys.eq(&keys)
+impl<'a> Matching<'a> {
+    fn new(before: &'a Profile, after: &'a Profile, change: &Profile) -> Self {
+        let by_line = before.is_same_process(after);
+        let detail = Detail::new(before, after, by_line);
+        let mut key_ids = HashMap::new();
+        let sides = [after, before].map(|profile| {
+            let keys_of = |location| {
+                let by_line = by_line && !detail.without_lines.contains(profile.module_of(location));
+                let location = detail.comparable(profile, location);
+                let frames = profile.frames(&location);
+                let keys = frames.iter().map(|frame| (frame.function.clone(), by_line.then_some(frame.line)));
+                keys.map(|key| intern(&mut key_ids, key)).collect()
             };
-            let set = sets.entry(hash, matches, |&(hash, _)| hash).or_insert((hash, firsts.len())).get().1;
-            if set == firsts.len() {
-                firsts.push((side_index, index));
-                sums.resize(sums.len() + width, 0);
+            let position = |metric| profile.metrics.iter().position(|own| own == metric);
+            Side {
+                profile,
+                metrics: change.metrics.iter().filter_map(position).collect(),
+                keys: profile.locations.iter().map(keys_of).collect(),
+                sets: Vec::with_capacity(profile.samples.len()),
             }
-            for (sum, &metric) in sums[set * width..].iter_mut().zip(&side.metrics) {
-                *sum = sum.saturating_add(sample.values[metric].saturating_mul(side.sign));
+        });
+        let mut matching = Self { sides, detail, leaders: Vec::new() };
+        matching.sort_into_sets();
+        matching
+    }
+
+    fn sort_into_sets(&mut self) {
+        let mut sets: HashTable<(u64, usize)> = HashTable::new();
+        let hashers = DefaultHashBuilder::default();
+        let mut keys: Vec<u32> = Vec::new();
+        for side in 0..self.sides.len() {
+            for index in 0..self.sides[side].profile.samples.len() {
+                let (own_keys, labels) = self.identity((side, index));
+                keys.clear();
+                keys.extend(own_keys);
+                let hash = hashers.hash_one((&keys, labels));
+                let matches = |&(_, set): &(u64, usize)| {
+                    let (leader_keys, leader_labels) = self.identity(self.leaders[set]);
+                    leader_labels == labels && leader_keys.eq(&keys)
+                };
+                let entry = sets.entry(hash, matches, |&(hash, _)| hash);
+                let set = entry.or_insert((hash, self.leaders.len())).get().1;
+                match self.leaders.get(set).copied() {
+                    None => self.leaders.push((side, index)),
+                    Some(leader) if leader.0 == side && self.size(leader) < self.size((side, index)) => {
+                        self.leaders[set] = (side, index);
+                    }
+                    Some(_) => {}
+                }
+                self.sides[side].sets.push(set as u32);
             }
         }
     }
-    (firsts, sums)
+
+    fn sample(&self, (side, index): SampleId) -> Sample<'a> {
+        self.sides[side].profile.samples.get(index)
+    }
+
+    fn identity(&self, id: SampleId) -> (impl Iterator<Item = &u32>, &'a [Label]) {
+        let (sample, keys) = (self.sample(id), &self.sides[id.0].keys);
+        (sample.stack.iter().flat_map(|location| &keys[location.index()]), sample.labels)
+    }
+
+    fn size(&self, id: SampleId) -> Option<u64> {
+        self.sides[id.0].metrics.last().map(|&metric| self.sample(id).values[metric].unsigned_abs())
+    }
+
+    /// Fills `total` with each set's sum, in which each side counts with its sign.
+    fn sum(&self, mut total: Profile, signs: [i64; 2]) -> Profile {
+        let width = total.metrics.len();
+        let mut sums = vec![0_i64; self.leaders.len() * width];
+        for (side, sign) in self.sides.iter().zip(signs) {
+            for (sample, &set) in side.profile.samples.iter().zip(&side.sets) {
+                for (sum, &metric) in sums[set as usize * width..].iter_mut().zip(&side.metrics) {
+                    *sum = sum.saturating_add(sample.values[metric].saturating_mul(sign));
+                }
+            }
+        }
+        let mut copies = self.sides.each_ref().map(|side| vec![None; side.profile.locations.len()]);
+        let mut stack = Vec::new();
+        for (&leader, values) in self.leaders.iter().zip(sums.chunks(width)) {
+            if values.iter().all(|value| *value == 0) {
+                continue;
+            }
+            let (side, sample) = (leader.0, self.sample(leader));
+            stack.clear();
+            for &id in sample.stack {
+                stack.push(*copies[side][id.index()].get_or_insert_with(|| self.copy(side, id, &mut total)));
+            }
+            total.samples.add(&stack, sample.labels, values);
+        }
+        total
+    }
+
+    fn copy(&self, side: usize, id: LocationId, into: &mut Profile) -> LocationId {
+        let profile = self.sides[side].profile;
+        let location = self.detail.comparable(profile, profile.location(id));
+        let mapping = profile.mapping_of(&location).map(|mapping| {
+            into.mappings.iter().position(|known| known == mapping).unwrap_or_else(|| {
+                into.mappings.push(mapping.clone());
+                into.mappings.len() - 1
+            })
+        });
+        into.add_location(Location { mapping, ..location })
+    }
+}
+
+impl<'a> Detail<'a> {
+    fn new(before: &'a Profile, after: &'a Profile, is_same_process: bool) -> Self {
+        let locations = before.locations.iter().chain(&after.locations);
+        let lined = locations.filter(|at| is_same_process && at.address != 0 && has_lines(at));
+        Self {
+            without_lines: &modules_without_lines(before) | &modules_without_lines(after),
+            with_lines: lined.map(|at| (at.address, &at.frames)).collect(),
+        }
+    }
+
+    fn comparable(&self, profile: &Profile, location: &Location) -> Location {
+        let frames = match (&location.frames[..], self.with_lines.get(&location.address)) {
+            ([.., outermost], _) if self.without_lines.contains(profile.module_of(location)) => {
+                Arc::new([outermost.clone()])
+            }
+            ([only], Some(&lined))
+                if !has_lines(location) && lined.last().is_some_and(|last| last.function == only.function) =>
+            {
+                lined.clone()
+            }
+            _ => location.frames.clone(),
+        };
+        Location { frames, ..*location }
+    }
+}
+
+fn has_lines(location: &Location) -> bool {
+    location.frames.len() > 1 || location.frames.iter().any(|frame| !frame.file.is_empty())
 }
 
 fn intern<K: Eq + Hash>(ids: &mut HashMap<K, u32>, key: K) -> u32 {
@@ -164,18 +234,17 @@ fn empty_change(before: &Profile, after: &Profile) -> Result<Profile> {
 
 /// The modules that were named from a symbol table alone.
 fn modules_without_lines(profile: &Profile) -> HashSet<&str> {
-    let mut has_lines = HashMap::new();
+    let mut modules = HashMap::new();
     for location in profile.locations.iter().filter(|location| !location.frames.is_empty()) {
-        *has_lines.entry(profile.module_of(location)).or_insert(false) |=
-            location.frames.len() > 1 || !location.frames[0].file.is_empty();
+        *modules.entry(profile.module_of(location)).or_insert(false) |= has_lines(location);
     }
-    has_lines.into_iter().filter(|(name, lines)| !name.is_empty() && !lines).map(|(name, _)| name).collect()
+    modules.into_iter().filter(|(name, lines)| !name.is_empty() && !lines).map(|(name, _)| name).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::{Frame, Mapping, Metric};
+    use crate::profile::{Mapping, Metric};
 
     /// One stack of one location, in a program loaded at `start`.
     fn at(start: u64, frames: &[(&str, u32)], bytes: i64) -> Profile {
@@ -223,6 +292,15 @@ mod tests {
         let mut after = before.clone();
         after.samples.add(&[LocationId(0)], &[Label::new("span", "login")], &[4]);
         assert_eq!(Profile::diff(&before, &after).unwrap().samples.get(0).label("span"), Some("login"));
+    }
+
+    #[test]
+    fn lines_that_arrive_late_are_no_change() {
+        let after = at(0x1000, &[("grow", 3), ("load", 10)], 10);
+        let mut before = after.clone();
+        let early = before.add_location(Location { frames: [Frame::named("load")].into(), ..after.locations[0] });
+        before.samples.add(&[early], &[], &[5]);
+        assert_eq!(changes(&before, &after), ["load;grow -5"]);
     }
 
     #[test]

@@ -8,6 +8,8 @@ mod owners;
 mod samples;
 pub(crate) mod sampling;
 mod shrink;
+#[cfg(feature = "cli")]
+pub(crate) mod sites;
 mod tidy;
 mod view;
 

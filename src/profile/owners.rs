@@ -1,6 +1,6 @@
 //! Credits each stack to the frame that a person would go and read.
 
-use super::{Frame, Location, LocationId, Origin, Profile};
+use super::{Frame, Location, LocationId, Origin, Pattern, Profile};
 
 /// Finds the frame that a stack's memory is credited to.
 pub(crate) struct Owners {
@@ -10,10 +10,16 @@ pub(crate) struct Owners {
 
 impl Owners {
     pub(crate) fn new(profile: &Profile) -> Self {
+        Self::skipping(profile, None)
+    }
+
+    /// The functions that match `wrappers` count as part of the allocator.
+    pub(super) fn skipping(profile: &Profile, wrappers: Option<&Pattern>) -> Self {
+        let is_wrapper = |frame: &Frame| wrappers.is_some_and(|pattern| pattern.is_match(&frame.function));
         let best = |location: &Location| {
             let frames = profile.frames(location);
             let rank = |frame: &Frame| match Origin::of(frame, profile.mapping_of(location)) {
-                _ if frame.is_allocator() => Origin::Unnamed,
+                _ if frame.is_allocator() || is_wrapper(frame) => Origin::Unnamed,
                 origin if frame.is_plumbing() || &*frame.function == "main" && frame.file.is_empty() => {
                     origin.min(Origin::Standard)
                 }

@@ -53,6 +53,10 @@ impl Pattern {
             ))
         })
     }
+
+    pub(super) fn is_match(&self, text: &str) -> bool {
+        self.0.is_match(text)
+    }
 }
 
 impl ViewOptions {

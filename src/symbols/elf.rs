@@ -9,7 +9,7 @@ use object::{Architecture, Endianness, Object, ObjectKind, ObjectSection, ReadCa
 
 use crate::error::{Error, Result};
 
-type Parsed<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
+pub(super) type Parsed<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
 
 #[derive(Clone, Debug)]
 #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command matches files to dumps"))]
@@ -139,7 +139,7 @@ impl Elf {
     }
 }
 
-fn with_parsed<T>(path: &Path, read: impl FnOnce(&Parsed<'_>) -> T) -> Result<T> {
+pub(super) fn with_parsed<T>(path: &Path, read: impl FnOnce(&Parsed<'_>) -> T) -> Result<T> {
     let unreadable = |cause| Error::io(format_args!("read {}", path.display()), &cause);
     let not_elf =
         || Error::invalid_data(format!("{} is not a 64-bit ELF program or library", path.display()));

@@ -5,6 +5,8 @@ mod elf;
 mod find;
 #[cfg(feature = "cli")]
 mod layout;
+#[cfg(feature = "cli")]
+mod linkage;
 mod names;
 #[cfg(feature = "cli")]
 mod offline;
@@ -18,6 +20,8 @@ use hashbrown::HashMap;
 use self::budget::DwarfBudget;
 pub(crate) use self::elf::Elf;
 pub(crate) use self::find::{Finder, ModuleFiles, ProcessFiles};
+#[cfg(feature = "cli")]
+pub(crate) use self::linkage::Linkage;
 #[cfg(feature = "cli")]
 pub(crate) use self::offline::{Offline, Provenance, Search};
 use self::resolve::Strings;

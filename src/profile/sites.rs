@@ -1,0 +1,129 @@
+//! Adds a view up by the frames that its stacks are credited to.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use super::{Frame, Owners, Pattern, View, sampling};
+
+/// What makes one site.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SiteOptions {
+    /// Each line of a function is a site of its own.
+    pub(crate) by_line: bool,
+    /// Each value of this label is.
+    pub(crate) group_by: Option<&'static str>,
+    /// Functions that only pass allocations on.
+    pub(crate) wrappers: Option<Pattern>,
+}
+
+/// A function, and what is credited to it.
+pub(crate) struct Site {
+    /// Of its lines, the one that holds most, or that changed most.
+    pub(crate) frame: Frame,
+    pub(crate) other_lines: usize,
+    pub(crate) group: Option<Arc<str>>,
+    pub(crate) amount: Amount,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Amount {
+    /// In the view's metric.
+    pub(crate) value: i64,
+    /// The same in the earlier view of a comparison; otherwise zero.
+    pub(crate) before: i64,
+    /// Where the profile counts both, how many blocks and bytes lie behind `value`.
+    pub(crate) objects_and_bytes: Option<(i64, i64)>,
+    variance: Option<f64>,
+}
+
+type Key = (Frame, Option<Arc<str>>);
+
+impl Site {
+    /// The sites of `view`, largest first; or with an `earlier` view, the greatest change first.
+    pub(crate) fn all(view: &View, earlier: Option<&View>, options: &SiteOptions) -> Vec<Self> {
+        let mut lines: HashMap<Key, Amount> = HashMap::new();
+        credit(view, options, |key, amount| lines.entry(key).or_default().add(amount));
+        if let Some(earlier) = earlier {
+            credit(earlier, options, |key, Amount { value, variance, .. }| {
+                lines.entry(key).or_default().add(Amount { before: value, variance, ..Amount::default() });
+            });
+        }
+        let site = |((frame, group), amount)| Self { frame, other_lines: 0, group, amount };
+        let mut sites: Vec<Self> = lines.into_iter().map(site).collect();
+        sites.sort_by(|a, b| a.rank().cmp(&b.rank()));
+        if !options.by_line {
+            // The sort is stable, so a function's largest line stays its first.
+            sites.sort_by(|a, b| a.function().cmp(&b.function()));
+            sites.dedup_by(|next, kept| {
+                let is_same = next.function() == kept.function();
+                if is_same {
+                    kept.amount.add(next.amount);
+                    kept.other_lines += usize::from(next.amount.change() != 0);
+                }
+                is_same
+            });
+            sites.sort_by(|a, b| a.rank().cmp(&b.rank()));
+        }
+        sites
+    }
+
+    /// Two C files may each have a static function of one name, but a diff cannot tell them apart.
+    fn function(&self) -> impl Ord {
+        (&self.frame.function, &self.group)
+    }
+
+    fn rank(&self) -> impl Ord {
+        (Reverse(self.amount.change().unsigned_abs()), self.function(), &self.frame.file, self.frame.line)
+    }
+}
+
+impl Amount {
+    pub(crate) fn of(sites: &[Site]) -> Self {
+        let mut sum = Self::default();
+        sites.iter().for_each(|site| sum.add(site.amount));
+        sum
+    }
+
+    pub(crate) fn change(&self) -> i64 {
+        self.value.saturating_sub(self.before)
+    }
+
+    /// Half the 95% interval of [`Amount::change`], if the profile says how it was sampled.
+    ///
+    /// Two views count as independent. That is so if every block was replaced between them, which a
+    /// dump cannot rule out.
+    pub(crate) fn margin(&self) -> Option<i64> {
+        self.variance.map(sampling::margin)
+    }
+
+    fn add(&mut self, other: Self) {
+        self.value = self.value.saturating_add(other.value);
+        self.before = self.before.saturating_add(other.before);
+        if let Some((objects, bytes)) = other.objects_and_bytes {
+            let sums = self.objects_and_bytes.get_or_insert_default();
+            *sums = (sums.0.saturating_add(objects), sums.1.saturating_add(bytes));
+        }
+        if let Some(variance) = other.variance {
+            *self.variance.get_or_insert_default() += variance;
+        }
+    }
+}
+
+fn credit(view: &View, options: &SiteOptions, mut add: impl FnMut(Key, Amount)) {
+    let profile = &view.profile;
+    let owners = Owners::skipping(profile, options.wrappers.as_ref());
+    let (variance, heap) = (profile.variance(view.metric), profile.objects_and_bytes(view.metric));
+    for sample in profile.samples.iter().filter(|sample| sample.values[view.metric] != 0) {
+        let group = sample.labels.iter().find(|label| Some(&*label.key) == options.group_by);
+        let amount = Amount {
+            value: sample.values[view.metric],
+            before: 0,
+            objects_and_bytes: heap.map(|(objects, bytes)| (sample.values[objects], sample.values[bytes])),
+            variance: variance.as_ref().map(|variance| variance(sample)),
+        };
+        let owner = owners.of(sample.stack).cloned().unwrap_or_default();
+        add((owner, group.map(|label| label.value.clone())), amount);
+    }
+}

@@ -1,0 +1,44 @@
+//! What a program is made of, as far as its file tells even when stripped.
+
+use memchr::memmem;
+use object::read::elf::ProgramHeader;
+use object::{Object, ObjectSection, elf};
+
+use super::Elf;
+use super::elf::with_parsed;
+use crate::error::Result;
+
+pub(crate) struct Linkage {
+    /// `None` for a static program, and for a library.
+    pub(crate) loader: Option<String>,
+    /// The shared libraries that it names.
+    pub(crate) libraries: Vec<String>,
+    pub(crate) is_program: bool,
+    constants: Vec<u8>,
+}
+
+impl Linkage {
+    pub(crate) fn of(file: &Elf) -> Result<Self> {
+        with_parsed(&file.path, |parsed| {
+            let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+            let mut headers = parsed.elf_program_headers().iter();
+            let loader = headers.find_map(|header| header.interpreter(parsed.endian(), parsed.data()).ok()?);
+            let libraries = parsed.elf_dynamic_table().map(|table| {
+                let needed = table.iter().filter(|entry| entry.tag == elf::DT_NEEDED);
+                needed.filter_map(|entry| table.string(entry).ok().map(text)).collect()
+            });
+            let constants = parsed.section_by_name(".rodata").and_then(|section| section.data().ok());
+            Self {
+                loader: loader.map(text),
+                libraries: libraries.unwrap_or_default(),
+                is_program: file.is_program,
+                constants: constants.unwrap_or_default().to_vec(),
+            }
+        })
+    }
+
+    /// Whether `text` is among its string constants.
+    pub(crate) fn holds(&self, text: &str) -> bool {
+        memmem::find(&self.constants, text.as_bytes()).is_some()
+    }
+}
