@@ -45,7 +45,8 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     if args.to == Format::Pprof && output.is_stdout() && io::stdout().is_terminal() {
         return Err(Error::invalid_option("pprof is binary, and this is a terminal; add -o heap.pb.gz"));
     }
-    let mut view = args.view.view(args.access.load_one(&args.source, &args.view.options(), Some(&output))?)?;
+    let mut view =
+        args.view.view(args.access.load_one(&args.source, &args.view.options(), Some(&output))?)?;
     match args.to {
         Format::Folded => output.write_with(|out| folded::write_to(&view, false, out))?,
         Format::Pprof => {

@@ -51,7 +51,12 @@ impl SourceArgs {
     }
 
     /// For a command with one source. `output` must not be among the files that are read.
-    pub(super) fn load_one(&self, source: &Path, view: &ViewOptions, output: Option<&Output>) -> Result<Profile> {
+    pub(super) fn load_one(
+        &self,
+        source: &Path,
+        view: &ViewOptions,
+        output: Option<&Output>,
+    ) -> Result<Profile> {
         let mut loader = self.loader(view)?;
         let profile = loader.load(source)?;
         loader.finish(output).map(|()| profile)

@@ -55,9 +55,8 @@ impl Profile {
     pub(crate) fn align(before: &Self, after: &Self) -> Result<[Self; 2]> {
         let empty = empty_change(before, after)?;
         let matching = Matching::new(before, after, &empty);
-        Ok([(before, [0, 1]), (after, [1, 0])].map(|(own, signs)| {
-            matching.sum(Self { period: own.period.clone(), ..empty.clone() }, signs)
-        }))
+        Ok([(before, [0, 1]), (after, [1, 0])]
+            .map(|(own, signs)| matching.sum(Self { period: own.period.clone(), ..empty.clone() }, signs)))
     }
 
     /// Whether the program is the same file at the same address, which a restart usually changes.
@@ -193,7 +192,8 @@ impl<'a> Detail<'a> {
                 Arc::new([outermost.clone()])
             }
             ([only], Some(&lined))
-                if !has_lines(location) && lined.last().is_some_and(|last| last.function == only.function) =>
+                if !has_lines(location)
+                    && lined.last().is_some_and(|last| last.function == only.function) =>
             {
                 lined.clone()
             }
@@ -298,7 +298,8 @@ mod tests {
     fn lines_that_arrive_late_are_no_change() {
         let after = at(0x1000, &[("grow", 3), ("load", 10)], 10);
         let mut before = after.clone();
-        let early = before.add_location(Location { frames: [Frame::named("load")].into(), ..after.locations[0] });
+        let early =
+            before.add_location(Location { frames: [Frame::named("load")].into(), ..after.locations[0] });
         before.samples.add(&[early], &[], &[5]);
         assert_eq!(changes(&before, &after), ["load;grow -5"]);
     }

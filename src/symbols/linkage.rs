@@ -22,7 +22,8 @@ impl Linkage {
         with_parsed(&file.path, |parsed| {
             let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
             let mut headers = parsed.elf_program_headers().iter();
-            let loader = headers.find_map(|header| header.interpreter(parsed.endian(), parsed.data()).ok()?);
+            let loader =
+                headers.find_map(|header| header.interpreter(parsed.endian(), parsed.data()).ok()?);
             let libraries = parsed.elf_dynamic_table().map(|table| {
                 let needed = table.iter().filter(|entry| entry.tag == elf::DT_NEEDED);
                 needed.filter_map(|entry| table.string(entry).ok().map(text)).collect()

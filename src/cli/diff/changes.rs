@@ -80,7 +80,10 @@ impl<'a> Changes<'a> {
             metric: &self.view.metric().name,
             unit: &self.view.metric().unit,
             total: self.total.into(),
-            sites: shown.iter().map(|site| Row { place: Place::of(site), numbers: site.amount.into() }).collect(),
+            sites: shown
+                .iter()
+                .map(|site| Row { place: Place::of(site), numbers: site.amount.into() })
+                .collect(),
             notes: &self.view.profile.notes,
         }
     }
@@ -92,7 +95,8 @@ impl<'a> Changes<'a> {
         let parts = [change, margin, span.unwrap_or_default()];
         let change = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ");
         let summary = format!("{}: from {before} to {after}, {change}{noise}", self.view.metric().name);
-        let body = if self.sites.is_empty() { "No function's total changed.\n".into() } else { self.table(colour) };
+        let body =
+            if self.sites.is_empty() { "No function's total changed.\n".into() } else { self.table(colour) };
         format!("{}\n\n{body}", Printable(&summary))
     }
 

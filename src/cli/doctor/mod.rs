@@ -92,7 +92,9 @@ fn ask_service(url: &Url, token: &TokenArgs) -> Result<Diagnosis> {
     })?;
     let mut facts = vec![format!("service: heaplens {} at {url}", status.version)];
     facts.extend(status.sampling.map(|sampling| match sampling {
-        Sampling { active: true, interval: Some(bytes) } => format!("sampling: every {}", format_bytes(bytes)),
+        Sampling { active: true, interval: Some(bytes) } => {
+            format!("sampling: every {}", format_bytes(bytes))
+        }
         Sampling { active, .. } => format!("sampling: {}", if active { "on" } else { "off" }),
     }));
     facts.extend(status.unwinder.map(|unwinder| format!("unwinder: {unwinder}")));

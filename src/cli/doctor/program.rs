@@ -22,7 +22,10 @@ const ADD_HEAPLENS: &str = "Put `heaplens::allocator!();` in main.rs, and call `
 pub(super) fn examine(name: &Path) -> Result<Diagnosis> {
     let path = locate(name)?;
     let file = Elf::open(&path).map_err(|error| {
-        Error::new(error.kind(), format!("{error}; name a Linux program (for a script, its interpreter) or a URL"))
+        Error::new(
+            error.kind(),
+            format!("{error}; name a Linux program (for a script, its interpreter) or a URL"),
+        )
     })?;
     let linkage = Linkage::of(&file)?;
     let files = ModuleFiles::with_debug_file(file, &path, Path::new("/"));
@@ -45,7 +48,8 @@ pub(super) fn examine(name: &Path) -> Result<Diagnosis> {
 /// A bare name that is no file here is looked for in `PATH`.
 fn locate(name: &Path) -> Result<PathBuf> {
     let dirs = env::var_os("PATH").filter(|_| name.components().count() == 1 && !name.exists());
-    let in_path = dirs.and_then(|dirs| env::split_paths(&dirs).map(|dir| dir.join(name)).find(|at| at.is_file()));
+    let in_path =
+        dirs.and_then(|dirs| env::split_paths(&dirs).map(|dir| dir.join(name)).find(|at| at.is_file()));
     in_path.as_deref().unwrap_or(name).canonicalize().map_err(|cause| {
         let action = format!("read {} (name a program, or a URL like http://127.0.0.1:9334)", name.display());
         Error::io(action, &cause)
@@ -61,7 +65,9 @@ fn judge_allocator(linkage: &Linkage, run: &str) -> (&'static str, Vec<Finding>)
             Severity::Hint,
             "The program loads jemalloc as a library, which samples only if it was built with profiling and \
              starts with prof:true.",
-            format!("Start it with `{run}`, or with MALLOC_CONF=prof:true,prof_final:true for a dump at exit."),
+            format!(
+                "Start it with `{run}`, or with MALLOC_CONF=prof:true,prof_final:true for a dump at exit."
+            ),
         );
         return ("jemalloc, as a shared library", vec![finding]);
     }
@@ -90,7 +96,8 @@ fn judge_built_in(linkage: &Linkage) -> Vec<Finding> {
     }
     let mut findings = Vec::new();
     if !linkage.holds(IN_OPTIONS_THAT_SAMPLE) {
-        let variable = if linkage.holds(IN_A_PREFIXED_JEMALLOC) { IN_A_PREFIXED_JEMALLOC } else { "MALLOC_CONF" };
+        let variable =
+            if linkage.holds(IN_A_PREFIXED_JEMALLOC) { IN_A_PREFIXED_JEMALLOC } else { "MALLOC_CONF" };
         findings.push(Finding::new(
             Severity::Warning,
             "Nothing in the file switches sampling on, and that cannot be done after the start.",
