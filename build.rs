@@ -1,4 +1,8 @@
-//! Tells the code whether the target has profiling support.
+//! Tells the code whether the target has profiling support, and builds the agent for the command.
+
+#[cfg(feature = "cli")]
+#[path = "agent/build.rs"]
+mod agent;
 
 use std::env;
 
@@ -7,6 +11,8 @@ fn main() {
     println!("cargo::rustc-check-cfg=cfg(profiling)");
     if has_profiling_support() {
         println!("cargo::rustc-cfg=profiling");
+        #[cfg(feature = "cli")]
+        agent::build();
     }
 }
 

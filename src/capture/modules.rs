@@ -1,16 +1,16 @@
 //! A live process's executable mappings, with their build IDs.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use hashbrown::HashMap;
 
-use crate::error::{Error, Result};
+use super::Source;
+use crate::error::Result;
 use crate::format::maps;
 use crate::profile::Mapping;
 use crate::symbols::ProcessFiles;
 
 pub(super) struct Modules {
-    maps_path: PathBuf,
     files: ProcessFiles,
     /// By start and inode, for what was mapped at the last look.
     build_ids: HashMap<(u64, u64), Option<String>>,
@@ -18,19 +18,12 @@ pub(super) struct Modules {
 
 impl Modules {
     pub(super) fn new(proc_dir: &Path) -> Self {
-        Self {
-            maps_path: proc_dir.join("maps"),
-            files: ProcessFiles::new(proc_dir),
-            build_ids: HashMap::new(),
-        }
+        Self { files: ProcessFiles::new(proc_dir), build_ids: HashMap::new() }
     }
 
     /// The program comes first, as pprof expects.
-    pub(super) fn current(&mut self) -> Result<Vec<Mapping>> {
-        let text = std::fs::read(&self.maps_path).map_err(|cause| {
-            Error::io(format_args!("read {} (is /proc mounted?)", self.maps_path.display()), &cause)
-        })?;
-        let mut mappings = maps::read(&String::from_utf8_lossy(&text));
+    pub(super) fn current(&mut self, source: &dyn Source) -> Result<Vec<Mapping>> {
+        let mut mappings = maps::read(&String::from_utf8_lossy(&source.maps()?));
         let mut known = std::mem::take(&mut self.build_ids);
         for mapping in mappings.iter_mut().filter(|mapping| mapping.path.starts_with('/')) {
             let key = (mapping.start, mapping.inode);

@@ -114,7 +114,7 @@ impl Profiler {
     /// Gives a profile of this process the time and the current mappings.
     pub(crate) fn stamp(&self, profile: &mut Profile) -> Result<()> {
         profile.time.get_or_insert_with(SystemTime::now);
-        profile.set_mappings(lock(&self.modules).current()?);
+        profile.set_mappings(lock(&self.modules).current(self.source())?);
         Ok(())
     }
 
@@ -155,7 +155,7 @@ impl Profiler {
         if !is_active && memchr::memmem::find(&dump, b"\n@").is_none() {
             return Err(sampling_is_off());
         }
-        heap_v2::append_trailer(&mut dump, SystemTime::now(), &lock(&self.modules).current()?);
+        heap_v2::append_trailer(&mut dump, SystemTime::now(), &lock(&self.modules).current(self.source())?);
         Ok(dump)
     }
 
@@ -178,6 +178,13 @@ impl Profiler {
             *lock(&self.switched) = Switched::Off(Instant::now(), Arc::new(last));
         }
         self.source.sampling()
+    }
+
+    /// The process is becoming another program, with a heap of its own.
+    #[cfg(all(profiling, feature = "cli"))]
+    pub(crate) fn forget_samples(&self) {
+        self.generation.fetch_add(1, Ordering::Relaxed);
+        *lock(&self.switched) = Switched::Never;
     }
 
     /// The generation changes on both sides, so that no snapshot taken meanwhile compares with any other.
@@ -203,7 +210,7 @@ impl Profiler {
     }
 
     fn check_program(&self) -> Option<Vec<Finding>> {
-        let program = lock(&self.modules).current().ok()?.into_iter().next()?;
+        let program = lock(&self.modules).current(self.source()).ok()?.into_iter().next()?;
         Some(check_binary(&ProcessFiles::new(self.source.proc_dir()).find(&program).ok()?))
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::capture::Finding;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::heap_v2;
 use crate::profile::Profile;
 use crate::sys::stats::AllocatorStats;
@@ -12,6 +12,13 @@ use crate::sys::stats::AllocatorStats;
 pub(crate) trait Source: Send + Sync {
     /// `/proc/self` or `/proc/PID`.
     fn proc_dir(&self) -> &Path;
+
+    /// The text of /proc/PID/maps.
+    fn maps(&self) -> Result<Vec<u8>> {
+        let path = self.proc_dir().join("maps");
+        std::fs::read(&path)
+            .map_err(|cause| Error::io(format_args!("read {} (is /proc mounted?)", path.display()), &cause))
+    }
 
     /// jemalloc's heap_v2 text.
     fn dump(&self) -> Result<Vec<u8>>;

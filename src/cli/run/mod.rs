@@ -1,12 +1,59 @@
-//! `heaplens run`.
+//! `heaplens run`: starts a detached helper, and then becomes the program.
 
+#[cfg(profiling)]
+mod helper;
+#[cfg(profiling)]
+mod launcher;
+#[cfg(profiling)]
+mod recording;
+#[cfg(profiling)]
+mod server;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 
+#[cfg(profiling)]
+const UNPROFILED: &str = "The program runs without profiling.";
+
+/// Run any dynamically linked program on profiling jemalloc, and serve its heap
+///
+/// The program keeps the PID, the streams, the signals and the exit code. That one process is profiled,
+/// through any `exec`; its children are not. If it cannot be profiled, heaplens says why and runs it anyway.
 #[derive(clap::Args)]
-pub(super) struct Args {}
+#[command(
+    after_help = "Examples:\n  heaplens run -- redis-server --port 6380\n  heaplens run -o exit.svg -- ./batch input.csv"
+)]
+#[cfg_attr(not(profiling), allow(dead_code))]
+pub(super) struct Args {
+    /// Where to serve, or `off` [default: HEAPLENS_LISTEN, or 127.0.0.1:9334]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
 
+    /// Write the profile at exit: as .svg, .folded or .hprof by the name's ending, else as gzipped pprof
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Be the helper of the process with this PID and channel key
+    #[arg(long, hide = true, num_args = 2)]
+    helper_of: Vec<u64>,
+
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required_unless_present = "helper_of", trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+#[cfg(profiling)]
+pub(super) fn run(args: Args) -> Result<ExitCode> {
+    match args.helper_of[..] {
+        [pid, key] => helper::run(crate::capture::remote::Channel { program: pid as u32, key }, args),
+        _ => launcher::run(&args),
+    }
+}
+
+#[cfg(not(profiling))]
 pub(super) fn run(_args: Args) -> Result<ExitCode> {
-    Err(Error::unavailable("this command is not built yet"))
+    Err(crate::error::Error::unavailable("`heaplens run` needs Linux with glibc, on x86-64 or AArch64"))
 }

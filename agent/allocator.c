@@ -1,0 +1,121 @@
+/* What the helper can ask of jemalloc: the one linked with the agent, or the program's own. */
+#include "agent.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+extern int mallctl(const char *name, void *old, size_t *old_size, void *new, size_t new_size)
+    __attribute__((weak, visibility("default")));
+
+#define MEMFD_CLOEXEC 1U
+#define KEEP_INTERVAL UINT64_MAX
+
+static bool serves_malloc;
+
+/* Every value read here is an unsigned integer or a bool, and both targets are little-endian. */
+static uint64_t read_value(const char *name, size_t size) {
+    uint64_t value = 0;
+    return mallctl && mallctl(name, &value, &size, NULL, 0) == 0 ? value : 0;
+}
+
+static int write_value(const char *name, void *value, size_t size) {
+    return mallctl ? mallctl(name, NULL, NULL, value, size) : ENOSYS;
+}
+
+/* Returns what it was before. */
+bool allocator_sample_this_thread(bool wanted) {
+    bool before = read_value("thread.prof.active", sizeof(bool));
+    write_value("thread.prof.active", &wanted, sizeof wanted);
+    return before;
+}
+
+/* Makes jemalloc read its options now, and finds out whether `malloc` leads to it. */
+void allocator_probe(void) {
+    uint64_t before = read_value("thread.allocated", sizeof(uint64_t));
+    void *volatile block = malloc(1);
+    serves_malloc = read_value("thread.allocated", sizeof(uint64_t)) != before;
+    free(block);
+    /* Without statistics there is no counter to ask. */
+    if (mallctl && !read_value("config.stats", sizeof(bool))) serves_malloc = true;
+}
+
+static void describe(uint64_t *values) {
+    values[0] = serves_malloc;
+    values[1] = read_value("config.prof", sizeof(bool));
+    values[2] = read_value("opt.prof", sizeof(bool));
+    values[3] = read_value("prof.active", sizeof(bool));
+    values[4] = read_value("prof.lg_sample", sizeof(size_t));
+}
+
+static int read_stats(uint64_t *values) {
+    /* Arena 4096 stands for all of them. */
+    static const char *const NAMES[] = {
+        "stats.allocated", "stats.active",   "stats.metadata",           "stats.resident",
+        "stats.mapped",    "stats.retained", "stats.arenas.4096.pdirty", "stats.arenas.4096.pmuzzy",
+    };
+    if (!read_value("config.stats", sizeof(bool))) return ENOTSUP;
+    uint64_t epoch = 1;
+    int error = write_value("epoch", &epoch, sizeof epoch);
+    for (size_t index = 0; index < sizeof NAMES / sizeof *NAMES; index++) {
+        values[index] = read_value(NAMES[index], sizeof(size_t));
+    }
+    uint64_t page = read_value("arenas.page", sizeof(size_t));
+    values[6] *= page;
+    values[7] *= page;
+    return error;
+}
+
+/* Into memory, never straight to the helper: jemalloc holds its locks while it writes. */
+static int dump(int *file) {
+    *file = move_out_of_the_way(syscall(SYS_memfd_create, "heaplens-dump", MEMFD_CLOEXEC));
+    if (*file < 0) return errno;
+    char buffer[48], *path = buffer;
+    snprintf(buffer, sizeof buffer, "/proc/thread-self/fd/%d", *file);
+    return write_value("prof.dump", &path, sizeof path);
+}
+
+static int set_active(bool active) {
+    return write_value("prof.active", &active, sizeof active);
+}
+
+void allocator_pause_sampling(void) {
+    int error = errno;
+    set_active(false);
+    errno = error;
+}
+
+static int start_sampling(uint64_t lg_interval) {
+    size_t value = lg_interval;
+    int error = lg_interval == KEEP_INTERVAL ? 0 : write_value("prof.reset", &value, sizeof value);
+    return error ? error : set_active(true);
+}
+
+static int stop_sampling(void) {
+    int error = set_active(false);
+    return error ? error : write_value("prof.reset", NULL, 0);
+}
+
+/* Once the program has changed its user, the helper may not open this itself. */
+static int open_maps(int *file) {
+    *file = move_out_of_the_way(open("/proc/thread-self/maps", O_RDONLY | O_CLOEXEC));
+    return *file < 0 ? errno : 0;
+}
+
+/* Returns a descriptor to attach to the reply, or -1. */
+int allocator_answer(struct request request, struct reply *reply) {
+    int file = -1;
+    switch (request.operation) {
+    case DESCRIBE: describe(reply->values); break;
+    case READ_STATS: reply->error = read_stats(reply->values); break;
+    case DUMP: reply->error = dump(&file); break;
+    case START_SAMPLING: reply->error = start_sampling(request.argument); break;
+    case STOP_SAMPLING: reply->error = stop_sampling(); break;
+    case OPEN_MAPS: reply->error = open_maps(&file); break;
+    default: reply->error = ENOSYS;
+    }
+    return file;
+}

@@ -1,0 +1,96 @@
+//! Memory that a profile of one process's malloc does not show.
+
+use std::fs;
+use std::os::unix::process::parent_id;
+use std::path::Path;
+
+use crate::capture::{Finding, Severity};
+use crate::sys::stats::AllocatorStats;
+use crate::units::{KIB, MIB, format_bytes};
+
+const MOST_NAMED: usize = 5;
+const PROFILE_A_CHILD: &str =
+    "To profile a child, have the wrapper `exec` it, or put `heaplens run --` directly before it.";
+
+pub(super) fn private_allocator(name: &str) -> Finding {
+    Finding::new(
+        Severity::Warning,
+        format!(
+            "The program has its own private allocator ({name}), and profiles show only what goes to malloc."
+        ),
+        "Build it with the system allocator; or use the heaplens library in Rust, or net/http/pprof in Go.",
+    )
+}
+
+pub(super) fn outside_malloc(proc_dir: &Path, stats: &AllocatorStats) -> Option<Finding> {
+    let outside = anonymous_bytes(proc_dir)?.saturating_sub(stats.resident);
+    (outside > stats.resident.max(16 * MIB)).then(|| {
+        Finding::new(
+            Severity::Warning,
+            format!(
+                "{} of the program's memory does not come from malloc, so it is in no profile: it is mapped \
+                 directly, or by a private allocator.",
+                format_bytes(outside)
+            ),
+            "Make the program use malloc if it can; for Python, set PYTHONMALLOC=malloc.",
+        )
+    })
+}
+
+/// Says which process is profiled, when there are several. It matters most when a child holds more.
+pub(super) fn children(proc_dir: &Path, pid: u32) -> Option<Finding> {
+    let pids =
+        fs::read_dir("/proc").ok()?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());
+    // Under PID 1, the helper's parent is the program's child.
+    let mut children: Vec<(u64, String)> = pids
+        .filter(|&child| child != parent_id() && child != std::process::id())
+        .filter_map(|child| {
+            let dir = Path::new("/proc").join(child.to_string());
+            status_field(&dir, "PPid").filter(|parent| parent.parse() == Ok(pid))?;
+            Some((anonymous_bytes(&dir)?, format!("{child} ({})", status_field(&dir, "Name")?)))
+        })
+        .collect();
+    children.sort_by(|a, b| b.cmp(a));
+    let holds_more = children.first()?.0 > anonymous_bytes(proc_dir)?.max(8 * MIB);
+    let mut names: Vec<String> = children
+        .iter()
+        .take(MOST_NAMED)
+        .map(|(bytes, name)| format!("{name} with {}", format_bytes(*bytes)))
+        .collect();
+    if children.len() > MOST_NAMED {
+        names.push(format!("and {} more", children.len() - MOST_NAMED));
+    }
+    Some(Finding::new(
+        if holds_more { Severity::Warning } else { Severity::Hint },
+        format!(
+            "Only process {pid} ({}) is profiled, and not its children: {}.",
+            status_field(proc_dir, "Name")?,
+            names.join(", ")
+        ),
+        PROFILE_A_CHILD,
+    ))
+}
+
+/// For a wrapper such as `timeout`. Page faults are all that the kernel keeps of a child's use of memory.
+pub(super) fn ended_children(proc_dir: &Path) -> Option<Finding> {
+    const FEWEST_FAULTS: u64 = 2000;
+    let stat = fs::read(proc_dir.join("stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    let mut faults =
+        stat.rsplit_once(')')?.1.split_whitespace().skip(7).map(|field| field.parse::<u64>().ok());
+    let (own, of_children) = (faults.next()??, faults.next()??);
+    (of_children > own.max(FEWEST_FAULTS)).then(|| {
+        let cause = "The program's children touched more memory than it did, and they are not profiled.";
+        Finding::new(Severity::Warning, cause, PROFILE_A_CHILD)
+    })
+}
+
+fn anonymous_bytes(proc_dir: &Path) -> Option<u64> {
+    Some(status_field(proc_dir, "RssAnon")?.strip_suffix(" kB")?.parse::<u64>().ok()? * KIB)
+}
+
+pub(super) fn status_field(proc_dir: &Path, name: &str) -> Option<String> {
+    let status = fs::read(proc_dir.join("status")).ok()?;
+    let value = |line: &str| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().to_owned());
+    String::from_utf8_lossy(&status).lines().find_map(value)
+}

@@ -1,0 +1,119 @@
+//! The detached process that serves the program's heap, and ends when the program does.
+
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
+use std::process::{self, ExitCode};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use std::{fs, io, thread};
+
+use super::recording::Recording;
+use super::{Args, UNPROFILED, server};
+use crate::capture::remote::{Channel, Event, Exec, Notice, Remote};
+use crate::capture::{Profiler, Source, spawn_own_thread};
+use crate::error::{Error, Result};
+use crate::sys::launch;
+
+const HEARTBEAT: Duration = Duration::from_millis(500);
+
+struct Helper {
+    channel: Channel,
+    listen: Option<String>,
+    remote: Remote,
+    profiler: Arc<Profiler>,
+    recording: Option<Arc<Recording>>,
+}
+
+pub(super) fn run(channel: Channel, args: Args) -> Result<ExitCode> {
+    // If one of the two must die for memory, it is not the program.
+    let _ = fs::write("/proc/self/oom_score_adj", "1000");
+    let notices = io::stdin().as_fd().try_clone_to_owned().map(UnixListener::from);
+    let notices = notices.map_err(|cause| Error::io("take over the channel", &cause))?;
+    let program = channel.program;
+    let remote = Remote::new(channel.clone(), args.output.is_some());
+    let profiler = Arc::new(Profiler::new(Box::new(remote.clone())));
+    let recording = args.output.map(|path| Arc::new(Recording::new(path, profiler.clone())));
+
+    let helper = Helper { channel, listen: args.listen, remote, profiler, recording: recording.clone() };
+    spawn_own_thread("heaplens-notice", move || helper.take_notices(&notices))?;
+    launch::wait_for_exit(program);
+    if let Some(recording) = recording {
+        recording.finish_from_the_spare();
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Helper {
+    fn take_notices(&self, listener: &UnixListener) {
+        let notices = listener.incoming().filter_map(|stream| {
+            self.channel.read_notice(stream.inspect_err(|_| thread::sleep(HEARTBEAT)).ok()?).ok()
+        });
+        // The first notice is from `heaplens run` itself.
+        for (index, notice) in notices.enumerate() {
+            match &notice.event {
+                Event::Exec(exec) if index == 0 => match self.open_outlets(&notice) {
+                    Ok(outlets) => self.follow(&notice, exec, Some(&outlets)),
+                    Err(error) => {
+                        notice.decline(format_args!("{error}. {UNPROFILED}"));
+                        process::exit(1);
+                    }
+                },
+                Event::Exec(exec) => self.follow(&notice, exec, None),
+                Event::Exit => self.record(&notice),
+            }
+        }
+    }
+
+    /// Says where profiles go. Fails if that is nowhere.
+    fn open_outlets(&self, notice: &Notice) -> Result<String> {
+        let mut outlets = Vec::new();
+        match server::start(self.listen.as_deref(), self.profiler.clone()) {
+            Ok(address) => outlets.extend(address.map(|address| format!("at http://{address}/"))),
+            Err(error) if self.recording.is_some() => notice.say(format_args!("not serving: {error}")),
+            Err(error) => return Err(error),
+        }
+        if let Some(recording) = self.recording.clone() {
+            outlets.push(format!("into {} at exit", recording.path().display()));
+            spawn_own_thread("heaplens-spare", move || recording.keep_a_spare())?;
+        }
+        Ok(outlets.join(" and "))
+    }
+
+    fn follow(&self, notice: &Notice, exec: &Exec, outlets: Option<&str>) {
+        // A shell tries each directory of PATH in turn.
+        let Some(file) = exec.file(self.remote.proc_dir()) else { return };
+        let followed = self.remote.follow(&file, exec);
+        self.profiler.forget_samples();
+        let preload = match followed {
+            Ok(preload) => preload,
+            Err(reason) => return notice.decline(format_args!("{reason}. {UNPROFILED}")),
+        };
+        if let Some(outlets) = outlets {
+            let (pid, name) = (self.channel.program, exec.path.display());
+            notice.say(format_args!("profiling process {pid} ({name}), not its children, {outlets}"));
+        }
+        if let Some(caveat) = self.remote.caveat() {
+            notice.say(caveat);
+        }
+        let _ = notice.answer(&preload);
+    }
+
+    fn record(&self, notice: &Notice) {
+        let Some(recording) = &self.recording else { return };
+        thread::scope(|scope| {
+            let (working, done) = mpsc::channel::<()>();
+            let _ = thread::Builder::new().spawn_scoped(scope, move || {
+                while done.recv_timeout(HEARTBEAT) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    notice.heartbeat();
+                }
+            });
+            match recording.finish(&self.remote.omissions_at_exit()) {
+                Ok(lines) => lines.iter().for_each(|line| notice.say(line)),
+                Err(error) => {
+                    notice.say(format_args!("{} is not written: {error}", recording.path().display()))
+                }
+            }
+            drop(working);
+        });
+    }
+}

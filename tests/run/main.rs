@@ -1,0 +1,11 @@
+//! `heaplens run`, on real programs.
+#![cfg(all(feature = "cli", profiling))]
+
+mod channel;
+#[path = "../common/mod.rs"]
+mod common;
+mod container;
+mod profiles;
+mod refusals;
+mod support;
+mod transparency;

@@ -1,0 +1,155 @@
+//! What the profiles show.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::support::*;
+
+#[test]
+fn a_planted_leak_is_named_by_file_and_line() {
+    let source = fs::read_to_string(source_path("leak.c")).unwrap();
+    let line = source.lines().position(|line| line.contains("/* the leak */")).unwrap() + 1;
+    let running = Running::start(run(&[build("leak.c", &[])]).env("HEAPLENS_SNAPSHOT_INTERVAL", "200ms"));
+    let report = eventually("the verdict", || {
+        let report: Value = serde_json::from_str(&running.get("/leaks")).unwrap();
+        (report["verdict"] == "leak").then_some(report)
+    });
+    let [suspect] = &report["suspects"].as_array().unwrap()[..] else { panic!("{report}") };
+    assert_eq!(suspect["function"], "remember_request");
+    assert!(suspect["location"].as_str().unwrap().ends_with(&format!("leak.c:{line}")), "{suspect}");
+}
+
+#[test]
+fn the_heap_routes_are_of_the_program() {
+    let program = habits();
+    let running = Running::start(&mut run(&[&program, "hold"]));
+    assert!(running.banner.contains(&format!("profiling process {}", running.child.id())));
+    assert_eq!(mib_of(&running.folded(), "hold"), 64.0);
+    assert!(!running.get("/flamegraph?format=folded&all_frames=1").contains("heaplens"));
+    assert!(running.get("/hprof").starts_with("heap_v2/524288\n"));
+    assert!(running.get("/pprof/cmdline").starts_with(&program));
+    assert!(running.get("/flamegraph").contains("hold") && running.get("/").contains("hold"));
+    for path in ["/debug/pprof/heap", "/memory", "/metrics", "/status", "/healthz"] {
+        assert!(!running.get(path).is_empty(), "{path}");
+    }
+    for path in ["/flamegraph/cpu?seconds=1", "/debug/pprof/profile?seconds=1", "/tracking"] {
+        assert!(running.refusal(path).contains("heaplens run"), "{path}");
+    }
+}
+
+#[test]
+fn sampling_is_switched_from_outside() {
+    let running = Running::start(&mut run(&[build("leak.c", &[])]));
+    assert_eq!(running.request("POST", "/sampling/stop").0, 200);
+    assert_eq!(running.request("POST", "/sampling/start?interval=64Ki").0, 200);
+    assert!(running.get("/hprof").starts_with("heap_v2/65536\n"));
+    let folded = eventually("new samples", || {
+        Some(running.folded()).filter(|folded| folded.contains("remember_request"))
+    });
+    assert_eq!(mib_of(&folded, "load_table"), 0.0);
+}
+
+#[test]
+fn profiles_are_saved_near_the_memory_limit() {
+    let directory = tempfile::tempdir().unwrap();
+    let script = "held=$(head -c 30000000 /dev/zero | tr '\\0' x); echo ready; read end";
+    let mut command = run(&["sh", "-c", script]);
+    let _running = Running::start(
+        command.env("HEAPLENS_DUMP_DIR", directory.path()).env("HEAPLENS_MEMORY_LIMIT", "32Mi"),
+    );
+    let is_profile = |entry: &fs::DirEntry| entry.path().to_string_lossy().ends_with(".pb.gz");
+    eventually("a saved profile", || fs::read_dir(directory.path()).unwrap().flatten().find(is_profile));
+}
+
+#[track_caller]
+fn assert_each_holds_16_mib(program: &str, functions: &str) {
+    let (output, folded) = record(&[program]);
+    assert!(output.status.success(), "{output:?}");
+    for function in functions.split(' ') {
+        let held = mib_of(&folded, function);
+        // A block that must be aligned to a page may take the next size class.
+        assert!((16.0..=20.1).contains(&held), "{function}: {folded}");
+    }
+}
+
+#[test]
+fn the_whole_malloc_family_is_seen() {
+    assert_each_holds_16_mib(
+        &build("family.c", &[]),
+        "with_malloc with_calloc with_realloc with_reallocarray by_posix with_aligned_alloc with_memalign \
+         with_valloc with_pvalloc",
+    );
+}
+
+#[test]
+#[ignore = "needs a C++ compiler"]
+fn every_operator_new_is_seen() {
+    assert_each_holds_16_mib(
+        &build("new.cpp", &["-std=c++17"]),
+        "with_new with_array with_nothrow with_aligned",
+    );
+}
+
+#[test]
+fn the_profile_at_exit_takes_its_format_from_the_name() {
+    let (directory, program) = (tempfile::tempdir().unwrap(), build("leak.c", &[]));
+    for (name, start) in [("a.pb.gz", &b"\x1f\x8b"[..]), ("a.hprof", b"heap_v2/"), ("a.svg", b"<")] {
+        let mut command = run_with(&["--listen", "off", "-o", name], &[&program, "once"]);
+        let output = command.current_dir(&directory).output().unwrap();
+        assert_eq!(output.status.code(), Some(3));
+        assert!(text(&output.stderr).contains(&format!("wrote {name}")), "{output:?}");
+        let file = directory.path().join(name);
+        assert!(fs::read(&file).unwrap().starts_with(start), "{name}");
+        if name != "a.svg" {
+            let folded = output_of(Command::new(HEAPLENS).arg("convert").arg(&file).args(["--to", "folded"]));
+            assert_eq!(mib_of(&folded, "load_table"), 32.0);
+            assert_within_sampling_error(mib_of(&folded, "remember_request"), 64.0);
+        }
+    }
+}
+
+#[test]
+fn a_killed_program_leaves_its_last_profile() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("killed.svg");
+    let running = Running::start(&mut run_with(&["-o", file.to_str().unwrap()], &[&habits(), "hold"]));
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    drop(running);
+    let graph = eventually("the file", || fs::read_to_string(&file).ok());
+    assert!(graph.contains("hold") && graph.contains("ended without calling exit"));
+}
+
+#[test]
+fn a_rust_program_on_the_system_allocator_shows_its_memory() {
+    let folded = Running::start(&mut run(&[build("buffers.rs", &[])])).folded();
+    assert_within_sampling_error(mib_where(&folded, |stack| stack.contains("buffers::fill_cache")), 257.5);
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn python_shows_its_buffers() {
+    let script = "held = [bytearray(16383) for _ in range(16384)]; print('ready', flush=True); input()";
+    let folded = Running::start(&mut run(&["python3", "-c", script])).folded();
+    assert_within_sampling_error(mib_where(&folded, |_| true), 256.0);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn redis_shows_its_keys() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut command = run(&["redis-server", "--port", "0", "--unixsocket", "socket", "--save", ""]);
+    let running = Running::start(command.current_dir(&directory));
+    let client = |words: &[&str]| {
+        output_of(Command::new("redis-cli").current_dir(&directory).args(["-s", "socket"]).args(words))
+    };
+    client(&["eval", "for key = 1, 200000 do redis.call('set', key, string.rep('x', 1000)) end", "0"]);
+    let memory = client(&["info", "memory"]);
+    let used: f64 =
+        memory.lines().find_map(|line| line.strip_prefix("used_memory:")).unwrap().parse().unwrap();
+
+    let folded = running.folded();
+    assert!(used > 190.0 * MIB && !folded.contains("libjemalloc"), "{folded}");
+    assert_within_sampling_error(mib_where(&folded, |_| true), used / MIB);
+}

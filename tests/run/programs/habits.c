@@ -1,0 +1,110 @@
+/* Does the one thing that argv[1] names, of those that a profiler could get in the way of. Most then hold
+ * 64 MiB, say so, and wait for the end of standard input. */
+#define _GNU_SOURCE
+#include <assert.h>
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+void *volatile last;
+
+static int wait_for_input(void) {
+    puts("ready");
+    fflush(stdout);
+    while (getchar() != EOF) {}
+    return 0;
+}
+
+__attribute__((noinline)) int hold(void) {
+    last = malloc(64 << 20);
+    return wait_for_input();
+}
+
+static void *outlive_main(void *unused) {
+    usleep(50000);
+    printf("buffered");
+    return unused;
+}
+
+static void leave(int signal) {
+    _exit(signal + 40);
+}
+
+/* As on a kernel older than 5.9. */
+static void lose_close_range(void) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 436, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    assert(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    assert(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, rules}) == 0);
+}
+
+int main(int argc, char **argv) {
+    assert(argc > 1);
+#define IS(name) (strcmp(argv[1], name) == 0)
+    char *again[] = {argv[0], "hold", NULL};
+    if (IS("execl")) return execl(argv[0], argv[0], "hold", NULL);
+    if (IS("execlp")) return execlp(argv[0], argv[0], "hold", NULL);
+    if (IS("execle")) return execle(argv[0], argv[0], "hold", NULL, (char *[]){NULL});
+    if (IS("execv")) return execv("/proc/self/exe", again);
+    if (IS("execvp")) return execvp(argv[0], again);
+    if (IS("fexecve")) return fexecve(open(argv[0], O_RDONLY | O_CLOEXEC), again, environ);
+    if (IS("failed-exec")) assert(execv("/", again) < 0 && errno == EACCES);
+    if (IS("old-kernel")) return lose_close_range(), execl(argv[0], argv[0], "close-all", NULL);
+    if (IS("subreaper")) return prctl(PR_SET_CHILD_SUBREAPER, 1), execv(argv[2], argv + 2);
+    if (IS("close-all")) {
+        for (int descriptor = 3; descriptor < 1000; descriptor++) close(descriptor);
+        for (int descriptor = 3; descriptor < 950; descriptor++) assert(dup(0) == descriptor);
+    }
+    if (IS("close-output")) return close(1), close(2), getchar(), 0;
+    if (IS("wait")) {
+        assert(waitpid(-1, NULL, WNOHANG) < 0 && errno == ECHILD);
+        signal(SIGTERM, leave);
+    }
+    /* Like entering a user namespace, this works only with one thread, but it needs no privilege. */
+    if (IS("unshare")) assert(unshare(CLONE_THREAD) == 0 && setuid(getuid()) == 0);
+    if (IS("auxv")) {
+        char **end = environ;
+        while (*end) end++;
+        unsigned long *pair = (unsigned long *)(end + 1);
+        while (pair[0] != AT_NULL && pair[0] != AT_PAGESZ) pair += 2;
+        assert(pair[1] == (unsigned long)getpagesize());
+    }
+    if (IS("drop-root")) assert(setgid(65534) == 0 && setuid(65534) == 0);
+    if (IS("undumpable")) assert(prctl(PR_SET_DUMPABLE, 0) == 0);
+    if (IS("pthread-exit")) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, outlive_main, NULL);
+        pthread_exit(NULL);
+    }
+    if (IS("fork")) {
+        for (int count = 0; count < 100; count++) {
+            pid_t child = fork();
+            last = malloc(2 << 20);
+            free(last);
+            if (child == 0) exit(7);
+            int status;
+            assert(wait(&status) == child && WEXITSTATUS(status) == 7);
+        }
+    }
+    if (IS("mmap")) {
+        memset(mmap(NULL, 64 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, 64 << 20);
+        return wait_for_input();
+    }
+    return hold();
+}

@@ -1,0 +1,166 @@
+//! The program cannot tell.
+
+use std::ffi::OsStr;
+use std::io::{Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::Command;
+
+use crate::support::*;
+
+/// Runs a shell script twice, with `$RUN` empty and as `heaplens run --`, and gives its output.
+#[track_caller]
+fn assert_same(script: &str) -> String {
+    let outcome = |run: &str| {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &script.replace("$RUN", run), HEAPLENS]).env("HEAPLENS_LISTEN", "127.0.0.1:0");
+        let output = shell.output().unwrap();
+        let stderr = text(&output.stderr);
+        let (banners, rest): (Vec<&str>, Vec<&str>) =
+            stderr.lines().partition(|line| line.starts_with("heaplens: profiling"));
+        (banners.len(), (output.status, text(&output.stdout), rest.join("\n")))
+    };
+    let ((_, plain), (banners, profiled)) = (outcome(""), outcome(r#""$0" run --"#));
+    assert_eq!(profiled, plain, "{script}");
+    assert_eq!(banners, script.matches("$RUN").count(), "{script}");
+    plain.1
+}
+
+#[test]
+fn a_pipeline_behaves_as_it_does_without() {
+    assert_eq!(
+        assert_same("$RUN sh -c 'seq 9999 | sort -rn | head -n 2; echo oops >&2; exit 5'"),
+        "9999\n9998\n"
+    );
+    assert_eq!(assert_same("seq 3 | $RUN tac | $RUN tr '\\n' -"), "3-2-1-");
+    assert_eq!(assert_same("{ { $RUN yes; echo $? >&3; } | head -n 1 >/dev/null; } 3>&1"), "141\n");
+}
+
+#[test]
+fn the_environment_descriptors_and_signals_are_as_they_were() {
+    assert_same("$RUN env | sort");
+    assert_same("MALLOC_CONF=narenas:2 LD_PRELOAD=libm.so.6 $RUN sh -c 'exec env' | sort");
+    assert_same("$RUN ls /proc/self/fd 7</dev/null");
+    assert_eq!(assert_same("$RUN sh -c '[ -e /proc/self/fd/0 ] || echo closed' <&-"), "closed\n");
+    // glibc keeps signals 32 and 33 to itself.
+    let masks = "grep -E '^Sig(Blk|Ign)' /proc/self/status | cut -c17-";
+    assert_same(&format!("$RUN {masks}"));
+    assert_same(&format!("trap '' PIPE HUP; $RUN {masks}"));
+}
+
+#[test]
+fn arguments_pass_through_untouched() {
+    let words =
+        [&b"printf"[..], b"%s|", b"--help", b"-o", b"--", b"", b"a b", b"\xff"].map(OsStr::from_bytes);
+    assert_eq!(run(&words).output().unwrap().stdout, b"--help|-o|--||a b|\xff|");
+}
+
+#[test]
+fn ctrl_c_kills_the_program_and_then_the_helper_leaves() {
+    let mut running = Running::start(run(&[&habits(), "hold"]).process_group(0));
+    let (helper, _input) = (running.helper(), running.child.stdin.take());
+    signal("INT", format!("-{}", running.child.id()));
+    assert_eq!(running.child.wait().unwrap().signal(), Some(2));
+    eventually("the helper's end", || is_gone(helper).then_some(()));
+}
+
+#[test]
+fn the_helper_holds_none_of_the_pipes() {
+    let mut running =
+        Running::start(&mut run(&["sh", "-c", &format!("echo ready; exec {} close-output", habits())]));
+    running.child.stdout.take().unwrap().read_to_end(&mut Vec::new()).unwrap();
+    running.stderr.read_to_end(&mut Vec::new()).unwrap();
+    assert!(running.child.try_wait().unwrap().is_none());
+}
+
+#[test]
+fn the_program_stays_profiled_whatever_it_does() {
+    let all = "execl execlp execle execv execvp fexecve failed-exec close-all old-kernel fork unshare wait auxv undumpable";
+    for habit in all.split(' ') {
+        let mut running = Running::start(&mut run(&[&habits(), habit]));
+        let folded = eventually(habit, || {
+            Some(running.request("GET", "/flamegraph?format=folded")).filter(|reply| reply.0 == 200)
+        })
+        .1;
+        assert_eq!(mib_of(&folded, "hold"), 64.0, "{habit}");
+        assert_eq!(running.finish(), (Some(0), String::new()), "{habit}");
+    }
+}
+
+/// With no CAP_SYS_PTRACE, as in a container, the helper then has no access to the program's /proc.
+#[test]
+#[ignore = "needs root and setpriv"]
+fn a_program_that_gives_up_root_stays_profiled() {
+    let mut command = Command::new("setpriv");
+    command.args([
+        "--bounding-set=-sys_ptrace",
+        HEAPLENS,
+        "run",
+        "--listen=127.0.0.1:0",
+        &habits(),
+        "drop-root",
+    ]);
+    let running = Running::start(&mut command);
+    assert_eq!(mib_of(&running.folded(), "hold"), 64.0);
+    assert!(running.get("/hprof").contains("# build-id") && running.get("/memory").contains("rss"));
+}
+
+#[test]
+fn a_process_that_adopts_orphans_does_not_get_the_helper() {
+    let program = habits();
+    let mut command = Command::new(&program);
+    let running = Running::start(command.args([
+        "subreaper",
+        HEAPLENS,
+        "run",
+        "--listen=127.0.0.1:0",
+        &program,
+        "wait",
+    ]));
+    assert_eq!(mib_of(&running.folded(), "hold"), 64.0);
+    assert!(!running.get("/status").contains("its children"));
+}
+
+#[test]
+fn a_process_ends_with_its_own_last_thread() {
+    assert_eq!(assert_same(&format!("$RUN {} pthread-exit", habits())), "buffered");
+}
+
+#[test]
+fn a_wrapper_is_followed_through_exec_and_its_children_are_named() {
+    let running = Running::start(&mut run(&["sh", "-c", &format!("exec env -i {} hold", habits())]));
+    assert_eq!(mib_of(&running.folded(), "hold"), 64.0);
+
+    let running = Running::start(&mut run(&["sh", "-c", &format!("{} mmap; true", habits())]));
+    let status = running.get("/status");
+    assert!(status.contains(&format!("Only process {} (sh) is profiled", running.child.id())), "{status}");
+    assert!(status.contains("(habits) with 64"), "{status}");
+    assert!(running.get("/flamegraph").contains("Only process"));
+
+    let (output, _) = record(&["sh", "-c", &format!("{} mmap; true", habits())]);
+    assert!(text(&output.stderr).contains("children touched more memory"), "{output:?}");
+}
+
+#[test]
+fn a_new_program_does_not_inherit_the_stopped_profile_of_the_old() {
+    let script = format!("echo ready; read go; exec env MALLOC_CONF=prof_active:false {} hold", habits());
+    let mut running = Running::start(&mut run(&["sh", "-c", &script]));
+    assert_eq!(running.request("POST", "/sampling/stop").0, 200);
+    running.get("/hprof");
+    running.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    eventually("the new program", || {
+        running.request("GET", "/hprof").1.starts_with("Sampling is off").then_some(())
+    });
+}
+
+#[test]
+fn the_users_preload_and_options_are_respected() {
+    let library = build("preloaded.c", &["-shared", "-fPIC", "-ldl"]);
+    let mut command = run(&[&habits(), "hold"]);
+    let mut running =
+        Running::start(command.env("LD_PRELOAD", library).env("MALLOC_CONF", "lg_prof_sample:12"));
+    assert!(running.get("/hprof").starts_with("heap_v2/4096\n"));
+    assert_eq!(mib_of(&running.folded(), "hold"), 64.0);
+    assert_eq!(running.finish(), (Some(0), String::new()));
+    assert_eq!(std::io::read_to_string(running.child.stdout.take().unwrap()).unwrap(), "wrapped\n");
+}
