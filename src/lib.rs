@@ -30,6 +30,7 @@
 #![cfg_attr(not(profiling), allow(dead_code, unused_imports))]
 
 mod analysis;
+mod calendar;
 mod capture;
 #[cfg(feature = "cli")]
 mod cli;

@@ -102,6 +102,12 @@ impl Remaining {
     }
 }
 
+impl Pressure {
+    pub(crate) fn headroom(self) -> Option<u64> {
+        Some(self.limit?.saturating_sub(self.used))
+    }
+}
+
 impl CgroupBreakdown {
     /// `kernel` is what the other `claims` leave over.
     pub(crate) fn new(version: u8, limit: Option<u64>, usage: u64, claims: CgroupParts) -> Self {

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::render::report::Warning;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Finding {
     pub(crate) severity: Severity,
@@ -25,6 +27,11 @@ pub(crate) enum Severity {
 impl Finding {
     pub(crate) fn new(severity: Severity, cause: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { severity, cause: cause.into(), fix: fix.into() }
+    }
+
+    /// For the report page, which leaves hints to `/status`.
+    pub(crate) fn into_warning(self) -> Option<Warning> {
+        (self.severity > Severity::Hint).then_some(Warning { cause: self.cause, fix: self.fix })
     }
 }
 

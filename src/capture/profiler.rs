@@ -1,7 +1,7 @@
 //! Snapshots of one process, with names, within the memory that it can spare.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, TryLockError};
 use std::time::{Instant, SystemTime};
 
 use super::modules::Modules;
@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::format::heap_v2;
 use crate::profile::Profile;
 use crate::symbols::{Finder, ProcessFiles, Symbolizer};
+use crate::sys::own;
 use crate::units::{format_bytes, format_duration};
 
 const SAMPLING_IS_OFF: &str = "Sampling is off, so new allocations are not seen.";
@@ -120,7 +121,11 @@ impl Profiler {
 
     pub(crate) fn symbolize(&self, profile: &mut Profile) {
         let mut symbolizer = lock(&self.symbolizer);
+        let loads = symbolizer.dwarf_loads();
         symbolizer.symbolize(profile, self.room());
+        if symbolizer.dwarf_loads() > loads {
+            own::release_memory();
+        }
     }
 
     /// Uses the names that are known and the symbol table. It neither loads DWARF nor waits for a load.
@@ -130,6 +135,11 @@ impl Profiler {
             Err(_) => Symbolizer::new(Box::new(ProcessFiles::new(self.source.proc_dir())))
                 .symbolize(profile, Some(0)),
         }
+    }
+
+    /// While this is so, DWARF may be swelling the process.
+    pub(crate) fn is_naming(&self) -> bool {
+        matches!(self.symbolizer.try_lock(), Err(TryLockError::WouldBlock))
     }
 
     pub(crate) fn dwarf_loads(&self) -> u64 {

@@ -23,6 +23,7 @@ pub(crate) use metric::{Metric, Period};
 pub(crate) use origin::Origin;
 pub(crate) use owners::Owners;
 pub(crate) use samples::{Sample, Samples};
+pub(crate) use shrink::REMAINDER;
 pub(crate) use view::{Pattern, View, ViewOptions};
 
 /// The label that holds a sample's tracing span path.

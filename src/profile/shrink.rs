@@ -2,7 +2,7 @@
 
 use super::{Location, Profile};
 
-const REMAINDER: &str = "[smaller stacks]";
+pub(crate) const REMAINDER: &str = "[smaller stacks]";
 
 impl Profile {
     /// At most `limit` samples, one of which holds all that are left out. A stack is ranked by its

@@ -33,6 +33,8 @@ use crate::units::format_bytes;
 const MOST_ANSWERS: usize = 200_000;
 /// Starts the note about a module whose file could not be used.
 const NO_NAMES: &str = "No names from";
+/// Stands in the note about a module whose DWARF there was no room for.
+pub(crate) const WITHOUT_LINES: &str = "symbol table, without lines";
 
 pub(crate) struct Symbolizer {
     finder: Box<dyn Finder>,
@@ -149,7 +151,7 @@ impl Allowance {
         let module = mapping.file_name();
         match self.room {
             Some(room) if need > room => Some(format!(
-                "Names in {module} come from its symbol table, without lines: its DWARF needs about {}, and only {} \
+                "Names in {module} come from its {WITHOUT_LINES}: its DWARF needs about {}, and only {} \
                  can be spared under the memory limit. For lines, run `heaplens flame` on /hprof with the binary.",
                 format_bytes(need),
                 format_bytes(room)

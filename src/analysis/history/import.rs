@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 
-use crate::profile::{Location, LocationId, Profile, SPAN_LABEL, Sample};
+use crate::profile::{Location, LocationId, Mapping, Profile, SPAN_LABEL, Sample};
 
 pub(super) struct Importer<'a> {
     from: &'a Profile,
@@ -17,7 +17,7 @@ impl<'a> Importer<'a> {
     pub(super) fn new(into: &Profile, from: &'a Profile) -> Self {
         Self {
             from,
-            known: into.locations.iter().cloned().zip((0..).map(LocationId)).collect(),
+            known: into.locations.iter().map(identity).zip((0..).map(LocationId)).collect(),
             locations: vec![None; from.locations.len()],
             mappings: vec![None; from.mappings.len()],
             stack: Vec::new(),
@@ -41,15 +41,34 @@ impl<'a> Importer<'a> {
         let mapping = location.mapping.and_then(|index| {
             let mapping = self.from.mappings.get(index)?;
             Some(*self.mappings[index].get_or_insert_with(|| {
-                into.mappings.iter().position(|known| known == mapping).unwrap_or_else(|| {
-                    into.mappings.push(mapping.clone());
-                    into.mappings.len() - 1
-                })
+                let known = into.mappings.iter().position(|known| is_same(known, mapping));
+                let index = known.unwrap_or(into.mappings.len());
+                into.mappings.resize(into.mappings.len().max(index + 1), Mapping::default());
+                into.mappings[index].clone_from(mapping);
+                index
             }))
         });
-        let entry = self.known.entry(Location { mapping, ..location.clone() });
-        let copy = *entry.or_insert_with_key(|location| into.add_location(location.clone()));
+        let location = Location { mapping, ..location.clone() };
+        let copy =
+            *self.known.entry(identity(&location)).or_insert_with(|| into.add_location(location.clone()));
+        let detail = |at: &Location| at.frames.first().map(|frame| !frame.file.is_empty());
+        if detail(&location) > detail(into.location(copy)) {
+            into.locations[copy.index()] = location;
+        }
         self.locations[id.index()] = Some(copy);
         copy
     }
+}
+
+/// An address is the same place whether it was named with lines, without them, or not at all.
+fn identity(location: &Location) -> Location {
+    match location.mapping.is_some() && location.address != 0 {
+        true => Location { address: location.address, mapping: location.mapping, ..Location::default() },
+        false => location.clone(),
+    }
+}
+
+/// A file that is renamed or deleted while it is loaded, as in an upgrade, is still the same code.
+fn is_same(a: &Mapping, b: &Mapping) -> bool {
+    (a.start, a.offset) == (b.start, b.offset) && (a.path == b.path || a.inode != 0 && a.inode == b.inode)
 }

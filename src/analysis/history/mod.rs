@@ -30,7 +30,7 @@ struct Swing {
 
 impl History {
     /// `time` is later than that of every earlier call. A profile without live bytes adds an empty heap.
-    pub(crate) fn record(&mut self, time: f64, heap: &Profile) {
+    pub(crate) fn record(&mut self, time: f64, heap: &Profile, used: Option<u64>) {
         let (objects, bytes) = (heap.metric_index("inuse_objects"), heap.choose_metric(None).ok());
         let mut importer = Importer::new(&self.stacks, heap);
         let mut values = vec![(0_u64, 0_u64); self.swings.len()];
@@ -52,7 +52,7 @@ impl History {
         let entries =
             values.iter().enumerate().map(|(stack, &(objects, bytes))| Entry { stack, objects, bytes });
         let interval = heap.period.as_ref().map_or(1, |period| period.value.max(1) as u64);
-        self.snapshots.push(Snapshot::new(time, interval, entries.filter(|entry| entry.bytes > 0)));
+        self.snapshots.push(Snapshot::new(time, interval, used, entries.filter(|entry| entry.bytes > 0)));
         self.stacks.period.clone_from(&heap.period);
 
         while self.snapshots.len() > MOST_SNAPSHOTS
@@ -133,7 +133,7 @@ impl History {
         }
         for snapshot in &mut self.snapshots {
             let entries = snapshot.entries().map(|entry| Entry { stack: new_index[entry.stack], ..entry });
-            *snapshot = Snapshot::new(snapshot.time, snapshot.interval, entries);
+            *snapshot = Snapshot::new(snapshot.time, snapshot.interval, snapshot.used, entries);
         }
         (self.stacks, self.swings) = (stacks, swings);
     }
@@ -152,7 +152,7 @@ pub(crate) fn thin<T>(points: &mut Vec<T>, time: impl Fn(&T) -> f64) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::{Location, LocationId};
+    use crate::profile::{Frame, Location, LocationId, Mapping};
 
     const WEEK: f64 = 7.0 * 86_400.0;
 
@@ -173,6 +173,7 @@ mod tests {
             history.record(
                 step.into(),
                 &heap(&[(&passing, 7), ("main;leak", 10 * i64::from(step)), ("main;old", 5)]),
+                None,
             );
         }
         assert!(history.stacks().samples.len() < 2 * MOST_SNAPSHOTS);
@@ -183,6 +184,20 @@ mod tests {
             (growth.to_stacks(1), time),
             (expected.map(|(stack, bytes)| (stack.to_owned(), bytes)).into(), 990.0)
         );
+    }
+
+    #[test]
+    fn a_stack_stays_one_when_it_gains_lines_and_its_program_is_replaced() {
+        let mut history = History::default();
+        for (time, file, deleted) in [(0.0, "", false), (1.0, "shop.rs", false), (2.0, "", true)] {
+            let mut heap = heap(&[("keep", 9)]);
+            let frames = [Frame { file: file.into(), ..Frame::named("keep") }].into();
+            heap.locations[0] = Location { address: 0x1010, mapping: None, frames };
+            heap.set_mappings(vec![Mapping { start: 0x1000, end: 0x2000, deleted, ..Mapping::default() }]);
+            history.record(time, &heap, None);
+        }
+        let stacks = history.stacks();
+        assert_eq!((stacks.samples.len(), &*stacks.locations[0].frames[0].file), (1, "shop.rs"));
     }
 
     #[test]
@@ -211,12 +226,12 @@ mod tests {
             heap.samples.add(&stack, &[], &[8_193, 524_320]);
         }
         let mut history = History::default();
-        history.record(0.0, &heap);
+        history.record(0.0, &heap, None);
         // Copies stand for most of the week, which would take long to record in a debug build.
-        let copy = |step: u32| Snapshot::new(step.into(), 1, history.snapshots[0].entries());
+        let copy = |step: u32| Snapshot::new(step.into(), 1, None, history.snapshots[0].entries());
         history.snapshots = (0..44).map(copy).collect();
         assert!(history.size() > MOST_BYTES);
-        history.record(WEEK, &heap);
+        history.record(WEEK, &heap, None);
         assert!(history.size() <= MOST_BYTES && history.snapshots.len() > FEWEST_SNAPSHOTS);
     }
 }

@@ -8,6 +8,8 @@ pub(crate) struct Snapshot {
     pub(crate) time: f64,
     /// The sampling interval; 1 if the values are exact.
     pub(crate) interval: u64,
+    /// What counted against the memory limit, if that is known.
+    pub(crate) used: Option<u64>,
     /// Varints: the step to the next stack's index, its objects, its bytes.
     packed: Box<[u8]>,
 }
@@ -22,7 +24,12 @@ pub(crate) struct Entry {
 
 impl Snapshot {
     /// `entries` are in the order of their stacks.
-    pub(super) fn new(time: f64, interval: u64, entries: impl Iterator<Item = Entry>) -> Self {
+    pub(super) fn new(
+        time: f64,
+        interval: u64,
+        used: Option<u64>,
+        entries: impl Iterator<Item = Entry>,
+    ) -> Self {
         let (mut packed, mut previous) = (Vec::new(), 0);
         for entry in entries {
             for number in [(entry.stack - previous) as u64, entry.objects, entry.bytes] {
@@ -30,7 +37,7 @@ impl Snapshot {
             }
             previous = entry.stack;
         }
-        Self { time, interval, packed: packed.into() }
+        Self { time, interval, used, packed: packed.into() }
     }
 
     pub(crate) fn entries(&self) -> impl Iterator<Item = Entry> + '_ {

@@ -11,8 +11,10 @@ use std::cmp::Reverse;
 
 pub(crate) use self::report::{Grower, LeakReport, Moment, Plateau, Suspect, Unit, Verdict};
 use self::sites::{Site, Survey};
-use self::trend::{FEWEST_POINTS, Trend};
+pub(crate) use self::trend::FEWEST_POINTS;
+use self::trend::Trend;
 use super::history::History;
+use crate::profile::Profile;
 
 /// A report lists at most this many suspects, and as many plateaus.
 const MOST_LISTED: usize = 20;
@@ -29,6 +31,20 @@ pub(crate) struct Terms {
     pub(crate) spacing: f64,
 }
 
+/// Judges a live history, and leaves it without names again: next time there may be better ones.
+pub(crate) fn judge_unnamed(
+    history: &mut History,
+    terms: Terms,
+    name: impl FnOnce(&mut Profile),
+) -> LeakReport {
+    let unnamed = history.stacks().locations.clone();
+    name(history.stacks_mut());
+    let report = judge(history, terms);
+    let stacks = history.stacks_mut();
+    (stacks.locations, stacks.notes) = (unnamed, Vec::new());
+    report
+}
+
 /// Judges a history whose stacks have their names.
 pub(crate) fn judge(history: &History, terms: Terms) -> LeakReport {
     let snapshots = history.snapshots();
@@ -37,7 +53,7 @@ pub(crate) fn judge(history: &History, terms: Terms) -> LeakReport {
         .map(|snapshot| Moment {
             at: ((snapshot.time - first) * 1e3).round() / 1e3,
             heap: snapshot.entries().fold(0, |sum, entry| entry.bytes.saturating_add(sum)),
-            used: None,
+            used: snapshot.used,
         })
         .collect();
     let observed = moments.last().map_or(0.0, |moment| moment.at);
@@ -107,7 +123,7 @@ fn list_sites(survey: &Survey<'_>, report: &mut LeakReport) {
 mod tests {
     use super::*;
     use crate::analysis::breakdown::Pressure;
-    use crate::profile::{Label, Period, Profile, SPAN_LABEL};
+    use crate::profile::{Label, Period, SPAN_LABEL};
 
     const MIB: i64 = 1 << 20;
     const TERMS: Terms = Terms { unit: Unit::Seconds, least_span: 60.0, spacing: 10.0 };
@@ -119,6 +135,7 @@ mod tests {
             history.record(
                 10.0 * step as f64,
                 &Profile { period: Some(Period::bytes(512 << 10)), ..heap(step) },
+                None,
             );
         }
         judge(&history, TERMS)

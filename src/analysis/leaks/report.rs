@@ -117,7 +117,7 @@ impl LeakReport {
     /// Adds the time left until `pressure`'s limit, at the pace of all suspects together.
     pub(crate) fn hold_against(&mut self, pressure: Pressure) {
         let rate: f64 = self.suspects.iter().filter_map(|suspect| suspect.bytes_per_second).sum();
-        let room = pressure.limit.filter(|_| rate > 0.0).map(|limit| limit.saturating_sub(pressure.used));
+        let room = pressure.headroom().filter(|_| rate > 0.0);
         (self.limit, self.seconds_to_limit) = (pressure.limit, room.map(|room| (room as f64 / rate).round()));
         self.conclude();
     }
@@ -125,8 +125,9 @@ impl LeakReport {
     /// Sets the verdict and its summary from the rest.
     pub(crate) fn conclude(&mut self) {
         let basis = match (self.unit, self.history.len()) {
-            (Unit::Dumps, count) => self.unit.format(count as f64),
-            (Unit::Seconds, 0) => "no history".to_owned(),
+            (_, 0) => "no history".to_owned(),
+            // Thinning may have left fewer than were read.
+            (Unit::Dumps, _) => self.unit.format(self.observed + 1.0),
             (Unit::Seconds, 1) => "one snapshot".to_owned(),
             (Unit::Seconds, count) => format!("{count} snapshots over {}", self.unit.format(self.observed)),
         };

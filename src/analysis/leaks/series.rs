@@ -35,6 +35,10 @@ impl<'a> Series<'a> {
         self.times.len() - 1
     }
 
+    pub(super) fn is_short(&self) -> bool {
+        self.times.len() < POINTS_TO_TRUST_CALM
+    }
+
     /// The time from a point to the end.
     pub(super) fn since(&self, index: usize) -> f64 {
         self.times[self.last()] - self.times[index]

@@ -181,7 +181,7 @@ fn simulate(leak: Option<&str>, random: &mut Rng) -> (LeakReport, f64) {
             site.advance(time / span, (time - before) / span, random);
             site.add_to(&mut heap);
         }
-        history.record(time, &heap);
+        history.record(time, &heap, None);
         before = time;
     }
     (judge(&history, terms), size / span)

@@ -8,7 +8,9 @@ use hashbrown::HashMap;
 use super::series::Series;
 use super::trend::{self, LEAST_GROWTH, Trend};
 use crate::analysis::history::{History, Snapshot};
-use crate::profile::{Frame, Metric, Origin, Owners, Profile, SPAN_LABEL, View, ViewOptions, sampling};
+use crate::profile::{
+    Frame, Metric, Origin, Owners, Profile, REMAINDER, SPAN_LABEL, View, ViewOptions, sampling,
+};
 
 /// Only this many of the largest sites are judged at once, which bounds the memory that takes.
 const MOST_SITES: usize = 1_000;
@@ -50,7 +52,8 @@ impl<'a> Survey<'a> {
         let owner = |stack: usize| Some(owners.of(stacks.samples.get(stack).stack)?.function.clone());
         let owned =
             (0..self.latest.len()).map(|stack| (owner(stack).unwrap_or_else(|| "[no stack]".into()), stack));
-        let mut sites = self.judge(group(owned));
+        // The remainder grows whenever there is less room to tell stacks apart.
+        let mut sites = self.judge(group(owned.filter(|(function, _)| &**function != REMAINDER)));
 
         let mut is_explained = vec![false; self.latest.len()];
         for site in sites.iter().filter(|site| site.trend != Trend::Neither || !self.is_thin(site)) {

@@ -9,7 +9,7 @@ pub(super) const LEAST_GROWTH: f64 = 1024.0 * 1024.0;
 /// Growth must be this many standard deviations of sampling noise.
 const DEVIATIONS: f64 = 4.0;
 /// The fewest points that can show a shape.
-pub(super) const FEWEST_POINTS: usize = 5;
+pub(crate) const FEWEST_POINTS: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Trend {
@@ -75,7 +75,9 @@ fn climbs(series: &Series<'_>, start: usize) -> bool {
     let release = series.largest_release;
     let rises_throughout =
         first.0 >= 0.03 * gain && middle.0 >= 0.1 * gain && first.0 + middle.0 > 1.5 * release;
-    let still_rises = last.0 >= (0.22 * gain).max(2.75 * last.1).max(1.25 * release);
+    // A few points are given the noise of a site that replaces every block, which is unlikely if none falls.
+    let deviations = if series.is_short() && release == 0.0 { 1.25 } else { 2.75 };
+    let still_rises = last.0 >= (0.22 * gain).max(deviations * last.1).max(1.25 * release);
     // Any short stretch of a curve looks straight, so after a fast start the proof must be stronger.
     let keeps_its_pace = || {
         let pace = if duration >= 0.45 * series.since(0) { 0.6 } else { 0.7 };

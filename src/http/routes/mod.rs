@@ -6,7 +6,9 @@ mod go;
 mod graph;
 mod heap;
 mod jeprof;
+mod memory;
 mod report;
+mod saved;
 mod status;
 #[cfg(profiling)]
 mod tracking;
@@ -74,6 +76,10 @@ macro_rules! inside {
 
 pub(super) static ROUTES: &[Route] = &[
     route("/", Read, &[], Work(report::page)),
+    route("/leaks", Read, &[], Work(report::leaks)),
+    route("/memory", Read, &[], Work(memory::memory)),
+    route("/metrics", Read, &[], Work(memory::metrics)),
+    route("/saved", Read, &[graph::PARAMS, &["name"]], Work(saved::saved)),
     route("/hprof", Read, &[], Work(heap::dump)),
     route("/flamegraph", Read, &[graph::PARAMS, &["since"]], Work(heap::flamegraph)),
     route(

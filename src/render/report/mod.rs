@@ -5,18 +5,20 @@ mod memory;
 mod sites;
 
 use std::fmt::{self, Write};
-use std::time::SystemTime;
 
 use super::Escaped;
 use crate::analysis::breakdown::Breakdown;
 use crate::analysis::leaks::{LeakReport, Unit, Verdict};
+use crate::calendar::Utc;
+use crate::error::Error;
 use crate::units::format_bytes;
 
 pub(crate) struct Page<'a> {
     /// The program, URL or directory that the report is about.
     pub(crate) subject: &'a str,
-    pub(crate) time: SystemTime,
-    pub(crate) leaks: &'a LeakReport,
+    pub(crate) time: Utc,
+    /// The verdict, or why there is none.
+    pub(crate) leaks: Result<&'a LeakReport, &'a Error>,
     pub(crate) memory: Option<&'a Breakdown>,
     /// An SVG of the live heap.
     pub(crate) flamegraph: Option<&'a str>,
@@ -49,7 +51,7 @@ pub(crate) struct Live {
 /// A profile that was written as memory neared the limit.
 pub(crate) struct SavedProfile {
     pub(crate) percent: u8,
-    pub(crate) time: SystemTime,
+    pub(crate) time: Utc,
     pub(crate) is_from_this_life: bool,
     pub(crate) graph: Link,
     pub(crate) file: Link,
@@ -64,11 +66,13 @@ pub(crate) fn render(page: &Page<'_>) -> String {
 
 impl Page<'_> {
     fn write(&self, html: &mut String) -> fmt::Result {
-        let (class, word) = match self.leaks.verdict {
-            Verdict::Leak => ("leak", "Leak"),
-            Verdict::None => ("none", "No leak"),
-            Verdict::TooEarly => ("too-early", "Too early"),
+        let (class, word) = match self.leaks.map(|leaks| leaks.verdict) {
+            Ok(Verdict::Leak) => ("leak", "Leak"),
+            Ok(Verdict::None) => ("none", "No leak"),
+            Ok(Verdict::TooEarly) => ("too-early", "Too early"),
+            Err(_) => ("unknown", "No verdict"),
         };
+        let summary = self.leaks.map_or_else(Error::to_string, |leaks| leaks.summary.clone());
         let subject = Escaped(self.subject);
         writeln!(
             html,
@@ -79,8 +83,8 @@ impl Page<'_> {
 <section id="verdict" class="{class}"><div class="lead"><span class="badge">{word}</span><h1>{}</h1>
 <button id="copy" hidden>Copy summary</button></div>"#,
             include_str!("style.css"),
-            Utc(self.time),
-            Escaped(&self.leaks.summary),
+            self.time,
+            Escaped(&summary),
         )?;
         self.write_figures(html)?;
         writeln!(html, "</section>")?;
@@ -88,8 +92,10 @@ impl Page<'_> {
         if let Some(live) = &self.live {
             write_saved(html, &live.saved)?;
         }
-        chart::write_section(html, self.leaks)?;
-        sites::write_sections(html, self.leaks, self.live.is_some())?;
+        if let Ok(leaks) = self.leaks {
+            chart::write_section(html, leaks)?;
+            sites::write_sections(html, leaks, self.live.is_some())?;
+        }
         if let Some(breakdown) = self.memory {
             memory::write_section(html, breakdown)?;
         }
@@ -102,8 +108,8 @@ impl Page<'_> {
 
     fn write_figures(&self, html: &mut String) -> fmt::Result {
         let pressure = self.memory.map(|memory| memory.pressure);
-        let heap =
-            self.memory.map(|memory| memory.allocated).or(self.leaks.history.last().map(|now| now.heap));
+        let leaks = self.leaks.ok();
+        let heap = self.memory.map(|memory| memory.allocated).or_else(|| Some(leaks?.history.last()?.heap));
         let used = pressure.map(|pressure| match pressure.limit {
             Some(limit) => {
                 let share = 100.0 * pressure.used as f64 / limit as f64;
@@ -114,9 +120,11 @@ impl Page<'_> {
         let figures = [
             used,
             heap.map(|heap| ("Heap".to_owned(), format_bytes(heap))),
-            self.leaks.suspects.first().map(|first| ("Top suspect".to_owned(), first.format_rate())),
-            self.leaks
-                .seconds_to_limit
+            leaks
+                .and_then(|leaks| leaks.suspects.first())
+                .map(|first| ("Top suspect".to_owned(), first.format_rate())),
+            leaks
+                .and_then(|leaks| leaks.seconds_to_limit)
                 .map(|left| ("Time to the limit".to_owned(), Unit::Seconds.format(left))),
         ];
         write!(html, r#"<dl class="figures">"#)?;
@@ -127,14 +135,15 @@ impl Page<'_> {
     }
 
     fn write_warnings(&self, html: &mut String) -> fmt::Result {
-        if self.warnings.is_empty() && self.leaks.notes.is_empty() {
+        let notes = self.leaks.map_or(&[][..], |leaks| &leaks.notes);
+        if self.warnings.is_empty() && notes.is_empty() {
             return Ok(());
         }
         writeln!(html, r#"<section id="warnings"><h2>Warnings</h2><ul>"#)?;
         for Warning { cause, fix } in &self.warnings {
             writeln!(html, r#"<li>{} <span class="quiet">{}</span></li>"#, Escaped(cause), Escaped(fix))?;
         }
-        self.leaks.notes.iter().try_for_each(|note| writeln!(html, "<li>{}</li>", Escaped(note)))?;
+        notes.iter().try_for_each(|note| writeln!(html, "<li>{}</li>", Escaped(note)))?;
         writeln!(html, "</ul></section>")
     }
 
@@ -162,11 +171,16 @@ fn write_saved(html: &mut String, saved: &[SavedProfile]) -> fmt::Result {
         let life = if *is_from_this_life { "this life" } else { "<b>an earlier life</b>" };
         writeln!(
             html,
-            "<li><time>{}</time><span>{percent}% of the limit</span><span>{life}</span>{graph}{file}</li>",
-            Utc(*time)
+            "<li><time>{time}</time><span>{percent}% of the limit</span><span>{life}</span>{graph}{file}</li>"
         )?;
     }
     writeln!(html, "</ul></section>")
+}
+
+impl Warning {
+    pub(crate) fn missing(part: &str, why: &Error) -> Self {
+        Self { cause: format!("This page has no {part}:"), fix: why.to_string() }
+    }
 }
 
 impl Link {
@@ -189,45 +203,12 @@ impl fmt::Display for Link {
     }
 }
 
-/// `2026-03-01 14:05:09 UTC`.
-struct Utc(SystemTime);
-
-impl fmt::Display for Utc {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let seconds = self.0.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
-        let is_leap =
-            |year: u64| year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400));
-        // The calendar repeats every 400 years.
-        let (mut year, mut day) = (1970 + seconds / 86_400 / 146_097 * 400, seconds / 86_400 % 146_097);
-        while let Some(rest) = day.checked_sub(365 + u64::from(is_leap(year))) {
-            (year, day) = (year + 1, rest);
-        }
-        let lengths = [31, 28 + u64::from(is_leap(year)), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
-        let mut month = 0;
-        while let Some(rest) = day.checked_sub(lengths[month]) {
-            (month, day) = (month + 1, rest);
-        }
-        let (hour, minute, second) = (seconds / 3_600 % 24, seconds / 60 % 60, seconds % 60);
-        write!(f, "{year}-{:02}-{:02} {hour:02}:{minute:02}:{second:02} UTC", month + 1, day + 1)
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::analysis::history::History;
     use crate::analysis::leaks::{self, Terms};
     use crate::profile::Profile;
-
-    #[test]
-    fn dates_follow_the_calendar() {
-        let date = |seconds| Utc(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)).to_string();
-        assert_eq!(date(0), "1970-01-01 00:00:00 UTC");
-        assert_eq!(date(1_709_251_199), "2024-02-29 23:59:59 UTC");
-        assert_eq!(date(1_735_689_599), "2024-12-31 23:59:59 UTC");
-    }
 
     #[test]
     fn markup_in_names_stays_text_however_long_the_history() {
@@ -237,8 +218,8 @@ mod tests {
             let leaks = leaks::judge(&history, Terms { unit: Unit::Dumps, least_span: 0.0, spacing: 1.0 });
             let html = render(&Page {
                 subject: hostile,
-                time: SystemTime::UNIX_EPOCH,
-                leaks: &leaks,
+                time: Utc::of(std::time::UNIX_EPOCH),
+                leaks: Ok(&leaks),
                 memory: None,
                 flamegraph: None,
                 warnings: vec![Warning { cause: hostile.to_owned(), fix: hostile.to_owned() }],
@@ -247,7 +228,7 @@ mod tests {
             });
             assert!(!html.contains("<img") && !html.contains("NaN"), "{html}");
             assert_eq!(html.contains(r#"id="suspects""#), step >= 5);
-            history.record(step as f64, &Profile::of_stacks(&[(hostile, step << 24)]));
+            history.record(step as f64, &Profile::of_stacks(&[(hostile, step << 24)]), None);
         }
     }
 }

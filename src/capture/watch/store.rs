@@ -1,0 +1,219 @@
+//! The dump directory. It may hold other files, and other lives of the service may be writing to it.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use crate::analysis::history::thin;
+use crate::calendar::Utc;
+use crate::error::{Error, Result};
+use crate::units::MIB;
+
+pub(super) const LARGEST_FILE: u64 = 2 * MIB;
+const MOST_FILES: usize = 24;
+/// The rest of 64 MiB is left for drafts.
+const MOST_BYTES: u64 = 48 * MIB;
+/// A draft of this age was left by a life that was killed while writing it.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+
+pub(crate) struct Store {
+    dir: PathBuf,
+    /// Tells this process's files from those of earlier ones. In a container, their PID is the same.
+    life: u32,
+}
+
+/// `heaplens-20260301T140509Z-80pct-1a2b3c4d.pb.gz`. Only a file with such a name is read or deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Name {
+    pub(crate) time: Utc,
+    pub(crate) percent: u8,
+    life: u32,
+}
+
+impl Store {
+    pub(super) fn new(dir: PathBuf) -> Self {
+        Self { dir, life: RandomState::new().hash_one(SystemTime::now()) as u32 }
+    }
+
+    /// Oldest first.
+    pub(crate) fn list(&self) -> Vec<Name> {
+        let mut names: Vec<Name> = self.files().filter_map(|name| Name::parse(&name)).collect();
+        names.sort();
+        names
+    }
+
+    pub(crate) fn is_from_this_life(&self, name: Name) -> bool {
+        name.life == self.life
+    }
+
+    /// `text` may be anything; only a listed file is opened.
+    pub(crate) fn read(&self, text: &str) -> Result<(Name, Vec<u8>)> {
+        let name = Name::parse(text).filter(|name| self.list().contains(name)).ok_or_else(|| {
+            Error::invalid_option(format!(
+                "no saved profile is named {text:?}; /saved lists those that there are"
+            ))
+        })?;
+        let (path, mut bytes) = (self.path(name), Vec::new());
+        let read = File::open(&path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes));
+        read.map(|_| (name, bytes))
+            .map_err(|cause| Error::io(format_args!("read {}", path.display()), &cause))
+    }
+
+    /// Makes the directory, and proves that it can be written to.
+    pub(super) fn check(&self) -> Result<()> {
+        self.with_draft(b"\n", fs::remove_file)
+    }
+
+    /// Older files go only once the new one is whole.
+    pub(super) fn save(&self, percent: u8, profile: &[u8]) -> Result<PathBuf> {
+        let name = Name { time: Utc::of(SystemTime::now()), percent, life: self.life };
+        self.with_draft(profile, |draft| fs::rename(draft, self.path(name)))?;
+        self.make_room(name);
+        Ok(self.path(name))
+    }
+
+    /// There is no fsync: the page cache outlives the process, and a busy disk would cost the next mark.
+    fn with_draft(&self, bytes: &[u8], finish: impl FnOnce(PathBuf) -> io::Result<()>) -> Result<()> {
+        let draft = self.dir.join(format!(".heaplens-{:08x}.draft", self.life));
+        let written = fs::create_dir_all(&self.dir)
+            .and_then(|()| File::create_new(&draft)?.write_all(bytes))
+            .and_then(|()| finish(draft.clone()));
+        written.map_err(|cause| {
+            let _ = fs::remove_file(&draft);
+            Error::io(format_args!("write to {}", self.dir.display()), &cause)
+        })
+    }
+
+    fn make_room(&self, saved: Name) {
+        // A file that cannot be deleted, or that another life has just deleted, is no reason to stop.
+        let delete = |path: PathBuf| drop(fs::remove_file(path));
+        let is_old = |path: &PathBuf| {
+            let age = path.metadata().and_then(|file| file.modified()).ok().and_then(|at| at.elapsed().ok());
+            age.is_some_and(|age| age >= ABANDONED_AFTER)
+        };
+        self.files()
+            .filter(|name| is_draft(name))
+            .map(|name| self.dir.join(name))
+            .filter(is_old)
+            .for_each(delete);
+
+        let mut names = self.list();
+        let is_replaced = |name: &mut Name| *name != saved && Name { time: saved.time, ..*name } == saved;
+        names.extract_if(.., is_replaced).for_each(|name| delete(self.path(name)));
+        let size = |name: &Name| self.path(*name).metadata().map_or(0, |file| file.len());
+        while (names.len() > MOST_FILES || names.iter().map(size).sum::<u64>() > MOST_BYTES)
+            && let Some(least) = least_missed(&names, self.life)
+        {
+            names.retain(|name| *name != least);
+            delete(self.path(least));
+        }
+    }
+
+    /// The names of the regular files; a link could lead anywhere.
+    fn files(&self) -> impl Iterator<Item = String> {
+        let entries = fs::read_dir(&self.dir).into_iter().flatten().flatten();
+        let files = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
+        files.filter_map(|entry| entry.file_name().into_string().ok())
+    }
+
+    fn path(&self, name: Name) -> PathBuf {
+        self.dir.join(name.to_string())
+    }
+}
+
+/// First the earlier profiles of old lives; then the last profile of a life that ended close to others.
+/// So a crash loop keeps its first crash and its latest ones. `names` are oldest first.
+fn least_missed(names: &[Name], this_life: u32) -> Option<Name> {
+    let is_last_of_its_life =
+        |name: &Name| !names.iter().any(|other| other.life == name.life && other > name);
+    let (lasts, earlier): (Vec<Name>, Vec<Name>) = names.iter().copied().partition(is_last_of_its_life);
+    let is_old = |name: &Name| name.life != this_life;
+    let previous_life = lasts.iter().copied().rfind(is_old).map(|name| name.life);
+    let lesser = earlier.into_iter().find(|name| is_old(name) && Some(name.life) != previous_life);
+    lesser.or_else(|| {
+        let mut kept = lasts.clone();
+        thin(&mut kept, |name| name.time.seconds() as f64);
+        let thinned = lasts.into_iter().find(|name| !kept.contains(name));
+        thinned.filter(is_old).or(names.iter().copied().find(is_old))
+    })
+}
+
+fn is_draft(name: &str) -> bool {
+    let life = name.strip_prefix(".heaplens-").and_then(|rest| rest.strip_suffix(".draft"));
+    life.is_some_and(|life| life.len() == 8 && life.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+impl Name {
+    fn parse(text: &str) -> Option<Self> {
+        let (time, rest) = text.strip_prefix("heaplens-")?.strip_suffix(".pb.gz")?.split_once('-')?;
+        let (percent, life) = rest.split_once("pct-")?;
+        let (time, life) = (Utc::parse_compact(time)?, u32::from_str_radix(life, 16).ok()?);
+        Some(Self { time, percent: percent.parse().ok()?, life }).filter(|name| name.to_string() == text)
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "heaplens-{}-{}pct-{:08x}.pb.gz", self.time.compact(), self.percent, self.life)
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    fn name(life: u32, seconds: u64, percent: u8) -> Name {
+        Name { time: Utc::of(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)), percent, life }
+    }
+
+    /// Lives that each reach every mark and end at these times.
+    fn after_lives(ends: impl Iterator<Item = u64>, file_size: u64) -> Vec<Name> {
+        let dir = tempfile::tempdir().unwrap();
+        let store = |life| Store { dir: dir.path().to_owned(), life };
+        for (life, end) in (0..).zip(ends) {
+            for percent in [70, 80, 90, 95] {
+                let name = name(life, end, percent);
+                File::create(store(life).path(name)).unwrap().set_len(file_size).unwrap();
+                store(life).make_room(name);
+            }
+        }
+        store(0).list()
+    }
+
+    #[test]
+    fn a_crash_loop_keeps_an_old_incident_its_own_first_crash_and_its_last_two_lives() {
+        const MONTH: u64 = 30 * 86_400;
+        let names = after_lives([0].into_iter().chain((0..100).map(|nth| MONTH + 300 * nth)), 1);
+        let files_of = |life| names.iter().filter(|name| name.life == life).count();
+        assert_eq!((names.len(), files_of(99), files_of(100)), (MOST_FILES, 4, 4));
+        assert_eq!(names[..2], [name(0, 0, 95), name(1, MONTH, 95)]);
+    }
+
+    #[test]
+    fn bytes_are_capped_too() {
+        assert_eq!(after_lives(0..5, MOST_BYTES / 10).len(), 10);
+    }
+
+    #[test]
+    fn only_our_own_files_are_read_replaced_or_deleted() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::new(dir.path().to_owned());
+        let earlier = name(store.life, 5, 70);
+        let foreign = ["heaplens-mine.pb.gz", ".heaplens-notes.draft", &format!("{earlier}.copy")];
+        for file in foreign.into_iter().chain([".heaplens-0000000a.draft", &earlier.to_string()]) {
+            File::create(dir.path().join(file)).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        }
+        let link = name(store.life, 6, 70);
+        std::os::unix::fs::symlink(foreign[0], store.path(link)).unwrap();
+
+        store.save(70, b"profile").unwrap();
+        let [saved] = store.list()[..] else { panic!("{:?}", store.list()) };
+        assert_eq!(store.read(&saved.to_string()).unwrap().1, b"profile");
+        assert!(foreign.iter().all(|file| dir.path().join(file).exists() && store.read(file).is_err()));
+        assert!(store.read(&link.to_string()).is_err());
+        assert_eq!(dir.path().read_dir().unwrap().count(), foreign.len() + 2);
+    }
+}

@@ -1,0 +1,189 @@
+//! Saves profiles as a process nears its limit, so that they outlive it.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, Once};
+use std::time::{Duration, Instant};
+
+use hashbrown::HashMap;
+
+use super::gauge::{Gauge, Reading};
+use super::marks::{LONGEST_WAIT, MARKS, Marks};
+use super::store::{LARGEST_FILE, Store};
+use crate::capture::{Finding, Profiler, Scope, Severity, lock, spawn_own_thread};
+use crate::error::Error;
+use crate::format::pprof;
+use crate::profile::{Frame, Owners, Profile};
+use crate::symbols::WITHOUT_LINES;
+use crate::sys::own;
+use crate::units::{MIB, format_bytes};
+
+/// With less than this left before the kill, even the smallest profile might bring it on.
+const LEAST_HEADROOM: u64 = 3 * MIB;
+/// Lines are looked up at marks up to this one, while there is still room for DWARF.
+const LAST_ROOMY_MARK: u8 = 70;
+const MOST_STACKS: usize = 10_000;
+
+pub(super) struct Watermark {
+    profiler: Arc<Profiler>,
+    gauge: Arc<Gauge>,
+    pub(super) store: Store,
+    marks: Mutex<Marks>,
+    /// The latest reading that no lookup of names had a part in.
+    undisturbed: Mutex<Option<Reading>>,
+    prepared: Once,
+    /// Why the latest attempt to write failed.
+    failure: Mutex<Option<Error>>,
+}
+
+impl Watermark {
+    pub(super) fn new(profiler: Arc<Profiler>, gauge: Arc<Gauge>, dir: PathBuf) -> Self {
+        let (marks, undisturbed, failure) = Default::default();
+        Self { profiler, gauge, store: Store::new(dir), marks, undisturbed, prepared: Once::new(), failure }
+    }
+
+    /// Acts if a mark has been crossed, and gives the time until it should be called again.
+    pub(super) fn tick(&self) -> Duration {
+        self.prepare();
+        let Some((reading, used, limit)) = self.read() else { return LONGEST_WAIT };
+        let mut marks = lock(&self.marks);
+        let Some(mark) = marks.cross(used, limit, Instant::now()) else { return marks.wait(used, limit) };
+
+        if mark > MARKS[0] {
+            let percent = 100.0 * used as f64 / limit as f64;
+            let state = format!("Memory is at {percent:.0}% of the {} limit", format_bytes(limit));
+            if reading.headroom_before_kill().is_some_and(|left| left < LEAST_HEADROOM) {
+                log::warn!(target: "heaplens", "{state}, which leaves no room to save a profile.");
+                marks.retry(mark);
+            } else if !self.save(mark, &state) {
+                marks.retry(mark);
+            }
+            own::release_memory();
+        }
+        if mark <= LAST_ROOMY_MARK {
+            // The symbolizer keeps its answers for the higher marks. Without them, names only lack lines.
+            let profiler = self.profiler.clone();
+            let _ = spawn_own_thread("heaplens-names", move || drop(profiler.heap(Scope::Live)));
+        }
+        Duration::ZERO
+    }
+
+    pub(super) fn finding(&self) -> Option<Finding> {
+        self.prepare();
+        if let Some(failure) = &*lock(&self.failure) {
+            let cause = format!("Profiles are not saved near the limit: {failure}.");
+            let fix = "Point HEAPLENS_DUMP_DIR at a directory that this user can write to, with 64 MiB free.";
+            return Some(Finding::new(Severity::Warning, cause, fix));
+        }
+        self.gauge.read().ok()?.pressure().limit.is_none().then(|| {
+            let cause =
+                "HEAPLENS_DUMP_DIR is set, but there is no memory limit, so no profile will be saved.";
+            Finding::new(
+                Severity::Warning,
+                cause,
+                "Limit the container's memory, or set HEAPLENS_MEMORY_LIMIT.",
+            )
+        })
+    }
+
+    /// The reading, the bytes to hold against the marks, and the limit. heaplens' own load of DWARF, which
+    /// is over in a moment, must not set a mark off.
+    fn read(&self) -> Option<(Reading, u64, u64)> {
+        let was_naming = self.profiler.is_naming();
+        let reading = self.gauge.read().ok()?;
+        let (source, limit) = (self.profiler.source(), reading.pressure().limit?);
+        let mut undisturbed = lock(&self.undisturbed);
+        if !(source.is_this_process() && (was_naming || self.profiler.is_naming())) {
+            *undisturbed = Some(reading);
+            return Some((reading, reading.pressure().used, limit));
+        }
+        let earlier = undisturbed.unwrap_or(reading);
+        let used = reading.with_files_of(&earlier).pressure().used;
+        // Close to the limit it does not matter whose memory it is.
+        let own = source
+            .allocator_stats()
+            .ok()
+            .filter(|_| used < limit / 10 * 9)
+            .map_or(0, |stats| stats.own + stats.dirty);
+        Some((reading, used.saturating_sub(own).max(used.min(earlier.pressure().used)), limit))
+    }
+
+    /// Finds out early, while it can still be put right, whether profiles can be written.
+    fn prepare(&self) {
+        self.prepared.call_once(|| *lock(&self.failure) = self.store.check().err());
+    }
+
+    /// The log comes last, since the application's logger may be slow. Says whether a file was written.
+    fn save(&self, mark: u8, state: &str) -> bool {
+        let mut heap = match self.profiler.unnamed_heap(Scope::Live) {
+            Ok(heap) if heap.samples.len() > MOST_STACKS => heap.largest(MOST_STACKS),
+            Ok(heap) => heap,
+            Err(error) => {
+                log::warn!(target: "heaplens", "{state}, and there is no profile to save: {error}");
+                return false;
+            }
+        };
+        self.profiler.symbolize_at_once(&mut heap);
+        if heap.notes.extract_if(.., |note| note.contains(WITHOUT_LINES)).count() > 0 {
+            heap.note("Some names have no lines, because DWARF is not loaded this near the limit.");
+        }
+        heap.note(format!("{} as this was saved.", state.replacen(" is ", " was ", 1)));
+
+        let saved = self.store.save(mark, &encode(&heap));
+        *lock(&self.failure) = saved.as_ref().err().cloned();
+        let top = top_site(&heap).unwrap_or_else(|| "nothing is sampled".to_owned());
+        match &saved {
+            Ok(path) => {
+                log::warn!(target: "heaplens", "{state}; {top}. The profile is in {}", path.display())
+            }
+            Err(error) => log::warn!(target: "heaplens", "{state}; {top}. No profile was saved: {error}"),
+        }
+        saved.is_ok()
+    }
+}
+
+fn encode(heap: &Profile) -> Vec<u8> {
+    let (mut bytes, mut stacks) = (pprof::write(heap), heap.samples.len());
+    while bytes.len() as u64 > LARGEST_FILE && stacks > 1 {
+        stacks /= 2;
+        bytes = pprof::write(&heap.largest(stacks));
+    }
+    bytes
+}
+
+fn top_site(heap: &Profile) -> Option<String> {
+    let (owners, metric) = (Owners::new(heap), heap.choose_metric(None).ok()?);
+    let mut sites: HashMap<&Frame, i64> = HashMap::new();
+    for sample in heap.samples.iter() {
+        let Some(owner) = owners.of(sample.stack) else { continue };
+        let bytes = sites.entry(owner).or_default();
+        *bytes = bytes.saturating_add(sample.values[metric]);
+    }
+    let (site, bytes) = sites.into_iter().max_by_key(|(_, bytes)| *bytes)?;
+    let place = site.source().map(|source| format!(" ({source})")).unwrap_or_default();
+    let (bytes, total) = (format_bytes(bytes), format_bytes(heap.total(metric)));
+    Some(format!("the top site is {}{place}, with {bytes} of {total} of live heap", site.function))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_top_site_is_summed_over_its_stacks() {
+        let heap =
+            Profile::of_stacks(&[("a;shop::keep;malloc", 30), ("b;shop::keep", 30), ("shop::cache", 40)]);
+        assert_eq!(top_site(&heap).unwrap(), "the top site is shop::keep, with 60 B of 100 B of live heap");
+    }
+
+    #[test]
+    fn a_large_profile_is_cut_to_size_with_its_total() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let names: Vec<String> =
+            (0..1_000).map(|_| (0..3_000).map(|_| random.alphanumeric()).collect()).collect();
+        let heap = Profile::of_stacks(&names.iter().map(|name| (name.as_str(), 7)).collect::<Vec<_>>());
+        let bytes = encode(&heap);
+        let read = pprof::read(&bytes).unwrap();
+        assert!(bytes.len() as u64 <= LARGEST_FILE && read.samples.len() < 1_000);
+        assert_eq!(read.total(0), 7_000);
+    }
+}
