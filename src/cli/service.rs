@@ -24,7 +24,7 @@ pub(super) fn fetch(client: &Client, url: &Url, options: &ReadOptions) -> Result
         Ok(saved::read(response.successful()?.body, options).map_err(|error| error.about(url)))
     };
     let (likely, other) = match url.route() {
-        Some("/flamegraph" | "/flamegraph/cpu" | "/tracking") => {
+        Some("/flamegraph" | "/flamegraph/cpu" | "/tracking" | "/saved") => {
             return attempt(&url.clone().with_default("format", "pprof").with_default("all_frames", "true"))?;
         }
         Some(_) => return attempt(url)?,

@@ -62,6 +62,13 @@ impl SourceArgs {
         loader.finish(output).map(|()| profile)
     }
 
+    /// The flags that find names, for a command in a hint.
+    pub(super) fn words(&self) -> impl Iterator<Item = String> {
+        let flags = self.binary.iter().map(|path| ("--binary", path));
+        let flags = flags.chain(self.sysroot.iter().map(|path| ("--sysroot", path)));
+        flags.flat_map(|(flag, path)| [flag.to_owned(), path.to_string_lossy().into_owned()])
+    }
+
     /// `-o`, checked against `sources` and the files that these flags name.
     pub(super) fn output(&self, path: &Path, sources: &[impl AsRef<Path>]) -> Result<Output> {
         let sources = sources.iter().map(|source| source.as_ref().to_owned());

@@ -15,6 +15,7 @@ const ROUTES: &[&str] = &[
     "/flamegraph/cpu",
     "/tracking",
     "/leaks",
+    "/saved",
     "/memory",
     "/metrics",
     "/status",
