@@ -36,6 +36,7 @@ struct reply {
 /* The agent tells, on the helper's socket. */
 #define NOTICE_EXEC "exec"
 #define NOTICE_EXIT "exit"
+#define NOTICE_DAEMON "away"
 
 /* The entries that the helper adds to an environment: all before the program's own but the last, which is
  * LD_PRELOAD. Of two entries with one name, getenv takes the first and the dynamic loader the last. */

@@ -1,6 +1,7 @@
 /* What the agent does when the program starts, forks and ends. */
 #include "agent.h"
 
+#include <dlfcn.h>
 #include <elf.h>
 #include <errno.h>
 #include <pthread.h>
@@ -67,6 +68,11 @@ static int take_added_entries(void) {
     return atoi(last_slash + 1);
 }
 
+/* If it leaves children behind, the user must hear that profiling ends. */
+static void report_exit_later(void) {
+    settings.reports_exit = true;
+}
+
 /* After pthread_exit in main, a process ends with its last thread, which must not be ours. */
 static void leave_with_main_thread(void *unused) {
     (void)unused;
@@ -81,7 +87,7 @@ __attribute__((constructor)) static void start(void) {
         close(loaded_from);
         fstat(STDERR_FILENO, &first_stderr);
         /* Nobody reads a forked child's samples, so it need not pay for them. */
-        pthread_atfork(NULL, NULL, allocator_pause_sampling);
+        pthread_atfork(NULL, report_exit_later, allocator_pause_sampling);
         pthread_key_t key;
         if (pthread_key_create(&key, leave_with_main_thread) == 0) pthread_setspecific(key, &settings);
         thread_start();
@@ -90,18 +96,29 @@ __attribute__((constructor)) static void start(void) {
 }
 
 /* The helper asks the agent's thread for the dump, so this is safe in a signal handler too. */
-__attribute__((destructor)) static void wait_for_last_profile(void) {
-    if (!settings.reports_exit || !is_profiled_process() || !thread_is_running()) return;
+static void take_leave(const char *notice) {
+    if (!is_profiled_process() || !thread_is_running()) return;
     settings.reports_exit = false;
-    int socket = open_notice(NOTICE_EXIT);
+    int socket = open_notice(notice);
     if (socket < 0) return;
     char heartbeat;
     for (int count = 0; count < MOST_HEARTBEATS && channel_receive(socket, &heartbeat, 1, NULL) == 1; count++) {}
     close(socket);
 }
 
+__attribute__((destructor)) static void report_exit(void) {
+    if (settings.reports_exit) take_leave(NOTICE_EXIT);
+}
+
+/* The parent ends inside the C library, where the agent does not see it. */
+DECLARE_NEXT(daemon)
+EXPORT int daemon(int keeps_directory, int keeps_streams) {
+    take_leave(NOTICE_DAEMON);
+    return next_daemon()(keeps_directory, keeps_streams);
+}
+
 EXPORT void _exit(int status) {
-    wait_for_last_profile();
+    report_exit();
     for (;;) syscall(SYS_exit_group, status);
 }
 

@@ -50,3 +50,14 @@ fn a_stopped_program_does_not_hang_the_helper() {
     signal("CONT", running.child.id());
     assert_eq!(mib_of(&running.folded(), "hold"), 64.0);
 }
+
+#[test]
+fn dumps_do_not_hang_threads_that_fork() {
+    let mut running = Running::start(&mut run(&[&habits(), "churn"]));
+    let has_finished = || {
+        (0..20).for_each(|_| drop(running.request("GET", "/hprof")));
+        running.request("GET", "/flamegraph?format=folded").1.contains("hold").then_some(())
+    };
+    eventually("the threads' end", has_finished);
+    assert_eq!(running.finish(), (Some(0), String::new()));
+}

@@ -34,7 +34,13 @@ fn the_heap_routes_are_of_the_program() {
     for path in ["/debug/pprof/heap", "/memory", "/metrics", "/status", "/healthz"] {
         assert!(!running.get(path).is_empty(), "{path}");
     }
-    for path in ["/flamegraph/cpu?seconds=1", "/debug/pprof/profile?seconds=1", "/tracking"] {
+    for path in [
+        "/flamegraph/cpu?seconds=1",
+        "/debug/pprof/profile?seconds=1",
+        "/tracking",
+        "/debug/pprof/allocs",
+        "/flamegraph?group_by=span",
+    ] {
         assert!(running.refusal(path).contains("heaplens run"), "{path}");
     }
 }

@@ -38,7 +38,11 @@ fn a_static_program_behind_a_wrapper() {
     let mut running =
         Running::start(&mut run(&["env", &build("habits.c", &["-static", "-pthread"]), "hold"]));
     assert!(running.refusal("/flamegraph").contains("is statically linked"));
-    assert!(running.get("/status").contains("is statically linked"));
+    let status: serde_json::Value = serde_json::from_str(&running.get("/status")).unwrap();
+    assert!(
+        status["ok"] == false && status["findings"].to_string().contains("is statically linked"),
+        "{status}"
+    );
     let (code, stderr) = running.finish();
     assert!(code == Some(0) && stderr.contains("is statically linked"), "{stderr}");
 }
@@ -82,11 +86,11 @@ fn a_bad_variable_does_not_stop_the_program() {
 }
 
 #[test]
-fn a_helper_that_dies_at_its_start_does_not_stop_the_program() {
-    let script = r#"ulimit -c 0; ulimit -f 1; exec "$0" run --listen 0 -- echo ran"#;
+fn a_limit_on_file_size_does_not_stop_the_program() {
+    let script = r#"ulimit -f 1; exec "$0" run --listen 0 -- echo ran"#;
     let output = Command::new("sh").args(["-c", script, HEAPLENS]).output().unwrap();
     assert!(output.status.success() && output.stdout == b"ran\n", "{output:?}");
-    assert!(text(&output.stderr).contains("cannot start the helper"), "{output:?}");
+    assert!(text(&output.stderr).contains("without profiling"), "{output:?}");
 }
 
 #[test]

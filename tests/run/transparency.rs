@@ -142,6 +142,19 @@ fn a_wrapper_is_followed_through_exec_and_its_children_are_named() {
 }
 
 #[test]
+fn a_program_that_goes_into_the_background_is_told_that_profiling_ends() {
+    for habit in ["daemon", "background"] {
+        let mut running = Running::start(&mut run(&[&habits(), habit]));
+        eventually("the parent's end", || running.child.try_wait().unwrap());
+        let (code, stderr) = running.finish();
+        assert!(
+            code == Some(0) && stderr.contains("keep the program in the foreground"),
+            "{habit}: {stderr}"
+        );
+    }
+}
+
+#[test]
 fn a_new_program_does_not_inherit_the_stopped_profile_of_the_old() {
     let script = format!("echo ready; read go; exec env MALLOC_CONF=prof_active:false {} hold", habits());
     let mut running = Running::start(&mut run(&["sh", "-c", &script]));

@@ -5,12 +5,22 @@ use std::os::unix::process::parent_id;
 use std::path::Path;
 
 use crate::capture::{Finding, Severity};
+use crate::error::Error;
 use crate::sys::stats::AllocatorStats;
 use crate::units::{KIB, MIB, format_bytes};
 
 const MOST_NAMED: usize = 5;
 const PROFILE_A_CHILD: &str =
     "To profile a child, have the wrapper `exec` it, or put `heaplens run --` directly before it.";
+
+/// Why there is no profile at all. The error's message is a cause and a fix, with a semicolon between.
+pub(super) fn obstacle(error: &Error) -> Finding {
+    let message = error.to_string();
+    let (cause, fix) = message.split_once("; ").unwrap_or((&message, "start the program again"));
+    let (first, rest) = fix.split_at_checked(1).unwrap_or_default();
+    let fix = format!("{}{rest}.", first.to_ascii_uppercase());
+    Finding::new(Severity::Error, format!("There are no profiles: {cause}."), fix)
+}
 
 pub(super) fn private_allocator(name: &str) -> Finding {
     Finding::new(
@@ -51,7 +61,8 @@ pub(super) fn children(proc_dir: &Path, pid: u32) -> Option<Finding> {
         })
         .collect();
     children.sort_by(|a, b| b.cmp(a));
-    let holds_more = children.first()?.0 > anonymous_bytes(proc_dir)?.max(8 * MIB);
+    // A fresh fork, such as one that saves a database, holds as much as its parent and is no cause for alarm.
+    let holds_more = children.first()?.0 > (anonymous_bytes(proc_dir)? / 4 * 5).max(8 * MIB);
     let mut names: Vec<String> = children
         .iter()
         .take(MOST_NAMED)

@@ -157,11 +157,23 @@ impl Remote {
 
     /// The findings without which a profile would mislead.
     fn omissions(&self) -> Vec<Finding> {
-        self.findings().into_iter().filter(|finding| finding.severity > Severity::Hint).collect()
+        self.blind_spots().into_iter().filter(|finding| finding.severity > Severity::Hint).collect()
+    }
+
+    pub(crate) fn has_children(&self) -> bool {
+        self.children().is_some()
+    }
+
+    fn children(&self) -> Option<Finding> {
+        blind_spots::children(&self.proc_dir, self.channel.program)
+    }
+
+    fn blind_spots(&self) -> Vec<Finding> {
+        self.unseen_memory().into_iter().chain(self.children()).collect()
     }
 
     /// Why the memory that matters is not in the profile, if it is not.
-    fn blind_spot(&self) -> Option<Finding> {
+    fn unseen_memory(&self) -> Option<Finding> {
         self.caveat().or_else(|| blind_spots::outside_malloc(&self.proc_dir, &self.allocator_stats().ok()?))
     }
 }
@@ -177,7 +189,7 @@ impl Source for Remote {
         self.last_dump_size.store(text.len() as u64, Ordering::Relaxed);
         if is_sampling
             && !dump::has_stacks(&text)
-            && let Some(finding) = self.blind_spot()
+            && let Some(finding) = self.unseen_memory()
         {
             return Err(Error::unavailable(finding.to_string()));
         }
@@ -244,9 +256,9 @@ impl Source for Remote {
     }
 
     fn findings(&self) -> Vec<Finding> {
-        self.blind_spot()
-            .into_iter()
-            .chain(blind_spots::children(&self.proc_dir, self.channel.program))
-            .collect()
+        match self.sampling() {
+            Ok(_) => self.blind_spots(),
+            Err(obstacle) => vec![blind_spots::obstacle(&obstacle)],
+        }
     }
 }

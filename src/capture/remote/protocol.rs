@@ -56,6 +56,8 @@ pub(crate) struct Notice {
 pub(crate) enum Event {
     Exec(Exec),
     Exit,
+    /// It calls `daemon`, in which it forks and exits.
+    Daemon,
 }
 
 /// An exec that is about to happen.
@@ -136,6 +138,7 @@ impl Channel {
         let (_, stderr) = socket::receive(&stream, &mut kind)?;
         let event = match &kind {
             b"exit\0" => Event::Exit,
+            b"away\0" => Event::Daemon,
             b"exec\0" => {
                 let mut texts = read_texts(&stream, Vec::new())?.into_iter();
                 let mut next = || texts.next().ok_or(io::ErrorKind::UnexpectedEof);

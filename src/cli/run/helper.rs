@@ -59,7 +59,8 @@ impl Helper {
                     }
                 },
                 Event::Exec(exec) => self.follow(&notice, exec, None),
-                Event::Exit => self.record(&notice),
+                Event::Exit => self.see_off(&notice, self.remote.has_children()),
+                Event::Daemon => self.see_off(&notice, true),
             }
         }
     }
@@ -98,22 +99,31 @@ impl Helper {
         let _ = notice.answer(&preload);
     }
 
+    fn see_off(&self, notice: &Notice, leaves_children: bool) {
+        self.record(notice);
+        if leaves_children {
+            notice.say(format_args!(
+                "process {} is ending, and what it leaves running is not profiled; keep the program in the foreground",
+                self.channel.program
+            ));
+        }
+    }
+
     fn record(&self, notice: &Notice) {
         let Some(recording) = &self.recording else { return };
-        thread::scope(|scope| {
-            let (working, done) = mpsc::channel::<()>();
+        let outcome = thread::scope(|scope| {
+            let (_working, done) = mpsc::channel::<()>();
             let _ = thread::Builder::new().spawn_scoped(scope, move || {
                 while done.recv_timeout(HEARTBEAT) == Err(mpsc::RecvTimeoutError::Timeout) {
                     notice.heartbeat();
                 }
             });
-            match recording.finish(&self.remote.omissions_at_exit()) {
-                Ok(lines) => lines.iter().for_each(|line| notice.say(line)),
-                Err(error) => {
-                    notice.say(format_args!("{} is not written: {error}", recording.path().display()))
-                }
-            }
-            drop(working);
+            recording.finish(&self.remote.omissions_at_exit())
         });
+        // Without heartbeats, so that a full pipe cannot hold the program up.
+        match outcome {
+            Ok(lines) => lines.iter().for_each(|line| notice.say(line)),
+            Err(error) => notice.say(format_args!("{} is not written: {error}", recording.path().display())),
+        }
     }
 }

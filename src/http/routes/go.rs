@@ -54,7 +54,8 @@ async fn serve_heap(app: Arc<App>, call: Call, metric: &'static str) -> Result<R
 fn having(mut profile: Profile, metric: &str) -> Result<Profile> {
     if profile.metric_index(metric).is_none() {
         return Err(Error::unavailable(
-            "only live memory is known of this process, not all that it ever allocated; use /debug/pprof/heap",
+            "only live memory is known of this process, not all that it ever allocated; use \
+             /debug/pprof/heap, or give `heaplens run` MALLOC_CONF=prof_accum:true",
         ));
     }
     profile.default_metric = Some(metric.to_owned());

@@ -14,6 +14,9 @@ pub(super) fn dump(app: &App, _call: &Call) -> Result<Reply> {
 
 pub(super) fn flamegraph(app: &App, call: &Call) -> Result<Reply> {
     let mut graph = Graph::asked_by(&call.params)?;
+    if graph.options.group_by.is_some() {
+        app.check_inside("Profiles by span or thread")?;
+    }
     let profile = match call.params.parsed("since", units::parse_duration)? {
         Some(span) => {
             graph.style.is_change = true;

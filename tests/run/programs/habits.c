@@ -38,6 +38,22 @@ static void *outlive_main(void *unused) {
     return unused;
 }
 
+/* Allocates, forks and changes its user at once, while dumps are taken. */
+static void *churn(void *unused) {
+    for (int count = 0; count < 50; count++) {
+        for (size_t size = 8; size < 4 << 20; size *= 2) {
+            void *volatile block = malloc(size);
+            free(block);
+        }
+        assert(setegid(getegid()) == 0);
+        pid_t child = fork();
+        if (child == 0) _exit(malloc(8 << 20) ? 7 : 1);
+        int status;
+        assert(waitpid(child, &status, 0) == child && WEXITSTATUS(status) == 7);
+    }
+    return unused;
+}
+
 static void leave(int signal) {
     _exit(signal + 40);
 }
@@ -78,6 +94,15 @@ int main(int argc, char **argv) {
     }
     /* Like entering a user namespace, this works only with one thread, but it needs no privilege. */
     if (IS("unshare")) assert(unshare(CLONE_THREAD) == 0 && setuid(getuid()) == 0);
+    if (IS("churn")) {
+        pthread_t threads[4];
+        puts("ready");
+        fflush(stdout);
+        for (int index = 0; index < 4; index++) pthread_create(&threads[index], NULL, churn, NULL);
+        for (int index = 0; index < 4; index++) pthread_join(threads[index], NULL);
+    }
+    if (IS("daemon")) assert(daemon(1, 1) == 0);
+    if (IS("background") && fork() > 0) return 0;
     if (IS("auxv")) {
         char **end = environ;
         while (*end) end++;
