@@ -31,12 +31,28 @@ pub(crate) struct Terms {
     pub(crate) spacing: f64,
 }
 
+impl Terms {
+    /// How much more of `history` a verdict needs, if any.
+    fn wait(self, history: &History) -> Option<f64> {
+        let snapshots = history.snapshots();
+        let observed =
+            snapshots.last().zip(snapshots.first()).map_or(0.0, |(last, first)| last.time - first.time);
+        let missing = FEWEST_POINTS.saturating_sub(snapshots.len()) as f64;
+        let wait = (self.least_span - observed).max(missing * self.spacing);
+        (wait > 0.0 || missing > 0.0).then_some(wait.max(self.spacing).ceil())
+    }
+}
+
 /// Judges a live history, and leaves it without names again: next time there may be better ones.
 pub(crate) fn judge_unnamed(
     history: &mut History,
     terms: Terms,
     name: impl FnOnce(&mut Profile),
 ) -> LeakReport {
+    // Names are costly and rationed, and `too-early` needs none.
+    if terms.wait(history).is_some() {
+        return judge(history, terms);
+    }
     let unnamed = history.stacks().locations.clone();
     name(history.stacks_mut());
     let report = judge(history, terms);
@@ -57,14 +73,12 @@ pub(crate) fn judge(history: &History, terms: Terms) -> LeakReport {
         })
         .collect();
     let observed = moments.last().map_or(0.0, |moment| moment.at);
-    let missing = FEWEST_POINTS.saturating_sub(snapshots.len()) as f64;
-    let wait = (terms.least_span - observed).max(missing * terms.spacing);
     let mut report = LeakReport {
         verdict: Verdict::TooEarly,
         summary: String::new(),
         unit: terms.unit,
         observed,
-        wait: (wait > 0.0 || missing > 0.0).then_some(wait.max(terms.spacing).ceil()),
+        wait: terms.wait(history),
         seconds_to_limit: None,
         suspects: Vec::new(),
         levelled_off: Vec::new(),
@@ -160,7 +174,7 @@ mod tests {
         report.hold_against(Pressure { used: 300 << 20, limit: Some(512 << 20) });
         assert_eq!(
             report.summary,
-            "shop::remember is leaking 1.0 MiB/s ± 13%; the 512.0 MiB limit is about 3 min 32 s away \
+            "shop::remember is leaking 1.0 MiB/s ± 13%; the 512.0 MiB limit is about 3 min 30 s away \
              (from 13 snapshots over 2 min)."
         );
         assert_eq!(report.suspects[0].site.stack, ["shop::remember", "shop::main"]);

@@ -109,7 +109,11 @@ impl Suspect {
             Some(rate) if rate >= 16.0 * 1024.0 => (60.0, "min"),
             Some(_) => (3_600.0, "h"),
         };
-        format!("{}/{period} ± {:.0}%", format_bytes((rate * factor) as i64), 100.0 * self.margin / rate)
+        // Four digits would claim more than the margin allows, so 1012.6 KiB reads 1.0 MiB.
+        let bytes = rate * factor;
+        let next_unit = 1024_f64.powf(bytes.log(1024.0).ceil());
+        let bytes = if bytes >= 0.95 * next_unit { next_unit } else { bytes };
+        format!("{}/{period} ± {:.0}%", format_bytes(bytes as i64), 100.0 * self.margin / rate)
     }
 }
 
@@ -155,11 +159,19 @@ impl LeakReport {
         };
     }
 
+    /// Rounded down to what a forecast can know.
+    pub(crate) fn format_time_to_limit(&self) -> Option<String> {
+        let left = self.seconds_to_limit?;
+        let step =
+            [86_400.0, 3_600.0, 600.0, 60.0, 10.0].into_iter().find(|step| left >= 4.0 * step).unwrap_or(1.0);
+        Some(if left < 1.0 { "none".to_owned() } else { Unit::Seconds.format(left - left % step) })
+    }
+
     fn outlook(&self) -> Option<String> {
         let limit = format_bytes(self.limit?);
         Some(match self.seconds_to_limit? {
             ..1.0 => format!("memory has reached the {limit} limit"),
-            left => format!("the {limit} limit is about {} away", Unit::Seconds.format(left)),
+            _ => format!("the {limit} limit is about {} away", self.format_time_to_limit()?),
         })
     }
 }

@@ -6,7 +6,7 @@ const POINTS_TO_TRUST_CALM: usize = 16;
 pub(super) struct Series<'a> {
     pub(super) times: &'a [f64],
     pub(super) bytes: &'a [f64],
-    variances: &'a [f64],
+    pub(super) variances: &'a [f64],
     /// At each point, the least that the site has held since: the memory that it never gave back.
     pub(super) floor: Vec<f64>,
     /// The most that the site has ever fallen below an earlier peak.

@@ -45,7 +45,8 @@ pub(super) fn judge(series: &Series<'_>, shortest: f64) -> Trend {
         let margin = (sampling::margin(sampling_noise(series, start).powi(2)) as f64).hypot(unevenness);
         return Trend::Leak(Growth { start, bytes, rate: bytes / duration, margin: margin / duration });
     }
-    rises_under_swings(series).map(Trend::Leak).or_else(|| levelled_off(series)).unwrap_or(Trend::Neither)
+    let plateau = || levelled_off(series).or_else(|| levelled_off_in_noise(series));
+    rises_under_swings(series).map(Trend::Leak).or_else(plateau).unwrap_or(Trend::Neither)
 }
 
 fn sampling_noise(series: &Series<'_>, start: usize) -> f64 {
@@ -167,6 +168,19 @@ fn levelled_off(series: &Series<'_>) -> Option<Trend> {
         .then_some(Trend::LevelledOff { growth, flat_for })
 }
 
+/// A full cache that keeps replacing its entries is sampled afresh each time, and seems to swing.
+fn levelled_off_in_noise(series: &Series<'_>) -> Option<Trend> {
+    let late = series.index_at(series.times[0] + series.since(0) / 2.0)..series.times.len();
+    let mean = |value: &dyn Fn(usize) -> f64| late.clone().map(value).sum::<f64>() / late.len() as f64;
+    let level = mean(&|index| series.bytes[index]);
+    let tolerance = DEVIATIONS * mean(&|index| series.variances[index]).sqrt();
+    let growth = level - series.bytes[0];
+    let arrival = series.bytes.iter().position(|bytes| *bytes >= level - tolerance / 2.0)?;
+    let stays = series.bytes[arrival..].iter().all(|bytes| (bytes - level).abs() <= tolerance);
+    (growth >= LEAST_GROWTH.max(1.5 * tolerance) && arrival <= late.start && stays)
+        .then(|| Trend::LevelledOff { growth, flat_for: series.since(arrival) })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -197,6 +211,20 @@ mod tests {
         ] {
             assert!(matches!(trend(values), Trend::LevelledOff { .. }), "{values:?}");
         }
+    }
+
+    #[test]
+    fn sampling_noise_hides_neither_a_short_leak_nor_a_churning_plateau() {
+        let sampled = |mebibytes: &[u32]| {
+            let times: Vec<f64> = (0..mebibytes.len()).map(|index| index as f64).collect();
+            let bytes: Vec<f64> = mebibytes.iter().map(|value| f64::from(*value) * LEAST_GROWTH).collect();
+            let variances: Vec<f64> = bytes.iter().map(|bytes| bytes * 524_288.0).collect();
+            judge(&Series::new(&times, &bytes, &variances, 0.0), 0.0)
+        };
+        assert!(matches!(sampled(&[8, 17, 24, 31, 40]), Trend::Leak(_)));
+        let cache = sampled(&[0, 47, 52, 44, 62, 49, 36, 50, 46, 53, 45]);
+        assert!(matches!(cache, Trend::LevelledOff { flat_for: 9.0, .. }), "{cache:?}");
+        assert_eq!(sampled(&[0, 30, 60, 90, 0, 30, 60, 90, 0, 30, 60]), Trend::Neither);
     }
 
     #[test]

@@ -90,7 +90,8 @@ pub(super) fn write_section(html: &mut String, report: &LeakReport) -> fmt::Resu
     // A limit far above, or far ahead, would flatten what there is to see.
     let limit = report.limit.map(|limit| limit as f64).filter(|limit| *limit <= 8.0 * peak);
     let ahead = report.seconds_to_limit.filter(|_| limit.is_some());
-    let shown_ahead = ahead.map_or(0.0, |left| left.min(report.observed));
+    let shown_ahead =
+        ahead.map_or(0.0, |left| if left <= 2.0 * report.observed { left } else { report.observed / 3.0 });
     let most = 1.1 * limit.unwrap_or(0.0).max(peak);
     let plot = Plot {
         left: 70.0,

@@ -23,10 +23,12 @@ pub(super) fn write_section(html: &mut String, breakdown: &Breakdown) -> fmt::Re
     }
     write!(html, "</div>")?;
     if let Some(cgroup) = &breakdown.cgroup {
+        let limit =
+            cgroup.limit.map_or("no limit".to_owned(), |limit| format!("limit {}", format_bytes(limit)));
         write!(html, "<div>")?;
         write_account(
             html,
-            &format!("The cgroup (v{})", cgroup.version),
+            &format!("The cgroup (v{}), {limit}", cgroup.version),
             cgroup.usage,
             &cgroup.parts.list(),
         )?;

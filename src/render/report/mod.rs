@@ -8,7 +8,7 @@ use std::fmt::{self, Write};
 
 use super::Escaped;
 use crate::analysis::breakdown::Breakdown;
-use crate::analysis::leaks::{LeakReport, Unit, Verdict};
+use crate::analysis::leaks::{LeakReport, Verdict};
 use crate::calendar::Utc;
 use crate::error::Error;
 use crate::units::format_bytes;
@@ -124,8 +124,8 @@ impl Page<'_> {
                 .and_then(|leaks| leaks.suspects.first())
                 .map(|first| ("Top suspect".to_owned(), first.format_rate())),
             leaks
-                .and_then(|leaks| leaks.seconds_to_limit)
-                .map(|left| ("Time to the limit".to_owned(), Unit::Seconds.format(left))),
+                .and_then(LeakReport::format_time_to_limit)
+                .map(|left| ("Time to the limit".to_owned(), left)),
         ];
         write!(html, r#"<dl class="figures">"#)?;
         for (name, value) in figures.into_iter().flatten() {
@@ -207,7 +207,7 @@ impl fmt::Display for Link {
 mod tests {
     use super::*;
     use crate::analysis::history::History;
-    use crate::analysis::leaks::{self, Terms};
+    use crate::analysis::leaks::{self, Terms, Unit};
     use crate::profile::Profile;
 
     #[test]
