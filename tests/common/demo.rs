@@ -21,14 +21,16 @@ impl Demo {
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        let url = BufReader::new(process.stdout.take().unwrap()).lines().next().expect("the demo ended").unwrap();
+        let url =
+            BufReader::new(process.stdout.take().unwrap()).lines().next().expect("the demo ended").unwrap();
         Self { process, address: url.trim_start_matches("http://").parse().unwrap(), url }
     }
 
     /// Returns once the leak is in the profile.
     pub fn leaking() -> Self {
         let demo = Self::start(&["--leak-rate", "8MiB"], &[]);
-        let has_leaked = || super::get(demo.address, "/flamegraph?format=folded").text().contains("leak_receipt");
+        let has_leaked =
+            || super::get(demo.address, "/flamegraph?format=folded").text().contains("leak_receipt");
         super::eventually("the leak", || has_leaked().then_some(()));
         demo
     }

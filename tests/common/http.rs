@@ -25,7 +25,9 @@ pub fn request(address: SocketAddr, method: &str, path: &str, headers: &[&str], 
     socket.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
     let headers: String = headers.iter().flat_map(|header| [header, "\r\n"]).collect();
     let length = body.len();
-    let head = format!("{method} {path} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n");
+    let head = format!(
+        "{method} {path} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n"
+    );
     // A server that refuses may close before all is sent, and the answer still counts.
     let _ = socket.write_all(&[head.as_bytes(), body].concat());
     let mut bytes = Vec::new();

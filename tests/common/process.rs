@@ -20,7 +20,8 @@ pub fn own_process<F: FnOnce()>(test: F) -> Option<Command> {
         test();
         return None;
     }
-    let (_program, name) = std::any::type_name::<F>().trim_end_matches("::{{closure}}").split_once("::").unwrap();
+    let (_program, name) =
+        std::any::type_name::<F>().trim_end_matches("::{{closure}}").split_once("::").unwrap();
     let mut child = Command::new(std::env::current_exe().unwrap());
     child.args(["--exact", name, "--include-ignored", "--nocapture"]).env(IS_CHILD, "1");
     Some(child)

@@ -1,0 +1,132 @@
+//! The verdict and `since`, from a running service.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use heaplens::Config;
+use serde_json::Value;
+
+use crate::common::{Demo, eventually, folded_total, get, in_own_process, post};
+use crate::{MIB, functions, heaplens, serve, size};
+
+/// The demo, sped up, once its leak is the only suspect.
+pub fn convicted_demo(variables: &[(&str, &str)]) -> Demo {
+    let demo = Demo::start(
+        &["--leak-rate", "2MiB"],
+        &[variables, &[("HEAPLENS_SNAPSHOT_INTERVAL", "700ms")]].concat(),
+    );
+    eventually("a verdict", || {
+        (functions(&verdict(demo.address)["suspects"]) == ["leak_receipt"]).then_some(())
+    });
+    demo
+}
+
+fn verdict(address: SocketAddr) -> Value {
+    get(address, "/leaks").json()
+}
+
+#[test]
+#[ignore = "needs over a minute"]
+fn at_default_settings_the_demos_leak_is_the_only_suspect_within_three_minutes() {
+    let (demo, started) = (Demo::start(&[], &[]), Instant::now());
+    assert_eq!(verdict(demo.address)["verdict"], "too-early");
+    std::thread::sleep(Duration::from_secs(60));
+    let report = loop {
+        let report = verdict(demo.address);
+        if report["verdict"] == "leak" || started.elapsed() > Duration::from_secs(180) {
+            break report;
+        }
+        std::thread::sleep(Duration::from_secs(2));
+    };
+    assert_eq!(functions(&report["suspects"]), ["leak_receipt"], "{report}");
+    assert!((0.5..1.6).contains(&size(&report["suspects"][0]["bytes_per_second"])), "{report}");
+}
+
+#[test]
+fn a_suspect_has_its_place_rate_and_deadline_by_route_and_by_command() {
+    let demo = convicted_demo(&[("HEAPLENS_MEMORY_LIMIT", "1Gi")]);
+    let report = heaplens(&["leaks", &demo.url, "--json"]).json();
+    let suspect = &report["suspects"][0];
+    assert!(suspect["location"].as_str().unwrap().contains("demo/checkout.rs:"), "{suspect}");
+    assert_eq!(suspect["span"], "request > checkout");
+    assert!(suspect["stack"].to_string().contains("place_order"), "{suspect}");
+    let (rate, margin) = (size(&suspect["bytes_per_second"]), size(&suspect["margin"]));
+    assert!((rate - 2.0).abs() < 2.5 * margin && margin < 2.0, "{suspect}");
+    assert!((200.0..1_200.0).contains(&report["seconds_to_limit"].as_f64().unwrap()), "{report}");
+
+    let text = heaplens(&["leaks", &demo.url]);
+    assert!(text.code == 0 && text.stdout.contains("leak_receipt is leaking"), "{}", text.stdout);
+    assert_eq!(heaplens(&["leaks", &demo.url, "--fail-on-leak"]).code, 1);
+}
+
+#[inline(never)]
+fn allocate_before() -> Vec<u8> {
+    vec![1; 64 * MIB]
+}
+
+#[inline(never)]
+fn allocate_after() -> Vec<u8> {
+    vec![1; 32 * MIB]
+}
+
+#[test]
+fn since_draws_only_what_changed_and_says_how_far_back_it_reaches() {
+    in_own_process(&[], || {
+        let (kept, released) = (allocate_before(), allocate_before());
+        let address = serve(Config::new());
+        assert_eq!(verdict(address)["verdict"], "too-early");
+        let added = allocate_after();
+        drop(released);
+
+        let folded = get(address, "/flamegraph?since=10m&format=folded").text();
+        assert_eq!(folded_total(&folded, "allocate_after"), added.len() as i64);
+        assert_eq!(folded_total(&folded, "allocate_before"), -(kept.len() as i64));
+        assert!(get(address, "/flamegraph?since=10m").text().contains("not 10 min: the history begins then"));
+        get(address, "/flamegraph?since=lately").assert_refusal(400, "is not a time");
+    });
+}
+
+#[test]
+fn a_heap_that_filled_once_passes_the_gate_but_not_before_there_is_evidence() {
+    in_own_process(&[], || {
+        let address = serve(Config::new().snapshot_interval(Duration::from_millis(300)));
+        let gate = || heaplens(&["leaks", &address.to_string(), "--fail-on-leak"]);
+        let impatient = serve(Config::new()).to_string();
+        heaplens(&["leaks", &impatient, "--fail-on-leak"]).assert_failure(1, "cannot be ruled out");
+        verdict(address);
+        let _cache = std::hint::black_box(allocate_before());
+
+        let is_listed = || functions(&verdict(address)["levelled_off"]) == ["allocate_before"];
+        eventually("the plateau", || is_listed().then_some(()));
+        let passed = gate();
+        assert!(passed.code == 0 && passed.stdout.starts_with("No leak in "), "{}", passed.stdout);
+    });
+}
+
+#[test]
+fn the_history_ends_when_sampling_stops_and_starts_afresh_with_it() {
+    in_own_process(&[], || {
+        let address = serve(Config::new().snapshot_interval(Duration::from_millis(300)));
+        let observed = || verdict(address)["observed"].as_f64().unwrap();
+        eventually("some history", || (observed() > 2.0).then_some(()));
+        post(address, "/sampling/stop").ok();
+        assert!(verdict(address)["notes"].to_string().contains("The history ended"));
+        get(address, "/flamegraph?since=1s").assert_refusal(409, "Sampling is off");
+        let before = observed();
+        post(address, "/sampling/start").ok();
+        assert!(observed() < before && verdict(address)["notes"].to_string().contains("Sampling began"));
+    });
+}
+
+#[test]
+fn without_history_the_routes_say_why_and_the_page_still_draws() {
+    let demo = Demo::start(&[], &[("HEAPLENS_SNAPSHOT_INTERVAL", "off")]);
+    for route in ["/leaks", "/flamegraph?since=1m"] {
+        get(demo.address, route).assert_refusal(409, "HEAPLENS_SNAPSHOT_INTERVAL");
+    }
+    heaplens(&["leaks", &demo.url]).assert_failure(1, "HEAPLENS_SNAPSHOT_INTERVAL");
+    let page = get(demo.address, "/").text();
+    assert!(
+        page.contains("No verdict") && page.contains(r#"id="frames""#) && page.contains(r#"id="memory""#)
+    );
+}

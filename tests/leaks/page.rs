@@ -1,0 +1,27 @@
+//! Chromium drives the page. `HEAPLENS_SCREENSHOTS=DIR` keeps what it saw.
+
+use std::process::Command;
+
+use crate::common::output_of;
+use crate::heaplens;
+use crate::live::convicted_demo;
+use crate::watermark::crash_demo;
+
+#[test]
+#[ignore = "needs chromium, chromium-driver and python3-selenium"]
+fn the_page_works_live_behind_a_prefix_and_as_a_file() {
+    let dir = tempfile::tempdir().unwrap();
+    crash_demo(dir.path());
+    let demo = convicted_demo(&[
+        ("HEAPLENS_DUMP_DIR", dir.path().to_str().unwrap()),
+        ("HEAPLENS_MEMORY_LIMIT", "512Mi"),
+    ]);
+    let report = dir.path().join("report.html");
+    let written = heaplens(&["leaks", &demo.url, "-o", report.to_str().unwrap()]);
+    assert_eq!(written.code, 0, "{}", written.stderr);
+
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/leaks/page.py");
+    output_of(
+        Command::new("/usr/bin/python3").arg(script).env("SERVICE_URL", &demo.url).env("REPORT_FILE", report),
+    );
+}
