@@ -15,6 +15,7 @@ pub(crate) use self::trend::FEWEST_POINTS;
 use self::trend::Trend;
 use super::history::History;
 use crate::profile::Profile;
+use crate::units::format_bytes;
 
 /// A report lists at most this many suspects, and as many plateaus.
 const MOST_LISTED: usize = 20;
@@ -82,16 +83,42 @@ pub(crate) fn judge(history: &History, terms: Terms) -> LeakReport {
         seconds_to_limit: None,
         suspects: Vec::new(),
         levelled_off: Vec::new(),
-        notes: history.stacks().notes.clone(),
+        notes: Vec::new(),
         limit: None,
         history: moments,
+        newcomer: None,
     };
     if report.wait.is_none() {
         let sustained = if terms.unit == Unit::Seconds { SUSTAINED_SECONDS } else { f64::INFINITY };
-        list_sites(&Survey::new(history, terms.least_span.max(sustained.min(observed / 5.0))), &mut report);
+        let shortest = terms.least_span.max(sustained.min(observed / 5.0));
+        list_sites(&Survey::new(history, shortest), &mut report);
+        // Only a live history, which has a least span, can be waited for.
+        if report.suspects.is_empty() && terms.least_span > 0.0 && shortest > terms.least_span {
+            wait_for_newcomer(&Survey::new(history, terms.least_span), shortest, &mut report);
+        }
+    }
+    // The notes are about names, and matter only if a site that is shown lacks its place.
+    let mut listed =
+        report.suspects.iter().map(|it| &it.site).chain(report.levelled_off.iter().map(|it| &it.site));
+    if listed.any(|site| site.location.is_none()) {
+        report.notes.clone_from(&history.stacks().notes);
     }
     report.conclude();
     report
+}
+
+/// An old service in which something has just begun to climb is not declared healthy.
+fn wait_for_newcomer(survey: &Survey<'_>, shortest: f64, report: &mut LeakReport) {
+    let climbers = survey.sites().into_iter().filter_map(|site| match site.trend {
+        Trend::Leak(growth) => Some((site.function, growth)),
+        _ => None,
+    });
+    let Some((function, growth)) = climbers.max_by_key(|(_, growth)| growth.bytes as u64) else { return };
+    let age = report.observed - report.history[growth.start].at;
+    let (bytes, time) = (format_bytes(growth.bytes as u64), report.unit.format(age));
+    report.newcomer =
+        Some(format!("{function} has gained {bytes} in the last {time}, which may be a leak or a burst"));
+    report.wait = Some((shortest - age).max(30.0).ceil());
 }
 
 fn list_sites(survey: &Survey<'_>, report: &mut LeakReport) {
@@ -109,7 +136,7 @@ fn list_sites(survey: &Survey<'_>, report: &mut LeakReport) {
             span: place.span,
             stack: place.stack,
             bytes: site.bytes.last().map_or(0, |bytes| *bytes as u64),
-            growth: growth as u64,
+            growth: growth.min(site.bytes.last().copied().unwrap_or(0.0)) as u64,
             series: site.bytes.iter().map(|bytes| *bytes as u64).collect(),
         }
     };
@@ -182,6 +209,23 @@ mod tests {
             (&*report.levelled_off[0].site.function, report.levelled_off[0].flat_for),
             ("shop::cache", 100.0)
         );
+    }
+
+    #[test]
+    fn a_climb_that_began_minutes_ago_in_an_old_service_is_neither_convicted_nor_cleared() {
+        let after = |steps: i64| {
+            report(600 + steps + 1, |step| {
+                Profile::of_stacks(&[("shop::import", (step - 600).max(0) * 20 * MIB)])
+            })
+        };
+        let early = after(12);
+        assert_eq!(early.verdict, Verdict::TooEarly);
+        assert!(
+            early.summary.contains("shop::import has gained 240.0 MiB in the last 2 min"),
+            "{}",
+            early.summary
+        );
+        assert_eq!(after(12 + early.wait.unwrap() as i64 / 10 + 3).verdict, Verdict::Leak);
     }
 
     #[test]

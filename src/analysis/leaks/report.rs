@@ -41,6 +41,9 @@ pub(crate) struct LeakReport {
     pub(crate) limit: Option<u64>,
     /// One for each snapshot, oldest first.
     pub(crate) history: Vec<Moment>,
+    /// For the summary: growth that is too young to judge.
+    #[serde(skip)]
+    pub(super) newcomer: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -141,7 +144,8 @@ impl LeakReport {
                     Unit::Seconds => format!("wait {}", self.unit.format(wait.ceil())),
                     Unit::Dumps => format!("take {wait} more"),
                 };
-                (Verdict::TooEarly, format!("Too early to tell from {basis}: {next}."))
+                let newcomer = self.newcomer.as_ref().map(|growth| format!("{growth}; ")).unwrap_or_default();
+                (Verdict::TooEarly, format!("Too early to tell from {basis}: {newcomer}{next}."))
             }
             (None, []) => {
                 (Verdict::None, format!("No leak in {basis}: nothing keeps growing beyond sampling noise."))

@@ -7,7 +7,7 @@ use std::f64::consts::TAU;
 
 use fastrand::Rng;
 
-use super::{LeakReport, Terms, Unit, judge};
+use super::{LeakReport, Terms, Unit, Verdict, judge};
 use crate::analysis::history::{History, thin};
 use crate::profile::{Location, Metric, Period, Profile, sampling};
 
@@ -232,13 +232,17 @@ fn most_leaks_are_found_even_in_a_function_that_also_holds_healthy_memory() {
 #[test]
 fn at_most_one_healthy_history_in_a_hundred_raises_an_alarm() {
     let mut alarms: BTreeMap<String, u64> = BTreeMap::new();
+    let mut undecided = 0;
     for seed in 0..histories() {
-        if let Some(suspect) = simulate(None, &mut Rng::with_seed(!seed)).0.suspects.first() {
+        let (report, _) = simulate(None, &mut Rng::with_seed(!seed));
+        undecided += u64::from(report.verdict == Verdict::TooEarly);
+        if let Some(suspect) = report.suspects.first() {
             *alarms
                 .entry(suspect.site.function.trim_end_matches(char::is_numeric).to_owned())
                 .or_default() += 1;
         }
     }
-    println!("of {} healthy histories, alarms: {alarms:?}", histories());
+    println!("of {} healthy histories, alarms: {alarms:?}; too early: {undecided}", histories());
+    assert!(undecided * 50 <= histories(), "{undecided}");
     assert!(alarms.values().sum::<u64>() * 100 <= histories(), "{alarms:?}");
 }

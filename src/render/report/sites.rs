@@ -50,14 +50,16 @@ fn write_row(
     link: Option<Link>,
     [first, second]: [String; 2],
 ) -> fmt::Result {
-    write!(html, "<tr><td><details><summary><code>{}</code>", Escaped(&site.function))?;
+    write!(
+        html,
+        r#"<tr><td><details><summary><code>{}</code> <span class="location">"#,
+        Escaped(&site.function)
+    )?;
+    write!(html, "{}", Escaped(site.location.as_deref().unwrap_or_default()))?;
     if let Some(span) = &site.span {
         write!(html, r#" <span class="tag">span {}</span>"#, Escaped(span))?;
     }
-    if let Some(location) = &site.location {
-        write!(html, r#" <span class="location">{}</span>"#, Escaped(location))?;
-    }
-    write!(html, r#"</summary><ol class="stack">"#)?;
+    write!(html, r#"</span></summary><ol class="stack">"#)?;
     for frame in &site.stack {
         let tag = if *frame == site.function { "b" } else { "span" };
         write!(html, "<li><{tag}>{}</{tag}></li>", Escaped(frame))?;
