@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 /// Loading may take this share of one core over time...
 const SHARE_OF_TIME: f64 = 0.01;
 /// ...and this many seconds in a burst.
-const BURST_SECONDS: f64 = 3.0;
+const BURST_SECONDS: f64 = 9.0;
 /// Even a quick load has a peak in memory, so none counts as less.
-const LEAST_COST_SECONDS: f64 = 0.25;
+const LEAST_COST_SECONDS: f64 = 0.5;
 
 pub(super) struct DwarfBudget {
     credit_seconds: f64,
@@ -46,6 +46,6 @@ mod tests {
                 loads += 1;
             }
         }
-        assert_eq!(loads, 20);
+        assert_eq!(loads, 23);
     }
 }

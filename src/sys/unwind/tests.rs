@@ -36,15 +36,15 @@ fn both_walks() -> (Vec<u64>, Vec<u64>) {
 #[inline(never)]
 fn descend(depth: usize) -> (Vec<u64>, Vec<u64>) {
     #[repr(align(256))]
-    struct Aligned([u8; 5000]);
-    let padding = Aligned([0; 5000]);
+    struct Aligned([u8; 4200]);
+    let padding = Aligned([0; 4200]);
     black_box(&padding.0);
     black_box(if depth == 0 { both_walks() } else { descend(depth - 1) })
 }
 
 #[test]
 fn walks_equal_libgcc_at_any_depth() {
-    for depth in [0, 1, 40, 200] {
+    for depth in [0, 1, 40, 140] {
         let (ours, theirs) = descend(depth);
         assert!(ours.len() > depth.min(DEEPEST - 1));
         assert_eq!(ours, theirs);

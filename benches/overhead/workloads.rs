@@ -1,0 +1,81 @@
+//! The work that runs on both allocators.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hint::black_box;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::routing::get;
+use serde_json::json;
+
+/// With the runtime's and the allocator's own, a sample has about 36 frames.
+const LOOP_DEPTH: usize = 26;
+const CACHED_ORDERS: u64 = 10_000;
+/// One request in this many makes a buffer that tracking at 64 KiB records.
+const EXPORT_EVERY: u64 = 50;
+
+/// False if the arguments name no workload. `on_serve` gives a second address to print.
+pub fn run(on_serve: impl FnOnce() -> String) -> bool {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["loop", size, count] => {
+            allocate_in_a_loop(LOOP_DEPTH, size.parse().unwrap(), count.parse().unwrap())
+        }
+        ["serve"] => serve(&on_serve()),
+        _ => return false,
+    }
+    true
+}
+
+/// Prints the nanoseconds that an allocation and its free take.
+#[inline(never)]
+fn allocate_in_a_loop(depth: usize, size: usize, count: u32) {
+    if depth > 0 {
+        allocate_in_a_loop(depth - 1, size, count);
+        black_box(depth);
+        return;
+    }
+    let started = Instant::now();
+    for _ in 0..count {
+        black_box(Vec::<u8>::with_capacity(black_box(size)));
+    }
+    println!("{}", started.elapsed().as_nanos() as f64 / f64::from(count));
+}
+
+#[derive(Default)]
+struct Shop {
+    requests: u64,
+    cache: BTreeMap<u64, String>,
+}
+
+/// A JSON service on one thread, with a cache.
+fn serve(profiler: &str) {
+    let app = axum::Router::new()
+        .route("/order", get(order))
+        .route("/quit", get(|| async { std::process::exit(0) as &str }))
+        .with_state(Arc::default());
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        println!("{} {profiler}", listener.local_addr().unwrap());
+        axum::serve(listener, app).await.unwrap();
+    });
+}
+
+async fn order(State(shop): State<Arc<Mutex<Shop>>>, headers: HeaderMap) -> String {
+    let mut shop = shop.lock().unwrap();
+    shop.requests += 1;
+    let id = shop.requests;
+    let headers: HashMap<_, _> =
+        headers.iter().map(|(name, value)| (name.to_string(), format!("{value:?}"))).collect();
+    let line =
+        |line: u64| json!({ "sku": format!("sku-{}", (id + line) % 977), "count": line, "tags": ["a", "b"] });
+    let body =
+        json!({ "id": id, "client": headers, "lines": (0..8).map(line).collect::<Vec<_>>() }).to_string();
+    if id.is_multiple_of(EXPORT_EVERY) {
+        black_box(body.repeat(200));
+    }
+    shop.cache.insert(id % CACHED_ORDERS, body.clone());
+    body
+}

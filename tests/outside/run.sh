@@ -1,0 +1,70 @@
+#!/usr/bin/env bash
+# Builds an application against `cargo package`'s output, without default features, on both jemallocs,
+# and asks each of its programs for profiles.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+source tests/shell.sh
+
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
+bin=$CARGO_TARGET_DIR/debug
+folded='/flamegraph?format=folded'
+
+cargo package --quiet --no-verify --allow-dirty
+mkdir "$scratch/heaplens"
+tar -xzf "$CARGO_TARGET_DIR"/package/heaplens-*.crate -C "$scratch/heaplens" --strip-components=1
+cp -r tests/outside Cargo.lock "$scratch"
+cd "$scratch/outside"
+# The same versions as ours, so that builds are shared.
+mv ../Cargo.lock .
+
+# build JEMALLOCATOR_VERSION [CARGO_FLAGS]
+build() {
+    echo "== tikv-jemallocator $*"
+    sed -i "s/^tikv-jemallocator = .*/tikv-jemallocator = \"$1\"/" Cargo.toml
+    cargo build --quiet --config 'profile.dev.package.heaplens.incremental=false' "${@:2}"
+    [[ $(cargo pkgid tikv-jemallocator) == *"@$1."* ]] || fail "not built on $1"
+}
+
+expect_whole_profiler() {
+    expect GET "$folded" 200 'outside::hold_in_rust.* 67[0-9]{6}$'
+    expect GET /hprof 200 '^heap_v2/524288'
+    expect GET /status 200 '"unwinder": "heaplens"'
+    expect GET '/flamegraph/cpu?seconds=0.2' 200 '<svg'
+    expect POST /tracking/start 200 '"active": true'
+    expect GET /leaks 200 too-early
+    expect POST /sampling/stop 200 '"active": false'
+}
+
+build 0.7
+start_server "$bin/with_macro"
+expect GET "$folded&focus=hold_in_c&metric=alloc_space" 200 from_elem
+! grep -q strdup "$scratch/answer" || fail "a prefixed build saw C's malloc"
+expect_whole_profiler
+
+objcopy --strip-debug "$bin/with_macro" "$scratch/no_dwarf"
+start_server "$scratch/no_dwarf"
+expect GET "$folded" 200 outside::hold_in_rust
+expect GET /status 200 line-tables-only
+
+strip -o "$scratch/stripped" "$bin/with_macro"
+start_server "$scratch/stripped"
+expect GET "$folded" 200 'stripped\+0x[0-9a-f]+ 67[0-9]{6}$'
+expect GET /status 200 'strip = false'
+
+start_server env _RJEM_MALLOC_CONF=prof:true "$bin/own_jemalloc"
+expect GET "$folded" 200 outside::hold_in_rust
+expect POST /tracking/start 409 'allocator!'
+start_server env MALLOC_CONF=prof:true "$bin/own_jemalloc"
+expect GET /flamegraph 409 'ignores MALLOC_CONF: set _RJEM_MALLOC_CONF=prof:true'
+
+start_server "$bin/other_allocator"
+expect GET /flamegraph 409 'not jemalloc.*allocator!'
+expect GET /status 200 '"ok": false'
+
+build 0.8 --features unprefixed
+start_server "$bin/with_macro"
+expect GET "$folded" 200 'outside::hold_in_c;[^;]*strdup'
+expect_whole_profiler
+start_server env MALLOC_CONF=prof:false "$bin/with_macro"
+expect GET /flamegraph 409 'out of MALLOC_CONF'
+echo "ok"

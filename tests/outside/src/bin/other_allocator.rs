@@ -1,0 +1,3 @@
+fn main() -> Result<(), heaplens::Error> {
+    outside::serve()
+}
