@@ -76,6 +76,13 @@ pub fn serve(address: impl std::net::ToSocketAddrs) -> Result<Server, Error> {
     Config::new().serve(address)
 }
 
+/// Makes the manual's Rust examples tests.
+#[cfg(all(doctest, feature = "tracing"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/tracking.md")]
+struct Manual;
+
 /// What the macro and the binary expand to. Not part of the interface.
 #[doc(hidden)]
 pub mod __private {

@@ -173,11 +173,30 @@ impl Profiler {
     pub(crate) fn start_sampling(&self, interval: Option<u64>) -> Result<Sampling> {
         let before = self.source.sampling()?;
         let interval = interval.filter(|&interval| interval != before.interval);
+        if let Some(denser) = interval.filter(|&interval| interval < before.interval) {
+            self.check_room_for_samples(denser)?;
+        }
         if !before.active || interval.is_some() {
             self.switch(|| self.source.start_sampling(interval))?;
             *lock(&self.switched) = Switched::On(Instant::now());
         }
         self.source.sampling()
+    }
+
+    /// jemalloc gives each sampled block a page of its own, however small the block is.
+    fn check_room_for_samples(&self, interval: u64) -> Result<()> {
+        const BYTES_PER_SAMPLE: u64 = 4608;
+        let need = self.source.allocator_stats()?.allocated / interval * BYTES_PER_SAMPLE;
+        match self.room() {
+            Some(room) if need > room => Err(Error::unavailable(format!(
+                "sampling this heap every {} may take {}, and only {} can be spared under the memory limit; \
+                 choose a larger interval",
+                format_bytes(interval),
+                format_bytes(need),
+                format_bytes(room)
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// Keeps one last snapshot, and then clears the samples.
