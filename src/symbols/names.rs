@@ -62,6 +62,8 @@ fn without_clone_suffix(name: &str) -> &str {
 /// `debug = "line-tables-only"` keeps only the last word of an inlined Rust function's name, such as
 /// `poll<T>`. Its module is read from the file that it stands in.
 pub(super) fn qualify(short_name: &str, file: &str) -> String {
+    // `--remap-path-prefix` may leave nothing before `src/`.
+    let file = format!("/{file}");
     let Some((crate_dir, module)) = file.strip_suffix(".rs").and_then(|path| path.rsplit_once("/src/"))
     else {
         return short_name.to_owned();
@@ -110,6 +112,7 @@ mod tests {
             ("grow<u8>", "/rustc/abc/library/alloc/src/raw_vec/mod.rs", "alloc::raw_vec::grow"),
             ("poll", "/c/registry/src/i/hyper-util-0.1.2/src/rt/io.rs", "hyper_util::rt::io::poll"),
             ("add", "/app/src/cart.rs", "cart::add"),
+            ("add", "src/cart.rs", "cart::add"),
             ("add", "/app/src/main.rs", "add"),
             ("{async_fn#0}", "/app/src/main.rs", "main::{async_fn#0}"),
             ("operator<<", "/app/src/cart.cc", "operator<<"),
