@@ -9,12 +9,12 @@ use fastrand::Rng;
 
 use super::{LeakReport, Terms, Unit, Verdict, judge};
 use crate::analysis::history::{History, thin};
-use crate::profile::{Location, Metric, Period, Profile, sampling};
+use crate::profile::{Frame, Location, Metric, Period, Profile, sampling};
 
 const MIB: f64 = 1024.0 * 1024.0;
 const INTERVAL: u64 = 512 * 1024;
 const LEAKS: [&str; 5] = ["steady", "late", "stepped", "doubling", "thin"];
-/// A steady leak in a function that also holds a healthy site of this kind.
+/// A steady leak on a line that also holds healthy memory of this kind.
 const COVERS: [&str; 3] = ["plateau", "sawtooth", "churn"];
 const HEALTHY: [&str; 8] =
     ["plateau", "saturating", "stepped plateau", "doubled plateau", "sawtooth", "daily", "bursts", "churn"];
@@ -24,6 +24,7 @@ type Shape = Box<dyn Fn(f64) -> f64>;
 
 struct Site {
     function: String,
+    line: u32,
     shape: Shape,
     /// Zero for a `Vec`, which is one block however large.
     block: f64,
@@ -100,6 +101,7 @@ impl Site {
         let turns_over = kind == "churn" || (HEALTHY.contains(&kind) && random.bool());
         Self {
             function: format!("app::{function}"),
+            line: 1,
             shape: shape(kind, size, random),
             block: if is_vec { 0.0 } else { spread(random, 32.0, MIB).round() },
             lifetime: if turns_over { spread(random, 0.001, 3.0) } else { f64::INFINITY },
@@ -128,7 +130,8 @@ impl Site {
     }
 
     fn add_to(&self, heap: &mut Profile) {
-        let leaf = heap.add_location(Location::named(&self.function));
+        let frames = [Frame { line: self.line, ..Frame::named(&self.function) }].into();
+        let leaf = heap.add_location(Location { frames, ..Location::default() });
         let block = if self.block == 0.0 { self.held } else { self.block } as u64;
         for (caller, &sampled) in self.sampled.iter().enumerate().filter(|(_, sampled)| **sampled > 0) {
             let caller = heap.add_location(Location { address: 1 + caller as u64, ..Location::default() });
@@ -170,6 +173,11 @@ fn simulate(leak: Option<&str>, random: &mut Rng) -> (LeakReport, f64) {
             Site::new("leak", "steady", size, random),
             Site::new("leak", cover, size * between(random, 0.2, 1.0), random),
         ]),
+        Some("neighbour") => {
+            let kind = HEALTHY[random.usize(..HEALTHY.len())];
+            let neighbour = Site::new("leak", kind, spread(random, 2.0, 1_024.0) * MIB, random);
+            sites.extend([Site::new("leak", "steady", size, random), Site { line: 2, ..neighbour }]);
+        }
         _ => sites.extend(leak.map(|kind| Site::new("leak", kind, size, random))),
     }
 
@@ -224,7 +232,13 @@ fn nineteen_leaks_in_twenty_are_ranked_first() {
 }
 
 #[test]
-fn most_leaks_are_found_even_in_a_function_that_also_holds_healthy_memory() {
+fn healthy_memory_on_another_line_of_the_function_does_not_hide_a_leak() {
+    let (first, _) = found(&["neighbour"], histories() / 4);
+    assert!(first >= 0.95, "{first}");
+}
+
+#[test]
+fn most_leaks_are_found_even_on_a_line_that_also_holds_healthy_memory() {
     let (first, _) = found(&COVERS, histories() / 2);
     assert!(first >= 0.8, "{first}");
 }

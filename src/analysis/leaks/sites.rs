@@ -55,12 +55,31 @@ impl<'a> Survey<'a> {
         // The remainder grows whenever there is less room to tell stacks apart.
         let mut sites = self.judge(group(owned.filter(|(function, _)| &**function != REMAINDER)));
 
+        self.uncover_lines(&mut sites, &owners);
+
         let mut is_explained = vec![false; self.latest.len()];
         for site in sites.iter().filter(|site| site.trend != Trend::Neither || !self.is_thin(site)) {
             site.stacks.iter().for_each(|&stack| is_explained[stack] = true);
         }
         sites.extend(self.common_caller((0..self.latest.len()).filter(|&stack| !is_explained[stack])));
         sites.into_iter().flat_map(|site| self.split_by_span(site)).collect()
+    }
+
+    /// One line's cache or churn may hide a leak on another line of the same function.
+    fn uncover_lines(&self, sites: &mut Vec<Site>, owners: &Owners) {
+        let samples = &self.history.stacks().samples;
+        let lines_of = |site: &Site| {
+            let lines = group(site.stacks.iter().map(|&stack| (owners.of(samples.get(stack).stack), stack)));
+            let lines = if lines.len() > 1 { lines } else { Vec::new() };
+            lines.into_iter().map(|(_, stacks)| (site.function.clone(), stacks)).collect::<Vec<_>>()
+        };
+        let mut lines =
+            self.judge(sites.iter().filter(|site| site.leaked() == 0.0).flat_map(lines_of).collect());
+        let leaking: Vec<Arc<str>> =
+            lines.iter().filter(|line| line.leaked() > 0.0).map(|line| line.function.clone()).collect();
+        lines.retain(|line| leaking.contains(&line.function));
+        sites.retain(|site| !leaking.contains(&site.function));
+        sites.extend(lines);
     }
 
     /// Too few samples to show a trend by itself.
