@@ -91,8 +91,9 @@ static int ask_helper(struct call call, char *const envp[], char *answer, char *
         length += received;
     }
     close(socket);
-    for (char *at = answer, *end; count < ADDED_ENTRIES && (end = memchr(at, 0, answer + length - at)); at = end + 1) {
+    for (char *at = answer, *end; count < ADDED_ENTRIES && (end = memchr(at, 0, answer + length - at));) {
         added[count++] = at;
+        at = end + 1;
     }
     if (agent < 0 || count == ADDED_ENTRIES) return move_out_of_the_way(agent);
     close(agent);

@@ -142,6 +142,15 @@ fn python_shows_its_buffers() {
 }
 
 #[test]
+#[ignore = "needs Debian's libjemalloc2"]
+fn a_preloaded_jemalloc_is_kept() {
+    let library = format!("/usr/lib/{}-linux-gnu/libjemalloc.so.2", std::env::consts::ARCH);
+    let running = Running::start(run(&[&habits(), "hold"]).env("LD_PRELOAD", &library));
+    assert!(running.get("/hprof").contains(&library));
+    assert_eq!(mib_of(&running.folded(), "hold"), 64.0);
+}
+
+#[test]
 #[ignore = "needs redis-server"]
 fn redis_shows_its_keys() {
     let directory = tempfile::tempdir().unwrap();

@@ -34,6 +34,19 @@ fn a_musl_program() {
 }
 
 #[test]
+fn a_preloaded_allocator_that_cannot_profile() {
+    let directory = tempfile::tempdir().unwrap();
+    for (name, message) in
+        [("libjemalloc.so.2", "built without profiling"), ("libtcmalloc.so.4", "its own allocator")]
+    {
+        let library = directory.path().join(name);
+        fs::copy(build("preloaded.c", &["-shared", "-fPIC", "-ldl"]), &library).unwrap();
+        let output = run(&["true"]).env("LD_PRELOAD", library).output().unwrap();
+        assert!(output.status.success() && text(&output.stderr).contains(message), "{output:?}");
+    }
+}
+
+#[test]
 fn a_static_program_behind_a_wrapper() {
     let mut running =
         Running::start(&mut run(&["env", &build("habits.c", &["-static", "-pthread"]), "hold"]));

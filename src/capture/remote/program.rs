@@ -148,7 +148,12 @@ fn allocator_of(parsed: &Parsed, file: &Path, own_preload: &OsStr) -> Result<All
     for path in preloaded.chain(needed_libraries(parsed)) {
         let name = String::from_utf8_lossy(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
         if name.starts_with("libjemalloc") {
-            return Ok(Allocator::Jemalloc);
+            return match lacks_profiling(Path::new(OsStr::from_bytes(path))) {
+                true => Err(format!(
+                    "uses a {name} that was built without profiling; run it without that library"
+                )),
+                false => Ok(Allocator::Jemalloc),
+            };
         }
         if OTHER_ALLOCATORS.iter().any(|allocator| name.starts_with(allocator)) {
             return Err(format!("uses its own allocator, {name}; run it without that library"));
@@ -163,6 +168,12 @@ fn allocator_of(parsed: &Parsed, file: &Path, own_preload: &OsStr) -> Result<All
         [_, true, true] => Allocator::Private("mimalloc"),
         _ => Allocator::System,
     })
+}
+
+/// Such a jemalloc complains of our options. Where only the loader can find it, the agent tells later.
+fn lacks_profiling(jemalloc: &Path) -> bool {
+    jemalloc.is_absolute()
+        && fs::read(jemalloc).is_ok_and(|bytes| memmem::find(&bytes, b"heap_v2/").is_none())
 }
 
 fn needed_libraries<'a>(parsed: &Parsed<'a>) -> Vec<&'a [u8]> {
