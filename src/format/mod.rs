@@ -9,6 +9,8 @@ pub(crate) mod limits;
 mod lines;
 pub(crate) mod maps;
 pub(crate) mod pprof;
+#[cfg(all(test, feature = "cli"))]
+mod properties;
 #[cfg(feature = "cli")]
 pub(crate) mod saved;
 

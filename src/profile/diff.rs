@@ -64,8 +64,13 @@ impl Profile {
         self.mappings.first().is_some_and(|own| !own.path.is_empty() && other.mappings.first() == Some(own))
     }
 
+    /// The program comes first, and is one module whatever each build's file is called.
     fn module_of(&self, location: &Location) -> &str {
-        self.mapping_of(location).map_or("", |mapping| mapping.file_name())
+        match self.mapping_of(location).filter(|mapping| !mapping.path.is_empty()) {
+            Some(mapping) if mapping.path == self.mappings[0].path => "the program",
+            Some(mapping) => mapping.file_name(),
+            None => "",
+        }
     }
 }
 

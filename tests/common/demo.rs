@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 /// Dropping it ends the process.
@@ -14,7 +15,12 @@ pub struct Demo {
 
 impl Demo {
     pub fn start(arguments: &[&str], variables: &[(&str, &str)]) -> Self {
-        let mut process = Command::new(env!("CARGO_BIN_EXE_heaplens"))
+        Self::of(Path::new(env!("CARGO_BIN_EXE_heaplens")), arguments, variables)
+    }
+
+    /// From another copy of the binary.
+    pub fn of(program: &Path, arguments: &[&str], variables: &[(&str, &str)]) -> Self {
+        let mut process = Command::new(program)
             .args(["serve", "--demo", "--listen", "127.0.0.1:0"])
             .args(arguments)
             .envs(variables.iter().copied())

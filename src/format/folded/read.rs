@@ -10,7 +10,8 @@ use crate::format::lines::Lines;
 use crate::profile::{Location, LocationId, Metric, Profile};
 
 /// The format does not say what its numbers count. They are live bytes, unless `metric` names another.
-pub(crate) fn read(lines: &mut Lines<impl BufRead>, metric: Option<&str>) -> Result<Profile> {
+/// If the text `is_cut`, a last line without an ending is left out.
+pub(crate) fn read(lines: &mut Lines<impl BufRead>, metric: Option<&str>, is_cut: bool) -> Result<Profile> {
     let name = metric.unwrap_or("inuse_space");
     let mut profile =
         Profile::new(vec![Metric::new(name, if name.ends_with("_space") { "bytes" } else { "count" })]);
@@ -21,7 +22,7 @@ pub(crate) fn read(lines: &mut Lines<impl BufRead>, metric: Option<&str>) -> Res
         if is_remark(line.text) {
             continue;
         }
-        let Some((names, value)) = split_line(line.text) else {
+        let Some((names, value)) = split_line(line.text).filter(|_| line.is_ended || !is_cut) else {
             let number = line.number;
             if lines.next()?.is_some() || profile.samples.len() == 0 {
                 return Err(Error::invalid_data(format!(
@@ -29,7 +30,7 @@ pub(crate) fn read(lines: &mut Lines<impl BufRead>, metric: Option<&str>) -> Res
                 )));
             }
             profile.note(format!(
-                "The file seems cut off: its last line, {number}, has no count and is left out."
+                "The file seems cut off: its last line, {number}, has no whole count and is left out."
             ));
             break;
         };
@@ -64,10 +65,12 @@ pub(crate) fn read(lines: &mut Lines<impl BufRead>, metric: Option<&str>) -> Res
     Ok(profile)
 }
 
-/// A comment, or a ticket's code fence.
+/// A comment, or a ticket's code fence. A name may start with `#` too.
 pub(crate) fn is_remark(line: &[u8]) -> bool {
+    let is_stack = |(names, _): (&[u8], i64)| names.contains(&b';') || !names.contains(&b' ');
     line.starts_with(b"```")
-        || line.starts_with(b"#") && !(line.contains(&b';') && split_line(line).is_some())
+        || line.starts_with(b"# ")
+        || line.starts_with(b"#") && !split_line(line).is_some_and(is_stack)
 }
 
 pub(crate) fn split_line(line: &[u8]) -> Option<(&[u8], i64)> {
@@ -84,7 +87,7 @@ mod tests {
     use super::*;
 
     fn folded(text: &str) -> Result<Profile> {
-        read(&mut Lines::new(text.as_bytes()), None)
+        read(&mut Lines::new(text.as_bytes()), None, false)
     }
 
     #[test]

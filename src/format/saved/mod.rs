@@ -33,8 +33,15 @@ pub(crate) struct Saved {
     pub(crate) is_dump: bool,
 }
 
+/// What the layers around some content say of it.
+#[derive(Clone, Copy, Default)]
+struct Wrapping {
+    depth: usize,
+    is_cut: bool,
+}
+
 pub(crate) fn read(mut input: impl Read, options: &ReadOptions) -> Result<Saved> {
-    read_wrapped(&mut input, options, 0)
+    read_wrapped(&mut input, options, Wrapping::default())
 }
 
 fn read_head(input: impl Read) -> io::Result<Vec<u8>> {
@@ -43,8 +50,9 @@ fn read_head(input: impl Read) -> io::Result<Vec<u8>> {
     Ok(head)
 }
 
-fn read_wrapped(input: &mut dyn Read, options: &ReadOptions, depth: usize) -> Result<Saved> {
-    limits::check_count(depth, MOST_WRAPPINGS, "layers of compression and encoding, the limit")?;
+fn read_wrapped(input: &mut dyn Read, options: &ReadOptions, outer: Wrapping) -> Result<Saved> {
+    limits::check_count(outer.depth, MOST_WRAPPINGS, "layers of compression and encoding, the limit")?;
+    let inner = Wrapping { depth: outer.depth + 1, ..outer };
     let mut input = Limited { input, left: limits::MOST_BYTES };
     let head = read_head(&mut input).map_err(read_error)?;
     let content = sniff::content(&head, head.len() < HEAD_BYTES)?;
@@ -53,20 +61,24 @@ fn read_wrapped(input: &mut dyn Read, options: &ReadOptions, depth: usize) -> Re
     let lines = |input| Lines::new(BufReader::with_capacity(HEAD_BYTES, input));
     let saved = |is_dump| move |profile| Saved { profile, is_dump };
     match content {
-        Content::Prefix(_) => read_wrapped(&mut input, options, depth + 1),
-        Content::Utf16(order) => read_wrapped(&mut Utf16::new(input, order), options, depth + 1),
-        Content::Gzip => read_binary(input, |bytes| read_gzip(bytes, options, depth)),
+        Content::Prefix(_) => read_wrapped(&mut input, options, inner),
+        Content::Utf16(order) => read_wrapped(&mut Utf16::new(input, order), options, inner),
+        Content::Gzip => read_binary(input, |bytes| read_gzip(bytes, options, inner)),
         Content::Pprof => read_binary(input, |bytes| pprof::read(bytes).map(saved(false))),
         Content::HeapV2 => heap_v2::read_lines(&mut lines(input), options.by_thread).map(saved(true)),
         Content::JeprofRaw => jeprof_raw::read(&mut lines(input), options.by_thread).map(saved(true)),
-        Content::Folded => folded::read::read(&mut lines(input), options.metric.as_deref()).map(saved(false)),
+        Content::Folded => folded::read::read(&mut lines(input), options.metric.as_deref(), outer.is_cut).map(saved(false)),
     }
 }
 
-fn read_gzip(compressed: &[u8], options: &ReadOptions, depth: usize) -> Result<Saved> {
+fn read_gzip(compressed: &[u8], options: &ReadOptions, wrapping: Wrapping) -> Result<Saved> {
     let mut gunzip = Gunzip::new(compressed);
-    let saved = read_wrapped(&mut gunzip, options, depth + 1);
-    match saved {
+    match read_wrapped(&mut gunzip, options, wrapping) {
+        // The cut shows only at the end, when half a count may have been taken for a whole one.
+        Ok(first) if gunzip.is_cut && !wrapping.is_cut && !first.is_dump => {
+            drop(first);
+            read_gzip(compressed, options, Wrapping { is_cut: true, ..wrapping })
+        }
         Ok(mut saved) if gunzip.is_cut => {
             saved.profile.note(GZIP_IS_CUT);
             Ok(saved)

@@ -2,8 +2,10 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
 
 use super::{Module, Provenance};
+use crate::profile::Mapping;
 use crate::symbols::Elf;
 use crate::symbols::elf::Machine;
 
@@ -16,7 +18,7 @@ const TOLERATED_MISSES: f64 = 0.02;
 pub(super) struct Evidence {
     /// Each completes "... may be another build: ".
     pub(super) doubts: Vec<String>,
-    /// Its code and something else both differ, so its names would be wrong.
+    /// Its code plainly differs, or differs along with something else, so its names would be wrong.
     pub(super) is_conclusive: bool,
 }
 
@@ -36,7 +38,8 @@ pub(super) fn gather(file: &Elf, module: &Module, provenance: &Provenance, is_in
     }
     let (missed, probed) = if provenance.is_dump { missed_calls(file, &module.offsets) } else { (0, 0) };
     let has_other_code = missed as f64 > TOLERATED_MISSES * probed as f64;
-    let is_conclusive = has_other_code && !doubts.is_empty();
+    let is_mostly_other = missed > 2 && 2 * missed > probed && !is_the_loaded_file(file, &module.mapping);
+    let is_conclusive = has_other_code && !doubts.is_empty() || is_mostly_other;
     if has_other_code {
         doubts.push(format!("{missed} of {probed} return addresses do not follow a call in it"));
     }
@@ -44,6 +47,11 @@ pub(super) fn gather(file: &Elf, module: &Module, provenance: &Provenance, is_in
         doubts.push("it has another inode than the loaded file had".to_owned());
     }
     Evidence { doubts, is_conclusive }
+}
+
+fn is_the_loaded_file(file: &Elf, mapping: &Mapping) -> bool {
+    file.path.canonicalize().is_ok_and(|path| path == Path::new(&mapping.path))
+        && file.path.metadata().is_ok_and(|metadata| !is_another_inode(&metadata, mapping.inode))
 }
 
 /// overlayfs may mark the upper bits, which the maps do not show.

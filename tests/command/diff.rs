@@ -1,0 +1,51 @@
+//! `heaplens diff`.
+
+use crate::desk::{Desk, frames_of, named_dump, site};
+
+#[test]
+fn growth_and_release_are_drawn_apart() {
+    let desk = Desk::with(&[("before", "p;a 10\np;b 10\nq;gone 40\nq;same 5\n"), ("after", "p;a 30\np;b 30\nq;same 5\n")]);
+    let table = "inuse_space: from 65 B to 65 B, 0 B\n\n\
+        CHANGE  BEFORE  AFTER  FUNCTION\n \
+        -40 B    40 B    0 B  gone\n \
+        +20 B    10 B   30 B  a\n \
+        +20 B    10 B   30 B  b\n";
+    assert_eq!(desk.output("heaplens diff before after -o diff.svg"), table);
+    assert_eq!(
+        frames_of(&desk.read("diff.svg")),
+        ["a +20 B", "b +20 B", "gone -40 B", "grew +40 B", "p +40 B", "q -40 B", "released -40 B"]
+    );
+    let piped = desk.run("heaplens diff before after -o -").ok();
+    assert_eq!((piped.stdout, &*piped.stderr), (desk.read("diff.svg"), table));
+}
+
+#[test]
+fn a_change_that_sampling_could_explain_is_marked() {
+    let desk = Desk::with(&[
+        ("before", &named_dump(&[("steady", 100, 6_400), ("leak", 100, 6_400)])),
+        ("after", &named_dump(&[("leak", 140, 8_960), ("steady", 120, 7_680), ("one_block", 1, 16 << 20)])),
+    ]);
+    let report = desk.json("heaplens diff before after");
+    let noise = ["steady", "leak", "one_block"].map(|name| site(&report, name)["within_noise"].as_bool());
+    assert_eq!(noise, [Some(true), Some(false), Some(false)]);
+    let table = desk.output("heaplens diff before after");
+    assert!(table.contains("noise  steady") && table.matches("noise").count() == 1, "{table}");
+}
+
+#[test]
+fn a_profile_equals_its_own_conversions() {
+    let desk = Desk::with(&[("input", "start_thread;shop::load;malloc 7\nshop::load 2\n")]);
+    for format in ["folded", "pprof"] {
+        let text = desk.output(&format!("heaplens convert input --to {format} | heaplens diff - input -o diff.svg"));
+        assert!(text.ends_with("No function's total changed.\n"), "{text}");
+        assert_eq!(frames_of(&desk.read("diff.svg")), ["grew +0 B"]);
+    }
+}
+
+#[test]
+fn profiles_in_the_wrong_order_are_warned_of() {
+    let at = |time: u32| format!("{}# time {time}.000\n", named_dump(&[("load", 1, 64)]));
+    let desk = Desk::with(&[("early", &at(1_000)), ("late", &at(1_090))]);
+    desk.run("heaplens diff late early").warns("taken 1 min 30 s after the second");
+    assert!(!desk.run("heaplens diff early late").ok().stderr.contains("warning"));
+}

@@ -1,0 +1,17 @@
+//! The viewing commands, run as a user runs them.
+#![cfg(profiling)]
+
+#[path = "../common/mod.rs"]
+mod common;
+mod desk;
+mod diff;
+mod doctor;
+mod inputs;
+mod output;
+mod peers;
+mod program;
+mod refusals;
+mod samples;
+mod service;
+mod symbols;
+mod top;
