@@ -22,7 +22,8 @@ pub struct Program {
 
 impl Program {
     pub fn read(path: &Path) -> Self {
-        let listing = Command::new("objdump").args(["-d", "--no-show-raw-insn", "-j", ".text"]).arg(path).output();
+        let listing =
+            Command::new("objdump").args(["-d", "--no-show-raw-insn", "-j", ".text"]).arg(path).output();
         let listing = String::from_utf8(listing.expect("objdump is not installed").stdout).unwrap();
         let (mut calls, mut is_rust, mut follows_call) = (Vec::new(), false, false);
         for line in listing.lines() {
@@ -37,7 +38,8 @@ impl Program {
         }
         let bytes = std::fs::read(path).unwrap();
         let file = object::File::parse(&*bytes).unwrap();
-        let code = file.segments().find(|at| (at.address()..at.address() + at.size()).contains(&calls[0])).unwrap();
+        let code =
+            file.segments().find(|at| (at.address()..at.address() + at.size()).contains(&calls[0])).unwrap();
         Self {
             path: path.to_owned(),
             return_addresses: (0..CALL_SITES).map(|index| calls[index * calls.len() / CALL_SITES]).collect(),

@@ -29,31 +29,46 @@ fn main() -> ExitCode {
     let scratch = tempfile::tempdir().unwrap();
     let dir = scratch.path();
     let program = dump::Program::read(Path::new(HEAPLENS));
-    println!("program: {} MB; stacks {} deep\n", fs::metadata(HEAPLENS).unwrap().len() / 1_000_000, dump::DEPTH);
-    println!("{:>7}  {:<36} {:>8} {:>8} {:>9} {:>8}", "stacks", "command", "CPU s", "wall s", "peak MiB", "SVG MB");
+    println!(
+        "program: {} MB; stacks {} deep\n",
+        fs::metadata(HEAPLENS).unwrap().len() / 1_000_000,
+        dump::DEPTH
+    );
+    println!(
+        "{:>7}  {:<36} {:>8} {:>8} {:>9} {:>8}",
+        "stacks", "command", "CPU s", "wall s", "peak MiB", "SVG MB"
+    );
     let mut verdicts = Vec::new();
 
     fs::write(dir.join("dump.heap"), program.dump(10_000)).unwrap();
-    let script = r#"jeprof --collapsed "$HEAPLENS" dump.heap | tee peer.folded | perl "$FLAMEGRAPH_PL" >out.svg"#;
+    let script =
+        r#"jeprof --collapsed "$HEAPLENS" dump.heap | tee peer.folded | perl "$FLAMEGRAPH_PL" >out.svg"#;
     let peer = measure(dir, 10_000, "jeprof --collapsed | flamegraph.pl", script, 1);
     let folded = fs::read_to_string(dir.join("peer.folded")).unwrap();
-    let peer_total: i64 = folded.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<i64>().unwrap()).sum();
+    let peer_total: i64 =
+        folded.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<i64>().unwrap()).sum();
     for variant in VARIANTS {
         let speedup = peer.cpu_seconds / flame(dir, 10_000, variant, 10).cpu_seconds;
         // jeprof rounds each stack down, and heaplens to the nearest byte.
         assert!(drawn_total(dir).abs_diff(peer_total) <= 10_000, "the totals differ");
-        let claim = format!("{variant}: {speedup:.0} times less CPU at 10,000 stacks (target {LEAST_SPEEDUP})");
+        let claim =
+            format!("{variant}: {speedup:.0} times less CPU at 10,000 stacks (target {LEAST_SPEEDUP})");
         verdicts.push((speedup >= LEAST_SPEEDUP, claim));
     }
 
     fs::write(dir.join("dump.heap"), program.dump(100_000)).unwrap();
     for variant in VARIANTS {
         let peak = flame(dir, 100_000, variant, 2).peak_mib;
-        verdicts.push((peak < MOST_MIB, format!("{variant}: {peak:.0} MiB at 100,000 stacks (target {MOST_MIB})")));
+        verdicts.push((
+            peak < MOST_MIB,
+            format!("{variant}: {peak:.0} MiB at 100,000 stacks (target {MOST_MIB})"),
+        ));
     }
 
     println!();
-    verdicts.iter().for_each(|(is_met, claim)| println!("{} {claim}", if *is_met { "met   " } else { "MISSED" }));
+    verdicts
+        .iter()
+        .for_each(|(is_met, claim)| println!("{} {claim}", if *is_met { "met   " } else { "MISSED" }));
     if verdicts.iter().all(|(is_met, _)| *is_met) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 

@@ -37,14 +37,20 @@ fn profiles() -> impl Strategy<Value = Profile> {
         ..Frame::named(name)
     });
     let stack = vec((0..LOCATIONS as u32).prop_map(LocationId), 0..7);
-    let sample = (stack, proptest::option::of(select(&["login", "login > shop"][..])), -9..99_i64, -999..1_i64 << 40);
+    let sample =
+        (stack, proptest::option::of(select(&["login", "login > shop"][..])), -9..99_i64, -999..1_i64 << 40);
     (vec(vec(frame, 0..4), LOCATIONS), vec(sample, 1..30), 1..3_u64).prop_map(|(locations, samples, page)| {
         let mut profile = Profile::new(Metric::live_heap());
         let start = page << 12;
         for (frames, address) in locations.into_iter().zip(start..) {
             profile.add_location(Location { address, mapping: None, frames: frames.into() });
         }
-        profile.set_mappings(vec![Mapping { start, end: start + 10, path: "/app".into(), ..Mapping::default() }]);
+        profile.set_mappings(vec![Mapping {
+            start,
+            end: start + 10,
+            path: "/app".into(),
+            ..Mapping::default()
+        }]);
         for (stack, span, objects, bytes) in samples {
             let labels: Vec<Label> = span.iter().map(|span| Label::new(SPAN_LABEL, span)).collect();
             profile.samples.add(&stack, &labels, &[objects, bytes]);

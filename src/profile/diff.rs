@@ -55,8 +55,9 @@ impl Profile {
     pub(crate) fn align(before: &Self, after: &Self) -> Result<[Self; 2]> {
         let empty = empty_change(before, after)?;
         let matching = Matching::new(before, after, &empty);
-        Ok([(before, [0, 1]), (after, [1, 0])]
-            .map(|(own, signs)| matching.sum(Self { period: own.period.clone(), ..empty.clone() }, signs)))
+        Ok([(before, [0, 1]), (after, [1, 0])].map(|(own, signs)| {
+            matching.sum(Self { period: own.period.clone(), duration: own.duration, ..empty.clone() }, signs)
+        }))
     }
 
     /// Whether the program is the same file at the same address, which a restart usually changes.

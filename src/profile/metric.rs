@@ -80,8 +80,10 @@ impl Profile {
                 .ok_or_else(|| Error::invalid_data("the profile has no metrics; take it again"));
         };
         self.metric_index(name).ok_or_else(|| {
-            let is_cumulative = matches!(name, "alloc_space" | "alloc_objects") && self.metrics == Metric::live_heap();
-            let why = if is_cumulative { " (jemalloc's dumps have it only with prof_accum:true)" } else { "" };
+            let is_cumulative =
+                matches!(name, "alloc_space" | "alloc_objects") && self.metrics == Metric::live_heap();
+            let why =
+                if is_cumulative { " (jemalloc's dumps have it only with prof_accum:true)" } else { "" };
             Error::invalid_option(format!(
                 "this profile has no metric {name:?}{why}; choose from {}",
                 self.metric_names()

@@ -114,7 +114,11 @@ impl Amount {
 fn credit(view: &View, options: &SiteOptions, mut add: impl FnMut(Key, Amount)) {
     let profile = &view.profile;
     let owners = Owners::skipping(profile, options.wrappers.as_ref());
-    let (variance, heap) = (profile.variance(view.metric), profile.objects_and_bytes(view.metric));
+    // The noise in a change of live memory comes from the two heaps, which a profile of changes lacks.
+    let is_change = profile.duration.is_some() && view.metric().name.starts_with("inuse_")
+        || profile.samples.iter().any(|sample| sample.values[view.metric] < 0);
+    let variance = profile.variance(view.metric).filter(|_| !is_change);
+    let heap = profile.objects_and_bytes(view.metric);
     for sample in profile.samples.iter().filter(|sample| sample.values[view.metric] != 0) {
         let group = sample.labels.iter().find(|label| Some(&*label.key) == options.group_by);
         let amount = Amount {

@@ -43,7 +43,8 @@ impl Desk {
 
     /// Runs a line of bash here, with the `heaplens` under test first in `PATH`.
     pub fn run(&self, line: &str) -> Outcome {
-        let path = format!("{}:{}", Path::new(HEAPLENS).parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let path =
+            format!("{}:{}", Path::new(HEAPLENS).parent().unwrap().display(), std::env::var("PATH").unwrap());
         let mut command = Command::new("bash");
         command.args(["-eo", "pipefail", "-c", line]).current_dir(self.0.path()).env("PATH", path);
         for variable in ["DEBUGINFOD_URLS", "HEAPLENS_TOKEN_FILE", "NO_COLOR"] {
@@ -97,7 +98,9 @@ impl Outcome {
 #[track_caller]
 pub fn site<'a>(report: &'a Value, name: &str) -> &'a Value {
     let mut sites = report["sites"].as_array().unwrap().iter();
-    sites.find(|site| site["function"].as_str().unwrap().ends_with(name)).unwrap_or_else(|| panic!("{name} in {report:#}"))
+    sites
+        .find(|site| site["function"].as_str().unwrap().ends_with(name))
+        .unwrap_or_else(|| panic!("{name} in {report:#}"))
 }
 
 /// The tooltip of each frame, as `name value`, sorted.

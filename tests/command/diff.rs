@@ -4,7 +4,10 @@ use crate::desk::{Desk, frames_of, named_dump, site};
 
 #[test]
 fn growth_and_release_are_drawn_apart() {
-    let desk = Desk::with(&[("before", "p;a 10\np;b 10\nq;gone 40\nq;same 5\n"), ("after", "p;a 30\np;b 30\nq;same 5\n")]);
+    let desk = Desk::with(&[
+        ("before", "p;a 10\np;b 10\nq;gone 40\nq;same 5\n"),
+        ("after", "p;a 30\np;b 30\nq;same 5\n"),
+    ]);
     let table = "inuse_space: from 65 B to 65 B, 0 B\n\n\
         CHANGE  BEFORE  AFTER  FUNCTION\n \
         -40 B    40 B    0 B  gone\n \
@@ -36,7 +39,8 @@ fn a_change_that_sampling_could_explain_is_marked() {
 fn a_profile_equals_its_own_conversions() {
     let desk = Desk::with(&[("input", "start_thread;shop::load;malloc 7\nshop::load 2\n")]);
     for format in ["folded", "pprof"] {
-        let text = desk.output(&format!("heaplens convert input --to {format} | heaplens diff - input -o diff.svg"));
+        let text =
+            desk.output(&format!("heaplens convert input --to {format} | heaplens diff - input -o diff.svg"));
         assert!(text.ends_with("No function's total changed.\n"), "{text}");
         assert_eq!(frames_of(&desk.read("diff.svg")), ["grew +0 B"]);
     }

@@ -13,7 +13,8 @@ const HEADERS: &str = "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\n\r\n";
 
 fn ways_to_save(text: &str) -> Vec<(&'static str, Vec<u8>)> {
     let crlf = text.replace('\n', "\r\n");
-    let utf16 = |text: &str, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect::<Vec<u8>>();
+    let utf16 =
+        |text: &str, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect::<Vec<u8>>();
     let (first, second) = text.as_bytes().split_at(text.len() / 2);
     vec![
         ("CRLF", crlf.clone().into()),

@@ -32,7 +32,8 @@ fn a_failed_write_leaves_the_earlier_file_and_no_draft() {
 #[test]
 fn a_replaced_file_keeps_its_mode_and_its_link() {
     let desk = Desk::with(&[("input", STACKS), ("kept.svg", "earlier")]);
-    let script = "chmod 640 kept.svg; ln -s kept.svg link.svg; heaplens flame input -o link.svg; stat -c %a kept.svg";
+    let script =
+        "chmod 640 kept.svg; ln -s kept.svg link.svg; heaplens flame input -o link.svg; stat -c %a kept.svg";
     assert_eq!(desk.output(script), "640\n");
     assert_eq!(frames_of(&desk.read("kept.svg")), ["all 42 B", "load 30 B", "main 42 B", "parse 12 B"]);
     assert_eq!(desk.run("heaplens flame input").quiet(), desk.read("kept.svg"));
@@ -42,7 +43,9 @@ fn a_replaced_file_keeps_its_mode_and_its_link() {
 fn a_closed_pipe_ends_quietly() {
     let stacks: String = (0..8_000).map(|index| format!("main;a_function_named_{index} 1\n")).collect();
     let desk = Desk::with(&[("many", &stacks), ("few", STACKS)]);
-    for arguments in ["top many -n 8000", "top many --json", "convert many --to folded", "diff few many --json"] {
+    for arguments in
+        ["top many -n 8000", "top many --json", "convert many --to folded", "diff few many --json"]
+    {
         assert_eq!(desk.run(&format!("heaplens {arguments} | head -c 1")).quiet().len(), 1);
     }
 }
@@ -63,7 +66,10 @@ fn a_terminal_gets_colour_and_files_in_place_of_bulk() {
     assert!(at_terminal("heaplens top input").stdout.contains("\x1b[1m"));
     assert!(!at_terminal("NO_COLOR=1 heaplens top input").ok().stdout.contains('\x1b'));
     assert_eq!(at_terminal("heaplens flame input").stdout.trim(), "flamegraph-2.svg");
-    assert_eq!((frames_of(&desk.read("flamegraph-2.svg")).len(), &*desk.read("flamegraph.svg")), (4, "earlier"));
+    assert_eq!(
+        (frames_of(&desk.read("flamegraph-2.svg")).len(), &*desk.read("flamegraph.svg")),
+        (4, "earlier")
+    );
     for line in ["heaplens convert input --to pprof", "heaplens top -"] {
         let outcome = at_terminal(line);
         assert!(outcome.code == Some(2) && outcome.stdout.contains("this is a terminal"), "{outcome:?}");

@@ -66,7 +66,8 @@ fn what_jeprof_saves_as_raw_is_read_with_its_names() {
     desk.output(&format!("JEPROF_TMPDIR=. jeprof --raw {}/pprof/heap >raw", demo.url));
     let theirs = desk.output("jeprof --collapsed raw");
     // The sysroot is empty, so no name can come from a binary.
-    let ours = desk.output("mkdir empty; sed -i '/^# build-id/d' raw; heaplens convert raw --to folded --sysroot empty");
+    let ours = desk
+        .output("mkdir empty; sed -i '/^# build-id/d' raw; heaplens convert raw --to folded --sysroot empty");
     for part in ["", "leak_receipt"] {
         let (ours, theirs) = (folded_total(&ours, part), folded_total(&theirs, part));
         assert!(ours > 0 && ours.abs_diff(theirs) < 100, "{part}: {ours}, and jeprof has {theirs}");
@@ -80,8 +81,14 @@ fn other_tools_open_what_convert_writes() {
     let total = &desk.json("heaplens top final.*.heap")["total"];
     desk.output("heaplens convert final.*.heap --to pprof -o heap.pb.gz; heaplens convert final.*.heap --to folded -o folded");
     let listing = desk.output("rm orders; CGO_ENABLED=0 go tool pprof -top -cum -unit B heap.pb.gz");
-    assert!(listing.contains(&format!("of {total}B total")) && listing.contains("shop::print_receipt"), "{listing}");
+    assert!(
+        listing.contains(&format!("of {total}B total")) && listing.contains("shop::print_receipt"),
+        "{listing}"
+    );
 
     let drawn = desk.run("PATH=$PATH:/usr/share/perl5/Devel/NYTProf; perl -S flamegraph.pl folded").quiet();
-    assert!(drawn.replace(',', "").contains(&format!("all ({total} samples")) && drawn.contains("shop::print_receipt"));
+    assert!(
+        drawn.replace(',', "").contains(&format!("all ({total} samples"))
+            && drawn.contains("shop::print_receipt")
+    );
 }

@@ -14,7 +14,9 @@ impl Desk {
     /// Has `bin/shop` and its `dump`.
     pub fn with_shop(flags: &str) -> Self {
         let desk = Self::with_sources();
-        desk.output(&format!("mkdir bin; {CC} -Wl,--build-id=0x{BUILD_ID} shop.c cache.c {flags} -o bin/shop"));
+        desk.output(&format!(
+            "mkdir bin; {CC} -Wl,--build-id=0x{BUILD_ID} shop.c cache.c {flags} -o bin/shop"
+        ));
         desk.output("bin/shop >dump");
         desk
     }
@@ -40,7 +42,10 @@ impl Desk {
         let rows: Vec<String> = sites.map(|site| format!("{} {}", site["function"], site["bytes"])).collect();
         assert_eq!(rows, [r#""add_row" 1000"#, r#""open_session" 300"#, r#""fill_cache" 50"#], "{report:#}");
         let line = SHOP.lines().position(|line| line.contains("the row's line")).unwrap() + 1;
-        assert!(report["sites"][0]["location"].as_str().unwrap().ends_with(&format!("shop.c:{line}")), "{report:#}");
+        assert!(
+            report["sites"][0]["location"].as_str().unwrap().ends_with(&format!("shop.c:{line}")),
+            "{report:#}"
+        );
         assert!(!report["notes"].to_string().contains("shop"), "{report:#}");
     }
 }

@@ -25,10 +25,13 @@ fn each_gives_its_total_also_after_conversion() {
         let total = desk.json(&format!("heaplens top {source}"))["total"].as_i64().unwrap();
         assert!(total.abs_diff(expected) <= tolerance, "{name}: {total}");
         for format in ["folded", "pprof"] {
-            let again = desk.json(&format!("heaplens convert {source} --to {format} | heaplens top - --metric {metric}"));
+            let again = desk
+                .json(&format!("heaplens convert {source} --to {format} | heaplens top - --metric {metric}"));
             assert_eq!(again["total"], total, "{name} as {format}");
         }
-        assert!(desk.output(&format!("heaplens flame {source}")).contains(&format!("data-total=\"{total}\"")));
+        assert!(
+            desk.output(&format!("heaplens flame {source}")).contains(&format!("data-total=\"{total}\""))
+        );
     }
 }
 
@@ -37,7 +40,10 @@ fn each_gives_its_total_also_after_conversion() {
 fn the_odd_ones_are_explained() {
     let desk = Desk::new();
     desk.run(&format!("heaplens top {}", sample("pprof-cppbench.heap"))).assert_refusal(1, "gperftools");
-    desk.run(&format!("heaplens top {}", sample("parca-normal-cpu.stripped.pprof"))).warns("100.0% of the total");
+    desk.run(&format!("heaplens top {}", sample("parca-normal-cpu.stripped.pprof")))
+        .warns("100.0% of the total");
+    let change = desk.json(&format!("heaplens top {}", sample("parca-alloc_space_delta.pb.gz")));
+    assert!(change["margin"].is_null() && change["total"].is_i64());
     let [before, after] = ["before", "after"].map(|when| sample(&format!("alloy-go-heap.{when}.pprof")));
     assert_eq!(desk.json(&format!("heaplens diff {before} {after}"))["change"], 0);
     let cpu = sample("parca-normal-cpu.stripped.pprof");

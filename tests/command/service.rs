@@ -34,7 +34,8 @@ fn a_service_needs_no_local_binary_on_any_of_its_routes() {
     drop(elsewhere);
     for route in ["", "/", "/hprof", "/pprof/heap", "/debug/pprof/heap", "/flamegraph"] {
         let report = eventually("the leak", || {
-            Some(desk.json(&format!("heaplens top {}{route}", demo.address))).filter(|top| top.to_string().contains("leak_"))
+            Some(desk.json(&format!("heaplens top {}{route}", demo.address)))
+                .filter(|top| top.to_string().contains("leak_"))
         });
         assert!(site(&report, "leak_receipt")["margin"].is_i64(), "{route}: {report:#}");
     }
@@ -70,6 +71,10 @@ fn the_token_is_sent_and_doctor_follows_the_self_check() {
     let text = desk.output(&format!("heaplens doctor {} --token-file pasted", guarded.url));
     assert!(text.contains("sampling: every 512"), "{text}");
 
+    let redirect = answer(&format!("302 Found\r\nLocation: {}/hprof", guarded.url), "");
+    let elsewhere = format!("heaplens top {}/hprof --token-file token", serve(vec![redirect]));
+    desk.run(&elsewhere).assert_refusal(1, "HTTP 401");
+
     let stopped = Demo::start(&[], &[]);
     post(stopped.address, "/sampling/stop").ok();
     let text = desk.run(&format!("heaplens doctor {}", stopped.url)).stdout;
@@ -78,10 +83,15 @@ fn the_token_is_sent_and_doctor_follows_the_self_check() {
 
 #[test]
 fn doctor_fails_on_an_error_and_on_another_kind_of_server() {
-    let status = r#"{"version": "9", "findings": [{"severity": "error", "cause": "Off.", "fix": "Restart."}]}"#;
-    let (desk, url) = (Desk::new(), serve(vec![answer("200 OK", status), answer("200 OK", r#"{"ok": true}"#)]));
+    let status =
+        r#"{"version": "9", "findings": [{"severity": "error", "cause": "Off.", "fix": "Restart."}]}"#;
+    let (desk, url) =
+        (Desk::new(), serve(vec![answer("200 OK", status), answer("200 OK", r#"{"ok": true}"#)]));
     let outcome = desk.run(&format!("heaplens doctor {url}"));
-    assert!(outcome.code == Some(1) && outcome.stdout.ends_with("error: Off.\n  fix: Restart.\n"), "{outcome:?}");
+    assert!(
+        outcome.code == Some(1) && outcome.stdout.ends_with("error: Off.\n  fix: Restart.\n"),
+        "{outcome:?}"
+    );
     desk.run(&format!("heaplens doctor {url}")).assert_refusal(1, "not a heaplens self-check");
 }
 
@@ -114,7 +124,9 @@ fn https_checks_the_certificate() {
         .stderr(Stdio::null())
         .spawn()
         .unwrap();
-    let address = eventually("openssl", || Some(desk.read("log").split_once("ACCEPT ")?.1.split_once('\n')?.0.to_owned()));
+    let address = eventually("openssl", || {
+        Some(desk.read("log").split_once("ACCEPT ")?.1.split_once('\n')?.0.to_owned())
+    });
     let untrusted = desk.run(&format!("heaplens top https://{address}/heap.txt"));
     let trusted = desk.run(&format!("SSL_CERT_FILE=ca.pem heaplens top https://{address}/heap.txt"));
     server.kill().and_then(|()| server.wait()).unwrap();

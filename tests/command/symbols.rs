@@ -88,10 +88,15 @@ fn debug_files_are_found_by_flag_build_id_and_link() {
         desk.assert_named("", "--binary shop.debug");
 
         let dir = "root/usr/lib/debug/.build-id/00";
-        desk.output(&format!("mkdir -p {dir}; cp shop.debug {dir}/{}.debug; cp bin/shop root", &BUILD_ID[2..]));
+        desk.output(&format!(
+            "mkdir -p {dir}; cp shop.debug {dir}/{}.debug; cp bin/shop root",
+            &BUILD_ID[2..]
+        ));
         desk.assert_named("", "--sysroot root");
 
-        desk.output("mkdir bin/.debug; objcopy --add-gnu-debuglink shop.debug bin/shop; mv shop.debug bin/.debug");
+        desk.output(
+            "mkdir bin/.debug; objcopy --add-gnu-debuglink shop.debug bin/shop; mv shop.debug bin/.debug",
+        );
         desk.assert_named("", "--binary bin/shop");
         desk.build_another_shop("bin/.debug/shop.debug");
         assert_unnamed(&desk.output(FOLD));

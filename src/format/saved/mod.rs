@@ -67,7 +67,9 @@ fn read_wrapped(input: &mut dyn Read, options: &ReadOptions, outer: Wrapping) ->
         Content::Pprof => read_binary(input, |bytes| pprof::read(bytes).map(saved(false))),
         Content::HeapV2 => heap_v2::read_lines(&mut lines(input), options.by_thread).map(saved(true)),
         Content::JeprofRaw => jeprof_raw::read(&mut lines(input), options.by_thread).map(saved(true)),
-        Content::Folded => folded::read::read(&mut lines(input), options.metric.as_deref(), outer.is_cut).map(saved(false)),
+        Content::Folded => {
+            folded::read::read(&mut lines(input), options.metric.as_deref(), outer.is_cut).map(saved(false))
+        }
     }
 }
 
