@@ -27,6 +27,9 @@ pub(super) fn fetch(client: &Client, url: &Url, options: &ReadOptions) -> Result
         Some("/flamegraph" | "/flamegraph/cpu" | "/tracking" | "/saved") => {
             return attempt(&url.clone().with_default("format", "pprof").with_default("all_frames", "true"))?;
         }
+        Some("/leaks" | "/memory" | "/metrics" | "/status" | "/healthz") => {
+            return attempt(&url.join(WHOLE_HEAP))?;
+        }
         Some(_) => return attempt(url)?,
         None if url.names_a_file() => (url.clone(), url.join(WHOLE_HEAP)),
         None => (url.join(WHOLE_HEAP), url.clone()),

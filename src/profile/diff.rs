@@ -56,7 +56,15 @@ impl Profile {
         let empty = empty_change(before, after)?;
         let matching = Matching::new(before, after, &empty);
         Ok([(before, [0, 1]), (after, [1, 0])].map(|(own, signs)| {
-            matching.sum(Self { period: own.period.clone(), duration: own.duration, ..empty.clone() }, signs)
+            matching.sum(
+                Self {
+                    period: own.period.clone(),
+                    duration: own.duration,
+                    mappings: own.mappings.clone(),
+                    ..empty.clone()
+                },
+                signs,
+            )
         }))
     }
 

@@ -3,6 +3,8 @@
 mod diff;
 mod metric;
 pub(crate) mod names;
+#[cfg(feature = "cli")]
+mod noise;
 mod origin;
 mod owners;
 mod samples;

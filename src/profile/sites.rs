@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::{Frame, Owners, Pattern, View, sampling};
+use super::noise::Noise;
+use super::{Frame, Owners, Pattern, View};
 
 /// What makes one site.
 #[derive(Clone, Debug, Default)]
@@ -35,7 +36,7 @@ pub(crate) struct Amount {
     pub(crate) before: i64,
     /// Where the profile counts both, how many blocks and bytes lie behind `value`.
     pub(crate) objects_and_bytes: Option<(i64, i64)>,
-    variance: Option<f64>,
+    noise: Option<Noise>,
 }
 
 type Key = (Frame, Option<Arc<str>>);
@@ -44,10 +45,13 @@ impl Site {
     /// The sites of `view`, largest first; or with an `earlier` view, the greatest change first.
     pub(crate) fn all(view: &View, earlier: Option<&View>, options: &SiteOptions) -> Vec<Self> {
         let mut lines: HashMap<Key, Amount> = HashMap::new();
-        credit(view, options, |key, amount| lines.entry(key).or_default().add(amount));
+        let is_continued = earlier.is_some_and(|earlier| view.profile.continues(&earlier.profile));
+        credit(view, options, is_continued, |key, amount| lines.entry(key).or_default().add(amount));
         if let Some(earlier) = earlier {
-            credit(earlier, options, |key, Amount { value, variance, .. }| {
-                lines.entry(key).or_default().add(Amount { before: value, variance, ..Amount::default() });
+            credit(earlier, options, is_continued, |key, Amount { value, noise, .. }| {
+                let amount =
+                    Amount { before: value, noise: noise.map(Noise::subtracted), ..Amount::default() };
+                lines.entry(key).or_default().add(amount);
             });
         }
         let site = |((frame, group), amount)| Self { frame, other_lines: 0, group, amount };
@@ -91,11 +95,8 @@ impl Amount {
     }
 
     /// Half the 95% interval of [`Amount::change`], if the profile says how it was sampled.
-    ///
-    /// Two views count as independent. That is so if every block was replaced between them, which a
-    /// dump cannot rule out.
     pub(crate) fn margin(&self) -> Option<i64> {
-        self.variance.map(sampling::margin)
+        self.noise.map(Noise::margin)
     }
 
     fn add(&mut self, other: Self) {
@@ -105,27 +106,24 @@ impl Amount {
             let sums = self.objects_and_bytes.get_or_insert_default();
             *sums = (sums.0.saturating_add(objects), sums.1.saturating_add(bytes));
         }
-        if let Some(variance) = other.variance {
-            *self.variance.get_or_insert_default() += variance;
+        if let Some(noise) = other.noise {
+            self.noise.get_or_insert_default().add(noise);
         }
     }
 }
 
-fn credit(view: &View, options: &SiteOptions, mut add: impl FnMut(Key, Amount)) {
+fn credit(view: &View, options: &SiteOptions, is_continued: bool, mut add: impl FnMut(Key, Amount)) {
     let profile = &view.profile;
     let owners = Owners::skipping(profile, options.wrappers.as_ref());
-    // The noise in a change of live memory comes from the two heaps, which a profile of changes lacks.
-    let is_change = profile.duration.is_some() && view.metric().name.starts_with("inuse_")
-        || profile.samples.iter().any(|sample| sample.values[view.metric] < 0);
-    let variance = profile.variance(view.metric).filter(|_| !is_change);
+    let noise = Noise::meter(view, is_continued);
     let heap = profile.objects_and_bytes(view.metric);
-    for sample in profile.samples.iter().filter(|sample| sample.values[view.metric] != 0) {
+    for sample in profile.samples.iter().filter(|sample| is_continued || sample.values[view.metric] != 0) {
         let group = sample.labels.iter().find(|label| Some(&*label.key) == options.group_by);
         let amount = Amount {
             value: sample.values[view.metric],
             before: 0,
             objects_and_bytes: heap.map(|(objects, bytes)| (sample.values[objects], sample.values[bytes])),
-            variance: variance.as_ref().map(|variance| variance(sample)),
+            noise: noise.as_ref().map(|noise| noise(sample)),
         };
         let owner = owners.of(sample.stack).cloned().unwrap_or_default();
         add((owner, group.map(|label| label.value.clone())), amount);

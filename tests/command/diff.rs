@@ -36,6 +36,28 @@ fn a_change_that_sampling_could_explain_is_marked() {
 }
 
 #[test]
+fn counts_of_all_allocations_tell_a_slow_leak_from_turnover() {
+    let dump = |live: u64, ever: u64, library: &str| {
+        let counts = format!("[{ever}: {}]", ever * 64);
+        named_dump(&[("grow", live, live * 64)]).replace("[0: 0]", &counts)
+            + library
+            + " r-xp 0 0:0 8 /no/lib.so\n"
+    };
+    let desk = Desk::with(&[
+        ("before", &dump(2_000, 2_000, "7000-8000")),
+        ("leaked", &dump(2_025, 2_025, "7000-8000")),
+        ("churned", &dump(2_025, 9_000, "7000-8000")),
+        ("restarted", &dump(2_025, 2_025, "8000-9000")),
+    ]);
+    let verdict = |after: &str| {
+        let report = desk.json(&format!("heaplens diff before {after}"));
+        (report["margin"].as_i64().unwrap() >> 20, report["within_noise"] == true)
+    };
+    // 1.96 times 512 KiB times the root of 25, or of 4,025.
+    assert_eq!(["leaked", "churned", "restarted"].map(verdict), [(4, false), (62, true), (62, true)]);
+}
+
+#[test]
 fn a_profile_equals_its_own_conversions() {
     let desk = Desk::with(&[("input", "start_thread;shop::load;malloc 7\nshop::load 2\n")]);
     for format in ["folded", "pprof"] {

@@ -5,7 +5,8 @@ use crate::desk::{Desk, gzip};
 #[test]
 fn what_is_no_profile_is_refused_by_name() {
     let desk = Desk::with(&[("out.svg", "earlier")]);
-    let inputs: [(&[u8], &str); 13] = [
+    let inputs: [(&[u8], &str); 14] = [
+        (b"# HELP up Whether it runs.\n# TYPE up gauge\nup 1\n", "Prometheus"),
         (b"", "empty"),
         (b"\xef\xbb\xbf\r\n", "empty"),
         (b"JAVA PROFILE 1.0.2\0\0\0\0\x08", "Java heap dump"),

@@ -32,7 +32,7 @@ fn a_service_needs_no_local_binary_on_any_of_its_routes() {
     std::fs::hard_link(HEAPLENS, &program).unwrap();
     let (demo, desk) = (Demo::of(&program, &["--leak-rate", "8MiB"], &[]), Desk::new());
     drop(elsewhere);
-    for route in ["", "/", "/hprof", "/pprof/heap", "/debug/pprof/heap", "/flamegraph"] {
+    for route in ["", "/", "/hprof", "/pprof/heap", "/debug/pprof/heap", "/flamegraph", "/metrics"] {
         let report = eventually("the leak", || {
             Some(desk.json(&format!("heaplens top {}{route}", demo.address)))
                 .filter(|top| top.to_string().contains("leak_"))
@@ -50,7 +50,8 @@ fn a_service_needs_no_local_binary_on_any_of_its_routes() {
 fn diff_takes_both_profiles_itself() {
     let (demo, desk) = (Demo::start(&["--leak-rate", "20MiB"], &[]), Desk::new());
     let report = desk.json(&format!("heaplens diff {} --wait 2s -o diff.svg", demo.url));
-    assert!(site(&report, "leak_receipt")["change"].as_i64().unwrap() > 0, "{report:#}");
+    let leak = site(&report, "leak_receipt");
+    assert!(leak["change"].as_i64().unwrap() > 0 && leak["within_noise"] == false, "{report:#}");
     assert!(!report["notes"].to_string().contains("different processes"), "{report:#}");
     assert!(frames_of(&desk.read("diff.svg")).iter().any(|frame| frame.contains("leak_receipt +")));
 }

@@ -19,6 +19,8 @@ const FOREIGN: &[(&[u8], &str)] = &[
         b"___ Begin jemalloc statistics",
         "jemalloc's statistics, which have no stacks; take a dump with prof.dump",
     ),
+    (b"# HELP ", PROMETHEUS),
+    (b"# TYPE ", PROMETHEUS),
     (b"version https://git-lfs", "a Git LFS pointer; fetch the file with `git lfs pull`"),
     (b"PK\x03\x04", "a zip archive; unpack it first"),
     (b"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first"),
@@ -29,6 +31,7 @@ const FOREIGN: &[(&[u8], &str)] = &[
     (b"\x1f\xe2\x80\xb9", MANGLED),
     (b"\x1f?", MANGLED),
 ];
+const PROMETHEUS: &str = "Prometheus metrics, which have no stacks; save /hprof or /debug/pprof/heap";
 const MANGLED: &str =
     "gzip that was saved as text, as PowerShell's `>` does; take it again with `curl -o FILE`";
 
