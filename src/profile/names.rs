@@ -1,30 +1,32 @@
 //! A view reduced to function names, for the outputs that show neither addresses nor lines.
 
-use std::ops::Range;
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::{Origin, View};
+use super::{LocationId, Origin, View};
 
 /// Distinct stacks of names, sorted by name so that those with a common root are neighbours.
-pub(crate) struct NamedStacks {
+pub(crate) struct NamedStacks<'a> {
     /// Sorted; a stack holds indexes into this.
     pub(crate) names: Vec<(Arc<str>, Origin)>,
     /// Each stack, with a value other than zero.
-    pub(crate) rows: Vec<Row>,
-    frames: Vec<u32>,
+    pub(crate) rows: Vec<Row<'a>>,
+    /// In the order that stacks are read. Spelled out, stacks would be several times the profile's size.
+    location_names: Vec<Vec<u32>>,
+    reverse: bool,
 }
 
 #[derive(Clone)]
-pub(crate) struct Row {
-    frames: Range<usize>,
+pub(crate) struct Row<'a> {
+    locations: &'a [LocationId],
     pub(crate) value: i64,
 }
 
-impl NamedStacks {
+impl<'a> NamedStacks<'a> {
     /// Stacks start at the root, or at the leaf if `reverse`.
-    pub(crate) fn new(view: &View, reverse: bool) -> Self {
+    pub(crate) fn new(view: &'a View, reverse: bool) -> Self {
         let profile = &view.profile;
         let location_frames: Vec<_> =
             profile.locations.iter().map(|location| profile.frames(location)).collect();
@@ -39,38 +41,50 @@ impl NamedStacks {
         let mut names: Vec<(Arc<str>, Origin)> = origins.into_iter().collect();
         names.sort_unstable();
         let ids: HashMap<&str, u32> = names.iter().zip(0..).map(|((name, _), id)| (&**name, id)).collect();
-        let location_names: Vec<Vec<u32>> = location_frames
+        let mut location_names: Vec<Vec<u32>> = location_frames
             .iter()
             .map(|frames| frames.iter().map(|frame| ids[&*frame.function]).collect())
             .collect();
         drop(ids);
-
-        let samples = profile.samples.iter().filter(|sample| sample.values[view.metric] != 0);
-        let depth_sum =
-            samples.clone().flat_map(|sample| sample.stack).map(|id| location_names[id.index()].len()).sum();
-        let mut frames: Vec<u32> = Vec::with_capacity(depth_sum);
-        let mut rows = Vec::new();
-        for sample in samples {
-            let start = frames.len();
-            frames.extend(sample.stack.iter().flat_map(|id| &location_names[id.index()]));
-            if !reverse {
-                frames[start..].reverse();
-            }
-            rows.push(Row { frames: start..frames.len(), value: sample.values[view.metric] });
+        if !reverse {
+            location_names.iter_mut().for_each(|names| names.reverse());
         }
-        rows.sort_unstable_by(|a, b| frames[a.frames.clone()].cmp(&frames[b.frames.clone()]));
+
+        let mut stacks = Self { names, rows: Vec::new(), location_names, reverse };
+        let rows = profile
+            .samples
+            .iter()
+            .map(|sample| Row { locations: sample.stack, value: sample.values[view.metric] });
+        let mut rows: Vec<Row<'_>> = rows.filter(|row| row.value != 0).collect();
+        rows.sort_unstable_by(|a, b| stacks.compare(a, b));
         rows.dedup_by(|next, kept| {
-            let same = frames[next.frames.clone()] == frames[kept.frames.clone()];
+            let same = stacks.compare(next, kept).is_eq();
             if same {
                 kept.value = kept.value.saturating_add(next.value);
             }
             same
         });
         rows.retain(|row| row.value != 0);
-        Self { names, rows, frames }
+        stacks.rows = rows;
+        stacks
     }
 
-    pub(crate) fn stack(&self, row: &Row) -> &[u32] {
-        &self.frames[row.frames.clone()]
+    pub(crate) fn stack(&self, row: &Row<'a>) -> impl Iterator<Item = u32> {
+        self.names_from(row, 0)
+    }
+
+    fn location(&self, row: &Row<'_>, depth: usize) -> LocationId {
+        row.locations[if self.reverse { depth } else { row.locations.len() - 1 - depth }]
+    }
+
+    fn names_from(&self, row: &Row<'a>, first_location: usize) -> impl Iterator<Item = u32> {
+        let depths = first_location..row.locations.len();
+        depths.flat_map(|depth| &self.location_names[self.location(row, depth).index()]).copied()
+    }
+
+    fn compare(&self, a: &Row<'a>, b: &Row<'a>) -> Ordering {
+        let depths = 0..a.locations.len().min(b.locations.len());
+        let common = depths.take_while(|&depth| self.location(a, depth) == self.location(b, depth)).count();
+        self.names_from(a, common).cmp(self.names_from(b, common))
     }
 }

@@ -41,7 +41,7 @@ fn input_past_a_limit_is_refused() {
     let inputs: [(Vec<u8>, &str); 5] = [
         (format!("heap_v2/1\n@{}\n t*: 1: 8 [0: 0]\n", " 0x10".repeat(10_001)).into(), "depth limit"),
         (format!("{}f 1\n", "f;".repeat(10_000)).into(), "depth limit"),
-        ([gzip(b"heap_v2/1\n"), gzip(&[b'1'; 1 << 20]).repeat(2_000)].concat(), "limit of 8.0 MiB"),
+        ([gzip(b"heap_v2/1\n"), gzip(&[b'1'; 1 << 20]).repeat(9)].concat(), "limit of 8.0 MiB"),
         ((0..9).fold(b"main 1\n".to_vec(), |bytes, _| gzip(&bytes)), "layers of compression"),
         ("a 9223372036854775807\nb 9223372036854775807\n".into(), "limit of 2^62"),
     ];
@@ -49,6 +49,14 @@ fn input_past_a_limit_is_refused() {
         desk.write("input", bytes);
         desk.run("heaplens top input").assert_refusal(1, words);
     }
+}
+
+#[test]
+#[ignore = "needs several seconds, to unpack a gibibyte"]
+fn the_size_limit_holds_after_decompression() {
+    let desk = Desk::new();
+    desk.write("bomb", [gzip(b"main 1\n"), gzip(&vec![b'\n'; 16 << 20]).repeat(200)].concat());
+    desk.run("heaplens top bomb").assert_refusal(1, "limit of 1.00 GiB");
 }
 
 #[test]

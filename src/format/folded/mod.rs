@@ -25,7 +25,7 @@ pub(crate) fn write_to(view: &View, reverse: bool, out: &mut dyn Write) -> io::R
     let mut line = Vec::new();
     for row in &stacks.rows {
         line.clear();
-        for (depth, &name) in stacks.stack(row).iter().enumerate() {
+        for (depth, name) in stacks.stack(row).enumerate() {
             if depth > 0 {
                 line.push(b';');
             }

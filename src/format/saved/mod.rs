@@ -74,18 +74,17 @@ fn read_wrapped(input: &mut dyn Read, options: &ReadOptions, outer: Wrapping) ->
 }
 
 fn read_gzip(compressed: &[u8], options: &ReadOptions, wrapping: Wrapping) -> Result<Saved> {
-    let mut gunzip = Gunzip::new(compressed);
-    match read_wrapped(&mut gunzip, options, wrapping) {
-        // The cut shows only at the end, when half a count may have been taken for a whole one.
-        Ok(first) if gunzip.is_cut && !wrapping.is_cut && !first.is_dump => {
-            drop(first);
-            read_gzip(compressed, options, Wrapping { is_cut: true, ..wrapping })
-        }
-        Ok(mut saved) if gunzip.is_cut => {
+    // A dry run finds a cut, or a bomb, many times sooner than parsing would.
+    let mut trial = Gunzip::new(compressed);
+    io::copy(&mut Limited { input: &mut trial, left: limits::MOST_BYTES }, &mut io::sink())
+        .map_err(read_error)?;
+    let wrapping = Wrapping { is_cut: wrapping.is_cut || trial.is_cut, ..wrapping };
+    match read_wrapped(&mut Gunzip::new(compressed), options, wrapping) {
+        Ok(mut saved) if trial.is_cut => {
             saved.profile.note(GZIP_IS_CUT);
             Ok(saved)
         }
-        Err(error) if gunzip.is_cut => Err(error.about("the gzip data is cut off")),
+        Err(error) if trial.is_cut => Err(error.about("the gzip data is cut off")),
         other => other,
     }
 }

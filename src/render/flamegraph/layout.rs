@@ -54,11 +54,14 @@ pub(super) fn lay_out(stacks: &NamedStacks) -> Vec<Block> {
     let mut bytes = 0;
     while let Some((_, id)) = unopened.pop() {
         let (parent, rows) = placed[id];
-        let name_of = |row: &Row| stacks.stack(row).get(parent.depth).copied();
+        let name_of = |row: &Row| stacks.stack(row).nth(parent.depth);
         let mut next = Block { depth: parent.depth + 1, ..parent };
         let (mut thin_frames, mut thin_width) = (0, 0);
-        for rows in rows.chunk_by(|a, b| name_of(a) == name_of(b)) {
-            let Some(name) = name_of(rows[0]) else { continue };
+        let mut rest = rows;
+        while let Some(name) = rest.first().map(|row| name_of(row)) {
+            let rows;
+            (rows, rest) = rest.split_at(rest.partition_point(|row| name_of(row) == name));
+            let Some(name) = name else { continue };
             let width = width_of(rows);
             // Each frame that is waiting may yet need a remainder above it.
             if (width as f64) < thinnest || bytes + unopened.len() * BYTES_PER_FRAME > MOST_BYTES {

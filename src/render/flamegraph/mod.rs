@@ -46,7 +46,7 @@ pub(crate) fn render(view: &View, style: &Style) -> String {
 struct Graph<'a> {
     view: &'a View,
     style: &'a Style,
-    stacks: NamedStacks,
+    stacks: NamedStacks<'a>,
     is_change: bool,
     whole: u128,
 }
