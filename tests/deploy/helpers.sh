@@ -1,0 +1,95 @@
+# What the suites share: starting services, running doflame.sh, and reading what it leaves. Sourced.
+# shellcheck shell=bash disable=SC2034,SC2154 # Variables are shared with run.sh, harness.sh and the suites.
+
+demo_leak='demo::[^;]*leak'
+mebibyte=$((1024 * 1024))
+
+# The rendered objects of a kustomization, as a stream of JSON.
+render() { kubectl kustomize "$1" | kubectl patch --local --filename - --type merge --patch '{}' --output json; }
+
+# Sets $pod_options to `docker run` options with the Deployment's user, limits, variables, volumes and
+# security settings, and $pod_args to its arguments. Docker's default seccomp profile is RuntimeDefault.
+read_deployment() {
+  render "$repository/k8s" | jq 'select(.kind == "Deployment").spec.template.spec' >pod.json
+  jq -r '.securityContext as $pod | .containers[0] |
+    (.resources.limits.memory | sub("Mi$"; "m")) as $memory |
+    "--user=\($pod.runAsUser):\($pod.runAsGroup)",
+    "--memory=\($memory)", "--memory-swap=\($memory)", "--cpus=\(.resources.limits.cpu)",
+    "--read-only=\(.securityContext.readOnlyRootFilesystem)",
+    "--security-opt=no-new-privileges=\(.securityContext.allowPrivilegeEscalation == false)",
+    "--cap-drop=\(.securityContext.capabilities.drop[])",
+    (.env[] | "--env=\(.name)=\(.value)"),
+    "--volume=\(.volumeMounts[].mountPath)"' pod.json >pod-options
+  mapfile -t pod_options <pod-options
+  mapfile -t pod_args < <(jq -r '.containers[0].args[]' pod.json)
+}
+
+# Runs the image's own health check.
+is_healthy() {
+  local check
+  mapfile -t check < <(docker inspect --format '{{json .Config.Healthcheck.Test}}' "$1" | jq -r '.[1:][]')
+  docker exec "$1" "${check[@]}"
+}
+
+address_of() { docker inspect --format '{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}' "$1"; }
+
+# link_programs DIRECTORY PROGRAM...
+link_programs() {
+  local program
+  mkdir -p "$1"
+  for program in "${@:2}"; do ln -sf "$(command -v "$program")" "$1/"; done
+}
+
+# Makes ./bin, the whole PATH of doflame.sh: no perl and no heaplens unless a test adds them.
+# Its `docker ps` lists this test's containers only, whatever else the engine is running.
+make_bare_host() {
+  link_programs bin bash cat cp curl date head mkdir mktemp mv rm sed sleep tail tr wc
+  cat >bin/docker <<END
+#!/bin/sh
+[ "\$1" = ps ] && set -- "\$@" --filter label=$run_id=$test_name
+exec $(command -v docker) "\$@"
+END
+  chmod +x bin/docker
+}
+
+# doflame ARGUMENTS...: sets $svg, $perf and $hprof. What it said is in ./stderr.
+doflame() {
+  svg=$(PATH=$PWD/bin "$repository/scripts/doflame.sh" "$@" 2>stderr) || fail "doflame.sh $* failed: $(cat stderr)"
+  perf=${svg%.svg}.perf hprof=${svg%.svg}.hprof
+  xmllint --noout --nonet --huge "$svg"
+  assert_matches "$hprof" '^heap_v2/'
+}
+
+# doflame_refuses STATUS MESSAGE ARGUMENTS...: it explains itself and writes nothing.
+doflame_refuses() {
+  local status=0
+  PATH=$PWD/bin "$repository/scripts/doflame.sh" -o refused "${@:3}" >stdout 2>stderr || status=$?
+  assert_matches stderr "$2"
+  assert_equal "$status" "$1"
+  [[ ! -s stdout && ! -e refused ]] || fail "left something behind: $(cat stdout; ls -A refused)"
+}
+
+# bytes_in FOLDED_FILE PATTERN: the total of the stacks that match.
+bytes_in() { awk -v pattern="$2" '$0 ~ pattern { sum += $NF } END { printf "%.0f\n", sum }' "$1"; }
+
+# assert_leak_drawn PATTERN: in the files of the last doflame.
+assert_leak_drawn() {
+  (($(bytes_in "$perf" "$1") >= mebibyte)) || fail "under 1 MiB in $1: $(head -c 1500 "$perf")"
+  assert_matches "$svg" "<title>[^<]*$1"
+}
+
+# assert_growth_drawn PATTERN: in the differential graph of the last doflame.
+assert_growth_drawn() { assert_matches "$svg" "<title>[^<]*$1[^<]*\+[0-9.]+ [KM]iB"; }
+
+# has_leaked URL PATTERN [CURL_OPTION...]: enough for sampling to be sure to see it.
+has_leaked() {
+  curl --fail --silent --show-error --noproxy '*' "${@:3}" "$1/flamegraph?format=folded" >leaked.perf &&
+    (($(bytes_in leaked.perf "$2") >= 3 * mebibyte))
+}
+
+# start_demo DOCKER_RUN_ARGUMENTS... IMAGE: sets $container, once there is a leak to see at port 9334.
+start_demo() {
+  container=$(start "$@" serve --demo --leak-rate 8MiB)
+  wait_until 60 has_leaked "http://$(address_of "$container"):9334" "$demo_leak" "${curl_options[@]}"
+}
+curl_options=()

@@ -1,0 +1,105 @@
+# Images made by lib.mkProfiledImage, run as the Deployment would run them.
+# shellcheck shell=bash disable=SC2154 # Variables come from run.sh and helpers.sh.
+
+# Copies a flake that depends on heaplens to $flake, pointed at this checkout.
+copy_flake() {
+  flake=$cache/$(basename "$1")
+  rm -rf "$flake"
+  cp -r --no-preserve=mode "$1" "$flake"
+  grep -rl /path/to/heaplens "$flake" | xargs sed -i "s|/path/to/heaplens|$checkout|"
+}
+
+load_flake_image() {
+  commit_all "$flake"
+  load_image "$(build "$flake" image)" "$1"
+}
+
+is_reported_healthy() { [[ $(docker inspect --format '{{.State.Health.Status}}' "$container") == healthy ]]; }
+
+# assert_profiled PATTERN PORT: with no arguments, doflame.sh finds the one container and draws its leak
+# with both engines, which agree on one dump, and as a diff.
+assert_profiled() {
+  local leak=$1 ours theirs pattern earlier
+  make_bare_host
+  wait_until 60 is_healthy "$container"
+  wait_until 60 has_leaked "http://$(address_of "$container"):$2" "$leak"
+
+  doflame
+  assert_leak_drawn "$leak"
+  earlier=$hprof
+
+  doflame --engine jeprof
+  assert_leak_drawn "$leak"
+  assert_matches "$svg" 'Live heap of'
+  docker run --rm -i --network none --entrypoint heaplens "$image_under_test" convert - --to folded <"$hprof" >heaplens.perf
+  for pattern in . "$leak"; do
+    ours=$(bytes_in heaplens.perf "$pattern") theirs=$(bytes_in "$perf" "$pattern")
+    echo "       bytes in '$pattern': heaplens $ours, jeprof $theirs" >&3
+    (((ours > theirs ? ours - theirs : theirs - ours) * 10000 <= ours)) || fail "the engines differ by over 0.01%"
+  done
+
+  doflame --diff 6s
+  assert_matches "${hprof%.hprof}.before.hprof" '^heap_v2/'
+  assert_growth_drawn "$leak"
+  doflame --diff "$earlier"
+  assert_growth_drawn "$leak"
+
+  # flamegraph.pl marks growth on the frames at the top of a stack only.
+  doflame --diff "$earlier" --engine jeprof
+  assert_leak_drawn "$leak"
+  assert_matches "$svg" '; \+[0-9.]*[1-9][0-9.]*%\)</title>'
+}
+
+test_the_demo_image_as_deployed() {
+  read_deployment
+  image_under_test=$image
+  container=$(start "${pod_options[@]}" "$image" "${pod_args[@]}")
+  assert_profiled "$demo_leak" 9334
+  docker exec "$container" cat /proc/1/status >status
+  assert_matches status '^Uid:\s+65534\s'
+  assert_matches status '^CapBnd:\s+0+$'
+  assert_matches status '^NoNewPrivs:\s+1$'
+  docker exec "$container" cat /proc/1/mounts >mounts
+  assert_matches mounts '^\S+ / \S+ ro,'
+}
+
+test_the_demo_image_by_itself_is_unprivileged_and_turns_healthy() {
+  container=$(start --read-only --cap-drop ALL --health-interval 1s "$image")
+  wait_until 60 is_reported_healthy
+  wait_until 60 has_leaked "http://$(address_of "$container"):9334" "$demo_leak"
+  docker exec "$container" cat /proc/1/status >status
+  assert_matches status '^Uid:\s+65534\s'
+  assert_equal "heaplens $(docker inspect --format '{{index .Config.Labels "org.opencontainers.image.version"}}' "$image")" "$("$heaplens" --version)"
+}
+
+test_the_health_check_fails_when_nothing_serves() {
+  container=$(start --entrypoint sleep "$image" 600)
+  local status=0
+  is_healthy "$container" || status=$?
+  assert_equal "$status" 1
+}
+
+test_the_template_image_as_deployed() {
+  copy_flake "$store$(nix_on "$checkout" eval --raw .#templates.default.path)"
+  # Starting from our lock file keeps the versions that are already built.
+  cp "$checkout/Cargo.lock" "$flake"
+  (cd "$flake" && cargo fetch --quiet)
+  image_under_test=$run_id:template
+  load_flake_image "$image_under_test"
+
+  read_deployment
+  container=$(start "${pod_options[@]}" "$image_under_test")
+  assert_profiled 'my_service::leak_session' 9334
+}
+
+test_a_wrapped_c_program_as_deployed() {
+  copy_flake "$checkout/tests/deploy/wrapped"
+  image_under_test=$run_id:wrapped
+  load_flake_image "$image_under_test"
+  assert_equal "$(docker inspect "$image_under_test" | jq -c '[.[0].Config.Env[] | select(test("^HEAPLENS"))]')" '["HEAPLENS_LISTEN=0.0.0.0:9444"]'
+
+  read_deployment
+  container=$(start "${pod_options[@]}" --env HEAPLENS_LISTEN=0.0.0.0:9444 "$image_under_test")
+  assert_profiled leak_block 9444
+  assert_equal "$(docker exec "$container" cat /proc/1/comm)" leaky
+}
