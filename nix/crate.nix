@@ -14,11 +14,13 @@ let
       fileset = fileset.difference (fileset.unions [
         ../Cargo.toml
         ../Cargo.lock
+        ../README.md
+        ../rustfmt.toml
+        ../build.rs
+        ../src
         ../tests
-        (fileset.maybeMissing ../README.md)
-        (fileset.maybeMissing ../build.rs)
-        (fileset.maybeMissing ../src)
-        (fileset.maybeMissing ../benches)
+        ../benches
+        (fileset.maybeMissing ../agent)
         (fileset.maybeMissing ../examples)
       ]) ../tests/deploy;
     };
