@@ -20,7 +20,7 @@ let
         ../src
         ../tests
         ../benches
-        (fileset.maybeMissing ../agent)
+        ../agent
         (fileset.maybeMissing ../examples)
       ]) ../tests/deploy;
     };
