@@ -5,13 +5,14 @@
 # and points KUBECONFIG at them. They end with the calling shell.
 start_control_plane() {
   local holder address pid
+  require etcd kube-apiserver kube-controller-manager nsenter openssl
   network=$(docker network create --label "$run_id=$test_name" "$run_id")
   holder=$(start --network "$network" --no-healthcheck --env HEAPLENS_LISTEN=off --entrypoint sleep "$image" 900)
   address=$(address_of "$holder")
   pid=$(docker inspect --format '{{.State.Pid}}' "$holder")
 
   servers=()
-  trap 'kill -KILL "${servers[@]}"' EXIT
+  trap '(($? == 0)) || tail -n 5 ./*.log; kill -KILL "${servers[@]}"' EXIT
   serve() {
     nsenter --target "$pid" --net "$@" >"$1.log" 2>&1 3>&- 9>&- &
     servers+=($!)

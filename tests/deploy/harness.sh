@@ -13,6 +13,11 @@ fail() {
 assert_equal() { [[ $1 == "$2" ]] || fail "expected '$2', got '$1'"; }
 assert_matches() { grep -qE -- "$2" "$1" || fail "nothing matches '$2' in $1: $(head -c 1500 "$1")"; }
 
+require() {
+  local program
+  for program; do command -v "$program" >/dev/null || fail "$program is not on PATH; .ci/deploy installs it"; done
+}
+
 # wait_until SECONDS COMMAND...
 wait_until() {
   local deadline=$((SECONDS + $1))

@@ -24,6 +24,16 @@ read_deployment() {
   mapfile -t pod_args < <(jq -r '.containers[0].args[]' pod.json)
 }
 
+# image_of template|wrapped: prints the image's tag, having built and loaded it on the first call.
+image_of() {
+  local tag=$run_id:$1 built
+  if [[ -z $(docker images --quiet "$tag") ]]; then
+    built=$("build_$1_image")
+    load_image "$built" "$tag"
+  fi
+  echo "$tag"
+}
+
 # Runs the image's own health check.
 is_healthy() {
   local check
@@ -36,6 +46,7 @@ address_of() { docker inspect --format '{{range .NetworkSettings.Networks}}{{.IP
 # link_programs DIRECTORY PROGRAM...
 link_programs() {
   local program
+  require "${@:2}"
   mkdir -p "$1"
   for program in "${@:2}"; do ln -sf "$(command -v "$program")" "$1/"; done
 }
@@ -56,7 +67,7 @@ END
 doflame() {
   svg=$(PATH=$PWD/bin "$repository/scripts/doflame.sh" "$@" 2>stderr) || fail "doflame.sh $* failed: $(cat stderr)"
   perf=${svg%.svg}.perf hprof=${svg%.svg}.hprof
-  xmllint --noout --nonet --huge "$svg"
+  xmllint --noout --nonet --huge "$svg" || fail "$svg is not well-formed"
   assert_matches "$hprof" '^heap_v2/'
 }
 
@@ -81,10 +92,11 @@ assert_leak_drawn() {
 # assert_growth_drawn PATTERN: in the differential graph of the last doflame.
 assert_growth_drawn() { assert_matches "$svg" "<title>[^<]*$1[^<]*\+[0-9.]+ [KM]iB"; }
 
+get() { curl --fail --silent --show-error --noproxy '*' "$@"; }
+
 # has_leaked URL PATTERN [CURL_OPTION...]: enough for sampling to be sure to see it.
 has_leaked() {
-  curl --fail --silent --show-error --noproxy '*' "${@:3}" "$1/flamegraph?format=folded" >leaked.perf &&
-    (($(bytes_in leaked.perf "$2") >= 3 * mebibyte))
+  get "${@:3}" "$1/flamegraph?format=folded" >leaked.perf && (($(bytes_in leaked.perf "$2") >= 3 * mebibyte))
 }
 
 # start_demo DOCKER_RUN_ARGUMENTS... IMAGE: sets $container, once there is a leak to see at port 9334.

@@ -84,6 +84,28 @@ build_heaplens_image() {
   build "$checkout" default.cargoArtifacts >/dev/null && build "$checkout" image
 }
 
+# copy_flake DIRECTORY NAME: copies a flake that depends on heaplens to $flake, pointed at this checkout.
+copy_flake() {
+  flake=$cache/$2
+  rm -rf "$flake"
+  cp -r --no-preserve=mode "$1" "$flake"
+  grep -rl /path/to/heaplens "$flake" | xargs sed -i "s|/path/to/heaplens|$checkout|"
+}
+
+build_template_image() {
+  local flake
+  copy_flake "$store$(nix_on "$checkout" eval --raw .#templates.default.path)" template
+  # Starting from our lock file keeps the versions that are already built.
+  cp "$checkout/Cargo.lock" "$flake"
+  (cd "$flake" && cargo fetch --quiet) && commit_all "$flake" && build "$flake" image
+}
+
+build_wrapped_image() {
+  local flake
+  copy_flake "$checkout/tests/deploy/wrapped" wrapped
+  commit_all "$flake" && build "$flake" image
+}
+
 # load_image ARCHIVE TAG: loads a docker-archive under TAG, and under no other name.
 load_image() {
   local scratch

@@ -19,6 +19,7 @@ if (($#)); then
   done
 fi
 
+require docker jq kubectl nix xmllint
 snapshot_checkout
 archive=$(build_heaplens_image)
 image=$run_id:heaplens

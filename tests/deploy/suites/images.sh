@@ -1,19 +1,6 @@
 # Images made by lib.mkProfiledImage, run as the Deployment would run them.
 # shellcheck shell=bash disable=SC2154 # Variables come from run.sh and helpers.sh.
 
-# Copies a flake that depends on heaplens to $flake, pointed at this checkout.
-copy_flake() {
-  flake=$cache/$(basename "$1")
-  rm -rf "$flake"
-  cp -r --no-preserve=mode "$1" "$flake"
-  grep -rl /path/to/heaplens "$flake" | xargs sed -i "s|/path/to/heaplens|$checkout|"
-}
-
-load_flake_image() {
-  commit_all "$flake"
-  load_image "$(build "$flake" image)" "$1"
-}
-
 is_reported_healthy() { [[ $(docker inspect --format '{{.State.Health.Status}}' "$container") == healthy ]]; }
 
 # assert_profiled PATTERN PORT: with no arguments, doflame.sh finds the one container and draws its leak
@@ -80,22 +67,14 @@ test_the_health_check_fails_when_nothing_serves() {
 }
 
 test_the_template_image_as_deployed() {
-  copy_flake "$store$(nix_on "$checkout" eval --raw .#templates.default.path)"
-  # Starting from our lock file keeps the versions that are already built.
-  cp "$checkout/Cargo.lock" "$flake"
-  (cd "$flake" && cargo fetch --quiet)
-  image_under_test=$run_id:template
-  load_flake_image "$image_under_test"
-
+  image_under_test=$(image_of template)
   read_deployment
   container=$(start "${pod_options[@]}" "$image_under_test")
   assert_profiled 'my_service::leak_session' 9334
 }
 
 test_a_wrapped_c_program_as_deployed() {
-  copy_flake "$checkout/tests/deploy/wrapped"
-  image_under_test=$run_id:wrapped
-  load_flake_image "$image_under_test"
+  image_under_test=$(image_of wrapped)
   assert_equal "$(docker inspect "$image_under_test" | jq -c '[.[0].Config.Env[] | select(test("^HEAPLENS"))]')" '["HEAPLENS_LISTEN=0.0.0.0:9444"]'
 
   read_deployment
