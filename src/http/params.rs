@@ -22,8 +22,8 @@ impl Params {
         let known = known.concat();
         for pair in query.split(|&byte| byte == b'&') {
             let Some((name, value)) = form_urlencoded::parse(pair).next() else { continue };
-            // By custom, such names only defeat caches.
-            if name.starts_with('_') {
+            // By custom, such names only defeat caches. kubectl adds `timeout`, and the pod proxy passes it on.
+            if name.starts_with('_') || name == "timeout" {
                 continue;
             }
             if !known.contains(&&*name) {

@@ -80,5 +80,5 @@ fn a_bad_parameter_is_named_with_its_fix_and_listed_in_the_status() {
     post(server(), "/sampling/start?interval=1").assert_refusal(400, "1.0 KiB");
     get(server(), "/flamegrpah").assert_refusal(404, "/flamegraph");
     assert!(get(server(), "/status").json()["recent_errors"].to_string().contains("fokus"));
-    get(server(), "/flamegraph?focus=&metric=&_=123").ok();
+    get(server(), "/flamegraph?focus=&metric=&_=123&timeout=5s").ok();
 }
