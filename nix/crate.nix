@@ -14,14 +14,13 @@ let
       fileset = fileset.difference (fileset.unions [
         ../Cargo.toml
         ../Cargo.lock
-        ../README.md
         ../rustfmt.toml
         ../build.rs
         ../src
         ../tests
         ../benches
         ../agent
-        (fileset.maybeMissing ../examples)
+        ../examples
       ]) ../tests/deploy;
     };
     strictDeps = true;
@@ -65,7 +64,7 @@ in
   );
 
   checks = {
-    # The integration tests drive Docker, browsers and servers, which a Nix build cannot reach.
+    # The integration tests start programs from a usual Linux host, which a Nix build lacks.
     tests = craneLib.cargoTest (forChecks // { cargoTestExtraArgs = "--lib --bins"; });
     clippy = craneLib.cargoClippy (
       forChecks // { cargoClippyExtraArgs = "--all-targets -- --deny warnings"; }

@@ -68,7 +68,7 @@ nix_on() {
   fi
   # The overrides make Nix list the lock file's "changes" on every call.
   (cd "$flake" && nix "$@" "${options[@]}" 2> >(grep --line-buffered -vE \
-    "^(warning: not writing modified lock file|• |    '|  → |    follows )" >&2))
+    "^(warning: not writing modified lock file|• |    '|  → |    follows )" >&2 || true))
 }
 
 # build FLAKE_DIRECTORY ATTRIBUTE: prints the result's path.

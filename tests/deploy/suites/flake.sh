@@ -22,10 +22,10 @@ test_the_binary_has_line_tables_and_a_build_id() {
   assert_matches elf 'Build ID: [0-9a-f]{40}'
 }
 
-test_no_compiler_is_in_the_image() {
+test_no_compiler_and_no_sources_are_in_the_image() {
   docker run --rm --network none --entrypoint ls "$image" /nix/store >closure
   assert_matches closure '-heaplens-[0-9]'
-  if grep -E -- '-(gcc|clang|rustc|cargo)(-wrapper)?(-[0-9.]+)?$' closure; then fail "a compiler is in the closure"; fi
+  if grep -E -- '-((gcc|clang|rustc|cargo)(-wrapper)?(-[0-9.]+)?|vendor.*)$' closure; then fail "build inputs are in the closure"; fi
 }
 
 test_the_oci_archive_holds_the_same_image() {

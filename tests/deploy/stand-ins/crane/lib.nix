@@ -78,6 +78,7 @@ in
         tar --format=posix -cf $out target
       '';
 
+  # Like crane's own hook, this keeps the vendored sources out of the closure.
   buildPackage =
     args:
     runCargo "" args ''
@@ -85,6 +86,7 @@ in
       cargo build --release --locked --message-format json-render-diagnostics |
         jq -r '.executable // empty' | xargs cp -t $out/bin
       ${if args.doCheck or true then "cargo test --release --locked" else ""}
+      ${pkgs.removeReferencesTo}/bin/remove-references-to -t $(readlink ../vendor) $out/bin/*
       ${if args.dontStrip or false then "" else "strip -S $out/bin/*"}
       ${args.postFixup or ""}
       ${pkgs.standIn.copyHostLibraries}

@@ -28,7 +28,6 @@ let
 in
 rec {
   fileset = {
-    maybeMissing = path: if builtins.pathExists path then path else _: false;
     unions = sets: path: any (set: toPredicate set path) sets;
     difference = set: without: path: toPredicate set path && !isWithin (toString without) path;
     toSource =
