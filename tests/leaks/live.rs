@@ -49,7 +49,7 @@ fn a_suspect_has_its_place_rate_and_deadline_by_route_and_by_command() {
     let suspect = &report["suspects"][0];
     assert!(suspect["location"].as_str().unwrap().contains("demo/checkout.rs:"), "{suspect}");
     assert_eq!(suspect["span"], "request > checkout");
-    assert!(suspect["stack"].to_string().contains("place_order"), "{suspect}");
+    assert!(suspect["stack"].to_string().contains("leak_receipt"), "{suspect}");
     let (rate, margin) = (size(&suspect["bytes_per_second"]), size(&suspect["margin"]));
     assert!((rate - 2.0).abs() < 2.5 * margin && margin < 2.0, "{suspect}");
     assert!((200.0..1_200.0).contains(&report["seconds_to_limit"].as_f64().unwrap()), "{report}");
@@ -100,6 +100,28 @@ fn a_heap_that_filled_once_passes_the_gate_but_not_before_there_is_evidence() {
         eventually("the plateau", || is_listed().then_some(()));
         let passed = gate();
         assert!(passed.code == 0 && passed.stdout.starts_with("No leak in "), "{}", passed.stdout);
+    });
+}
+
+#[test]
+fn a_site_has_its_line_even_if_nobody_asks_until_memory_is_short() {
+    in_own_process(&[], || {
+        let config = Config::new().snapshot_interval(Duration::from_millis(300));
+        let address = serve(config.memory_limit(640 * MIB as u64));
+        verdict(address);
+        let mut held = Vec::new();
+        let mut hold = |blocks| (0..blocks).for_each(|_| held.push(allocate_before()));
+        for blocks in [5, 4] {
+            hold(blocks);
+            eventually("a load of DWARF", || {
+                (get(address, "/status").json()["dwarf_loads"] != 0).then_some(())
+            });
+        }
+        let site = eventually("the site", || {
+            let report = verdict(address);
+            report["levelled_off"].get(0).or(report["suspects"].get(0)).cloned()
+        });
+        assert!(site["location"].as_str().is_some_and(|place| place.contains("leaks/live.rs:")), "{site}");
     });
 }
 

@@ -141,7 +141,7 @@ class Page(unittest.TestCase):
         self.tab_to("#suspects summary")
         self.assertFalse(self.find("#suspects .stack").is_displayed())
         self.press(Keys.ENTER)
-        self.assertIn("place_order", self.find("#suspects .stack").text)
+        self.assertIn("leak_receipt", self.find("#suspects .stack").text)
 
         self.tab_to("#frames g")
         self.press(Keys.ARROW_DOWN)
