@@ -91,8 +91,11 @@ fn each_mark_is_saved_once_and_logged_however_long_usage_hovers() {
             ["70pct", "80pct", "90pct", "95pct"]
         );
         assert_eq!(logged(4).len(), 4);
-        let folded = heaplens(&["convert", dumps.join(&names[3]).to_str().unwrap(), "--to", "folded"]).stdout;
+        let folded =
+            heaplens(&["convert", dumps.join(&names[3]).to_str().unwrap(), "--to", "folded", "--all-frames"])
+                .stdout;
         assert!(folded_total(&folded, "watermark::hoard") > 300 * MIB as i64, "{folded}");
+        assert!(!folded.contains("prof_backtrace"), "{folded}");
     });
 }
 

@@ -49,8 +49,11 @@ fn binomial(random: &mut Rng, trials: u64, chance: f64) -> u64 {
     if chance > 0.5 {
         return trials - binomial(random, trials, 1.0 - chance);
     }
+    if chance <= 0.0 {
+        return 0;
+    }
     let (mut successes, mut position) = (0, 0.0);
-    while chance > 0.0 {
+    loop {
         position += ((1.0 - random.f64()).ln() / (-chance).ln_1p()).floor() + 1.0;
         if position > trials as f64 {
             break;

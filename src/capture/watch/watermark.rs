@@ -12,7 +12,7 @@ use super::store::{LARGEST_FILE, Store};
 use crate::capture::{Finding, Profiler, Scope, Severity, lock, spawn_own_thread};
 use crate::error::Error;
 use crate::format::pprof;
-use crate::profile::{Frame, Owners, Profile};
+use crate::profile::{Frame, Owners, Profile, View, ViewOptions};
 use crate::symbols::WITHOUT_LINES;
 use crate::sys::own;
 use crate::units::{MIB, format_bytes};
@@ -128,6 +128,8 @@ impl Watermark {
         }
         heap.note(format!("{} as this was saved.", state.replacen(" is ", " was ", 1)));
 
+        // Other tools would credit everything to the allocator's own frames.
+        let heap = View::new(&heap, &ViewOptions::default()).map_or(heap, |view| view.profile);
         let saved = self.store.save(mark, &encode(&heap));
         *lock(&self.failure) = saved.as_ref().err().cloned();
         let top = top_site(&heap).unwrap_or_else(|| "nothing is sampled".to_owned());
