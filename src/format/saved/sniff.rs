@@ -83,7 +83,7 @@ pub(super) fn content(head: &[u8], is_whole: bool) -> Result<Content> {
     };
     let is_alone = lines.next().is_none();
     let is_folded = match split_line(first) {
-        Some((names, count)) => !(is_alone && is_status_line(names, count)) && !first.starts_with(b"t*:"),
+        Some((names, count)) => !(first.starts_with(b"t*:") || is_alone && is_status_line(names, count)),
         // The first stack may be longer than the head.
         None => is_alone && !is_whole && first.contains(&b';'),
     };
