@@ -12,7 +12,7 @@
 //! ```
 //!
 //! <http://127.0.0.1:9334> then shows a leak verdict, where the memory is, and a flamegraph.
-//! [`Config`] has the settings and a tower service for the application's own router. [`snapshot`] gives
+//! [`Config`] has the settings and a tower service for the application's own router. [`snapshot()`] gives
 //! the heap without HTTP.
 //!
 //! # Features

@@ -2,10 +2,11 @@
 
 use crate::error::{Error, Result};
 use crate::profile::Profile;
-use crate::units::{GIB, MIB, format_bytes, format_count};
+use crate::units::{MIB, format_bytes, format_count};
 
 /// Of an input, and of what it decompresses to.
-pub(crate) const MOST_BYTES: u64 = GIB;
+#[cfg(feature = "cli")]
+pub(crate) const MOST_BYTES: u64 = crate::units::GIB;
 /// Text is read as a stream, but gzip and pprof are held whole.
 pub(super) const MOST_BINARY_BYTES: u64 = 256 * MIB;
 /// Of a line of text or a record of pprof.

@@ -92,7 +92,8 @@ impl Profile {
     }
 
     /// The object count and the byte count that `metric` is one of.
-    pub(crate) fn objects_and_bytes(&self, metric: usize) -> Option<(usize, usize)> {
+    #[cfg(feature = "cli")]
+    pub(super) fn objects_and_bytes(&self, metric: usize) -> Option<(usize, usize)> {
         let (family, _) = self.metrics[metric].name.split_once('_')?;
         Some((
             self.metric_index(&format!("{family}_objects"))?,

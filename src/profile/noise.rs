@@ -52,6 +52,29 @@ impl Noise {
 }
 
 impl Profile {
+    /// Gives the sampling variance of a sample's `metric`, or `None` if the profile does not say how
+    /// it was sampled.
+    fn variance(&self, metric: usize) -> Option<impl Fn(Sample<'_>) -> f64 + use<>> {
+        let period = self.period.as_ref().filter(|period| period.value > 0)?;
+        let interval = period.value as u64;
+        let heap = self.objects_and_bytes(metric).filter(|_| period.metric.unit == "bytes");
+        if heap.is_none() && period.metric.unit != self.metrics[metric].unit {
+            return None;
+        }
+        Some(move |sample: Sample<'_>| {
+            let value = sample.values[metric] as f64;
+            let Some((objects, bytes)) = heap else {
+                return value.abs() * interval as f64;
+            };
+            let (objects, bytes) = (sample.values[objects] as f64, sample.values[bytes] as f64);
+            if bytes == 0.0 {
+                0.0
+            } else {
+                sampling::byte_variance(objects, bytes, interval) * (value / bytes).powi(2)
+            }
+        })
+    }
+
     /// Whether this is a later heap of the same process, which has counted its allocations all along.
     pub(super) fn continues(&self, earlier: &Self) -> bool {
         // A program may have a fixed address, but what is mapped next to it moves at every start.

@@ -3,8 +3,6 @@
 //! jemalloc samples bytes as a Poisson process, so a block is picked with a chance that depends only
 //! on its size.
 
-use super::{Profile, Sample};
-
 /// Standard deviations in a 95% margin.
 const MARGIN_DEVIATIONS: f64 = 1.96;
 
@@ -36,27 +34,6 @@ pub(crate) fn byte_variance(objects: f64, bytes: f64, interval: u64) -> f64 {
 /// Half the width of the 95% interval. Variances of different samples add.
 pub(crate) fn margin(variance: f64) -> i64 {
     (MARGIN_DEVIATIONS * variance.sqrt()).round() as i64
-}
-
-impl Profile {
-    /// Gives the sampling variance of a sample's `metric`, or `None` if the profile does not say how
-    /// it was sampled.
-    pub(crate) fn variance(&self, metric: usize) -> Option<impl Fn(Sample<'_>) -> f64 + use<>> {
-        let period = self.period.as_ref().filter(|period| period.value > 0)?;
-        let interval = period.value as u64;
-        let heap = self.objects_and_bytes(metric).filter(|_| period.metric.unit == "bytes");
-        if heap.is_none() && period.metric.unit != self.metrics[metric].unit {
-            return None;
-        }
-        Some(move |sample: Sample<'_>| {
-            let value = sample.values[metric] as f64;
-            let Some((objects, bytes)) = heap else {
-                return value.abs() * interval as f64;
-            };
-            let (objects, bytes) = (sample.values[objects] as f64, sample.values[bytes] as f64);
-            if bytes == 0.0 { 0.0 } else { byte_variance(objects, bytes, interval) * (value / bytes).powi(2) }
-        })
-    }
 }
 
 #[cfg(test)]
