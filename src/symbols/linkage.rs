@@ -40,6 +40,11 @@ impl Linkage {
 
     /// Whether `text` is among its string constants.
     pub(crate) fn holds(&self, text: &str) -> bool {
-        memmem::find(&self.constants, text.as_bytes()).is_some()
+        self.after(text).next().is_some()
+    }
+
+    /// What follows each place where `text` stands in its constants.
+    pub(crate) fn after<'a>(&'a self, text: &'a str) -> impl Iterator<Item = &'a [u8]> {
+        memmem::find_iter(&self.constants, text).map(|start| &self.constants[start + text.len()..])
     }
 }

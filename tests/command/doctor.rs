@@ -37,7 +37,11 @@ fn what_is_no_program_is_refused() {
 fn a_shared_and_a_built_in_jemalloc_are_told_apart() {
     let shared = Desk::with_shop("-Wl,--no-as-needed -ljemalloc").output("heaplens doctor bin/shop");
     assert!(shared.contains("jemalloc, as a shared library"), "{shared}");
-    let built_in =
-        Desk::with_shop("-s -Wl,-u,mallctl -l:libjemalloc_pic.a -lm").output("heaplens doctor bin/shop");
-    assert!(built_in.contains("fix: Start it with MALLOC_CONF=prof:true"), "{built_in}");
+    let built_in = |constant: &str| {
+        let desk = Desk::with(&[("app.c", &format!("const char *{constant}; int main(void) {{}}"))]);
+        desk.output("cc -s app.c -Wl,-u,mallctl -l:libjemalloc_pic.a -lm -o app; heaplens doctor app")
+    };
+    let advice = "fix: Start it with MALLOC_CONF=prof:true";
+    assert!(built_in(r#"message = "set prof:true, and restart""#).contains(advice));
+    assert!(!built_in(r#"malloc_conf = "prof:true,prof_final:true""#).contains(advice));
 }

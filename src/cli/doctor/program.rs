@@ -95,7 +95,8 @@ fn judge_built_in(linkage: &Linkage) -> Vec<Finding> {
         )];
     }
     let mut findings = Vec::new();
-    if !linkage.holds(IN_OPTIONS_THAT_SAMPLE) {
+    // The library's own advice has these words too, in a sentence.
+    if linkage.after(IN_OPTIONS_THAT_SAMPLE).all(|rest| rest.starts_with(b", ")) {
         let variable =
             if linkage.holds(IN_A_PREFIXED_JEMALLOC) { IN_A_PREFIXED_JEMALLOC } else { "MALLOC_CONF" };
         findings.push(Finding::new(
