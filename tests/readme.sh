@@ -5,6 +5,7 @@ cd "$(dirname "$0")/.."
 source tests/shell.sh
 
 export CARGO_INSTALL_ROOT=$scratch PATH=$scratch/bin:$PATH
+# shellcheck disable=SC2016 # The backticks are Markdown's.
 mapfile -t commands < <(sed -n '/^```sh$/,/^```$/{/^```/d;s/ *#.*//;p}' README.md)
 [[ ${commands[0]} == 'cargo run --release -- serve --demo' ]] || fail "the README starts with ${commands[0]}"
 

@@ -130,7 +130,6 @@ impl App {
     }
 
     /// `what` is plural.
-    #[cfg(profiling)]
     fn check_inside(&self, what: &str) -> Result<()> {
         self.profiler.source().is_this_process().then_some(()).ok_or_else(|| {
             Error::unavailable(format!(
