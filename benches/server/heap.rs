@@ -8,28 +8,41 @@ const SHARED_DEPTH: u32 = 12;
 
 type Hop = fn(u64, u32) -> Vec<u8>;
 
+/// A module for each function, since instances of one generic function would share their name.
 macro_rules! hops {
-    ($($row:literal)*) => { [$(hops!(@ $row 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)),*] };
-    (@ $row:literal $($column:literal)*) => { [$(hop::<{ $row * 16 + $column }> as Hop),*] };
+    ($names:tt) => { hops!(@rows $names $names); };
+    (@rows [$($row:ident $high:literal)*] $columns:tt) => {
+        $(mod $row { hops!(@row $high $columns); })*
+        static HOPS: [[Hop; 16]; 16] = [$($row::ROW),*];
+    };
+    (@row $high:literal [$($column:ident $low:literal)*]) => {
+        $(mod $column {
+            #[inline(never)]
+            pub fn handle_request(path: u64, depth: u32) -> Vec<u8> {
+                crate::heap::hop($high * 16 + $low, path, depth)
+            }
+        })*
+        pub const ROW: [super::Hop; 16] = [$($column::handle_request),*];
+    };
 }
 
-static HOPS: [[Hop; 16]; 16] = hops!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+hops!([a 0 b 1 c 2 d 3 e 4 f 5 g 6 h 7 i 8 j 9 k 10 l 11 m 12 n 13 o 14 p 15]);
 
 /// The process must sample every allocation. Sampling is then paused, so that neither tool profiles itself.
 pub fn with_distinct_stacks(count: u32) -> Vec<Vec<u8>> {
-    let held = (0..count).map(|path| hop::<0>(path.into(), 0)).collect();
+    let held = (0..count).map(|path| HOPS[0][0](path.into(), 0)).collect();
     crate::meter::control(c"prof.active", Some(false));
     held
 }
 
-#[inline(never)]
-fn hop<const ID: usize>(path: u64, depth: u32) -> Vec<u8> {
+#[inline(always)]
+fn hop(id: usize, path: u64, depth: u32) -> Vec<u8> {
     if depth == DEPTH {
         return Vec::with_capacity(64 << (path % 7));
     }
     // Each level past the trunk takes in one more bit of the path.
     let choices = path & ((1 << depth.saturating_sub(SHARED_DEPTH)) - 1);
     let last_bit = choices >> depth.saturating_sub(SHARED_DEPTH + 1);
-    let next = (ID * 37 + depth as usize * 11 + last_bit as usize * 101) % 256;
+    let next = (id * 37 + depth as usize * 11 + last_bit as usize * 101) % 256;
     black_box(HOPS[next / 16][next % 16](path, depth + 1))
 }
