@@ -47,31 +47,36 @@ pub(super) fn interrupted<'a>(
     unsafe { std::slice::from_raw_parts(frames.as_ptr().cast(), depth) }
 }
 
+/// The registers are kept as four plain numbers: as a struct they go through memory, at twice the cost.
 #[inline(never)]
-fn walk(mut registers: Registers, frames: &mut [MaybeUninit<u64>]) -> usize {
-    let mut stack = StackReader::new(registers.sp);
+fn walk(registers: Registers, frames: &mut [MaybeUninit<u64>]) -> usize {
+    let Registers { mut pc, mut sp, mut fp, mut link } = registers;
+    let mut stack = StackReader::new(sp);
     let mut module = modules::program();
     for (depth, frame) in frames.iter_mut().enumerate() {
-        if !module.holds(registers.pc) {
-            module = modules::find(registers.pc).unwrap_or(Module::NONE);
+        if !module.holds(pc) {
+            module = modules::find(pc).unwrap_or(Module::NONE);
         }
-        let Some(caller) = step(cache::rule_at(registers.pc, &module), &registers, &mut stack) else {
-            return depth;
-        };
-        frame.write(caller.pc.wrapping_add(1));
-        registers = caller;
+        let rule = cache::rule_at(pc, &module);
+        if matches!(rule.base, Base::StackPointer | Base::FramePointer) {
+            let Some(caller) = step(rule, Registers { pc, sp, fp, link }, &mut stack) else { return depth };
+            Registers { pc, sp, fp, link } = caller;
+        } else {
+            let Some(caller) = unusual_step(rule, &Registers { pc, sp, fp, link }, &mut stack) else {
+                return depth;
+            };
+            Registers { pc, sp, fp, link } = caller;
+        }
+        frame.write(pc.wrapping_add(1));
     }
     frames.len()
 }
 
 /// The caller's registers. Its `pc` lies inside the call instruction.
 #[inline(always)]
-fn step(rule: Rule, callee: &Registers, stack: &mut StackReader) -> Option<Registers> {
-    let frame = match rule.base {
-        Base::StackPointer => callee.sp.wrapping_add_signed(rule.offset.into()),
-        Base::FramePointer => callee.fp.wrapping_add_signed(rule.offset.into()),
-        _ => return unusual_step(rule, callee, stack),
-    };
+fn step(rule: Rule, callee: Registers, stack: &mut StackReader) -> Option<Registers> {
+    let base = if rule.base == Base::FramePointer { callee.fp } else { callee.sp };
+    let frame = base.wrapping_add_signed(rule.offset.into());
     let slot = |offset: i16| frame.wrapping_add_signed(i64::from(offset) * 8);
     let return_address =
         if rule.return_slot == 0 { callee.link } else { stack.read(slot(rule.return_slot.into()))? };
