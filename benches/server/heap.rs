@@ -1,14 +1,13 @@
 //! A heap with a chosen number of stacks, 40 frames deep, through 256 functions.
 
-use std::hint::black_box;
-
 const DEPTH: u32 = 40;
 /// Stacks share their outer frames and then part, as a service's do.
 const SHARED_DEPTH: u32 = 12;
 
 type Hop = fn(u64, u32) -> Vec<u8>;
 
-/// A module for each function, since instances of one generic function would share their name.
+/// Each function has a module and a generic argument of its own: heaplens tells functions apart by the
+/// first, and jemalloc_pprof by the second.
 macro_rules! hops {
     ($names:tt) => { hops!(@rows $names $names); };
     (@rows [$($row:ident $high:literal)*] $columns:tt) => {
@@ -18,11 +17,11 @@ macro_rules! hops {
     (@row $high:literal [$($column:ident $low:literal)*]) => {
         $(mod $column {
             #[inline(never)]
-            pub fn handle_request(path: u64, depth: u32) -> Vec<u8> {
-                crate::heap::hop($high * 16 + $low, path, depth)
+            pub fn handle<const ID: usize>(path: u64, depth: u32) -> Vec<u8> {
+                std::hint::black_box(crate::heap::next_hop(ID, path, depth)(path, depth + 1))
             }
         })*
-        pub const ROW: [super::Hop; 16] = [$($column::handle_request),*];
+        pub const ROW: [super::Hop; 16] = [$($column::handle::<{ $high * 16 + $low }>),*];
     };
 }
 
@@ -35,14 +34,14 @@ pub fn with_distinct_stacks(count: u32) -> Vec<Vec<u8>> {
     held
 }
 
-#[inline(always)]
-fn hop(id: usize, path: u64, depth: u32) -> Vec<u8> {
+#[inline(never)]
+fn next_hop(id: usize, path: u64, depth: u32) -> Hop {
     if depth == DEPTH {
-        return Vec::with_capacity(64 << (path % 7));
+        return |path, _| Vec::with_capacity(64 << (path % 7));
     }
     // Each level past the trunk takes in one more bit of the path.
     let choices = path & ((1 << depth.saturating_sub(SHARED_DEPTH)) - 1);
     let last_bit = choices >> depth.saturating_sub(SHARED_DEPTH + 1);
     let next = (id * 37 + depth as usize * 11 + last_bit as usize * 101) % 256;
-    black_box(HOPS[next / 16][next % 16](path, depth + 1))
+    HOPS[next / 16][next % 16]
 }

@@ -5,23 +5,30 @@ pub(crate) mod report;
 #[cfg(feature = "cli")]
 pub(crate) mod table;
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 /// Writes text so that it stays text in SVG and HTML, in elements and in quoted attributes.
 pub(crate) struct Escaped<'a>(pub(crate) &'a str);
 
 impl fmt::Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|character| match character {
-            '&' => f.write_str("&amp;"),
-            '<' => f.write_str("&lt;"),
-            '>' => f.write_str("&gt;"),
-            '"' => f.write_str("&quot;"),
-            '\'' => f.write_str("&#39;"),
-            // XML has no way to write these.
-            '\u{fffe}' | '\u{ffff}' => f.write_char(char::REPLACEMENT_CHARACTER),
-            _ if character.is_control() => f.write_char(char::REPLACEMENT_CHARACTER),
-            _ => f.write_char(character),
-        })
+        let mut written = 0;
+        for (at, character) in self.0.char_indices() {
+            let replacement = match character {
+                '&' => "&amp;",
+                '<' => "&lt;",
+                '>' => "&gt;",
+                '"' => "&quot;",
+                '\'' => "&#39;",
+                // XML has no way to write these.
+                '\u{fffe}' | '\u{ffff}' => "\u{fffd}",
+                _ if character.is_control() => "\u{fffd}",
+                _ => continue,
+            };
+            f.write_str(&self.0[written..at])?;
+            f.write_str(replacement)?;
+            written = at + character.len_utf8();
+        }
+        f.write_str(&self.0[written..])
     }
 }

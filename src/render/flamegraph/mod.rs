@@ -59,7 +59,8 @@ impl Graph<'_> {
         let title = self.style.title.as_deref().unwrap_or(self.default_title());
         writeln!(
             svg,
-            r#"<svg xmlns="http://www.w3.org/2000/svg" class="flamegraph" viewBox="0 0 {WIDTH} {height}" width="100%" data-total="{}">"#,
+            r#"<svg xmlns="http://www.w3.org/2000/svg" class="flamegraph" viewBox="0 0 {WIDTH} {height}" width="100%" style="--height: {:.1}vw" preserveAspectRatio="xMinYMin" data-total="{}">"#,
+            100.0 * height as f64 / WIDTH,
             self.view.total()
         )?;
         writeln!(svg, "<style>{}</style>", include_str!("style.css"))?;
