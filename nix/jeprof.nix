@@ -1,5 +1,11 @@
 # nixpkgs leaves jeprof's shebang at /usr/bin/env, and jeprof looks for its tools on PATH.
 pkgs:
+let
+  # Without /usr/bin/file, jeprof takes every program for a Windows one and reads no line tables.
+  script = pkgs.runCommand "jeprof.pl" { } ''
+    sed 's|/usr/bin/file|${pkgs.file}/bin/file|g' ${pkgs.jemalloc}/bin/jeprof >$out
+  '';
+in
 pkgs.writeShellScriptBin "jeprof" ''
   export PATH=${
     pkgs.lib.makeBinPath [
@@ -8,5 +14,5 @@ pkgs.writeShellScriptBin "jeprof" ''
       pkgs.curlMinimal
     ]
   }:$PATH
-  exec ${pkgs.perl}/bin/perl ${pkgs.jemalloc}/bin/jeprof "$@"
+  exec ${pkgs.perl}/bin/perl ${script} "$@"
 ''

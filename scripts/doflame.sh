@@ -353,8 +353,8 @@ run_tool() {
     cat "${inputs[@]}" | in_image none /bin/sh -c 'head -c "$1" >"$2" && cat >"$3" && shift 3 && exec "$@"' \
       sh $(($(wc -c <"${inputs[0]}"))) "${inputs[0]}" "${inputs[1]:-/dev/null}" "$@"
   ) >"$work/$output" 2>"$work/error" || status=$?
-  # jeprof says these on every run.
-  sed '/^Using local file /d; /determine the file type of/d; /uninitialized value .file_type/d' "$work/error" >&2
+  # jeprof says this on every run.
+  sed '/^Using local file /d' "$work/error" >&2
   ((status == 0)) || die "$1 failed on the dump, which is kept as $out/$stem.hprof."
 }
 
@@ -377,7 +377,9 @@ fold_with_jeprof() {
     dump=$1.copies.hprof
     ROOT=$work/root perl -pe 's{^([0-9a-f]+-[0-9a-f]+ [^/]* )/}{$1$ENV{ROOT}/}' <"$work/$1.hprof" >"$work/$dump"
   fi
-  run_tool "$1.perf" "$dump" jeprof --collapsed "$(program_of "$work/$dump")" "$dump"
+  run_tool "$1.collapsed" "$dump" jeprof --collapsed "$(program_of "$work/$dump")" "$dump"
+  # jeprof tags names with addresses, and keeps a prefixed jemalloc's frames, which would get a diff's colour.
+  LC_ALL=C sed -E 's/<[0-9a-f]{16}>//g; s/;_rjem_.*( [0-9]+)$/\1/' "$work/$1.collapsed" >"$work/$1.perf"
 }
 
 draw_with_jeprof() {

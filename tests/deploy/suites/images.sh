@@ -18,6 +18,7 @@ assert_profiled() {
   doflame --engine jeprof
   assert_leak_drawn "$leak"
   assert_matches "$svg" 'Live heap of'
+  assert_equal "$(cat stderr)" ''
   docker run --rm -i --network none --entrypoint heaplens "$image_under_test" convert - --to folded <"$hprof" >heaplens.perf
   for pattern in . "$leak"; do
     ours=$(bytes_in heaplens.perf "$pattern") theirs=$(bytes_in "$perf" "$pattern")
@@ -42,6 +43,13 @@ test_the_demo_image_as_deployed() {
   image_under_test=$image
   container=$(start "${pod_options[@]}" "$image" "${pod_args[@]}")
   assert_profiled "$demo_leak" 9334
+
+  echo "jeprof's diff marks the leak itself, and jeprof reads the line tables"
+  assert_matches "$svg" "<title>[^<]*${demo_leak}[^<]*; \+[0-9.]*[1-9]"
+  docker run --rm -i --network none --entrypoint sh "$image" \
+    -c 'cat >/tmp/dump && jeprof --text --lines /bin/heaplens /tmp/dump' <"$hprof" >lines
+  assert_matches lines 'leak.* \S+/demo/\w+\.rs:[0-9]+'
+
   docker exec "$container" cat /proc/1/status >status
   assert_matches status '^Uid:\s+65534\s'
   assert_matches status '^CapBnd:\s+0+$'

@@ -86,6 +86,7 @@ rec {
   binutils-unwrapped = fromHost "binutils" "/usr/bin/{addr2line,c++filt,nm,objdump}" "";
   coreutils = fromHost "coreutils" "/usr/bin/{cat,head,ls,mv,rm,sleep,sort,uname}" "";
   curlMinimal = fromHost "curl" "/usr/bin/curl" "";
+  file = fromHost "file" "/usr/bin/file" "cp -L --parents /usr/share/misc/magic.mgc $out/fhs";
   perl = fromHost "perl" "/usr/bin/perl" "cp -r --parents /usr/lib/*/perl-base $out/fhs";
   skopeo = fromHost "skopeo" "/usr/bin/skopeo" "";
   # As in nixpkgs, flamegraph.pl's shebang is patched and jeprof's is not.
