@@ -90,7 +90,7 @@ unsafe fn alloc_zeroed(layout: Layout) -> *mut u8 {
 #[inline(never)]
 unsafe fn dealloc(block: *mut u8, layout: Layout) {
     // First, because another thread may be given this address as soon as it is free.
-    tracker::freeing(block.addr());
+    tracker::freeing(block.addr(), layout.size());
     // SAFETY: the caller's contract is passed on.
     unsafe { Jemalloc.dealloc(block, layout) }
 }

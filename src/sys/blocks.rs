@@ -13,7 +13,7 @@ const BUCKETS_PER_SHARD: usize = 4096;
 pub(crate) struct Block {
     pub(crate) site: SiteId,
     pub(crate) bytes: u64,
-    /// The ledger keeps a weight here, and the tracker a time.
+    /// The ledger keeps the sampling interval here, and the tracker a time.
     pub(crate) detail: u64,
 }
 
@@ -95,14 +95,14 @@ impl<const CAPACITY: usize> Shard<CAPACITY> {
         Some(())
     }
 
-    pub(super) fn newest(&self, address: usize) -> Option<Block> {
+    pub(super) fn newest(&self, address: usize, size: usize) -> Option<Block> {
         let chains = self.0.as_ref()?;
-        chains.find(address).next().map(|(_, id)| chains.nodes[id as usize].block())
+        chains.find(address, size).next().map(|(_, id)| chains.nodes[id as usize].block())
     }
 
-    pub(super) fn remove_oldest(&mut self, address: usize) -> Option<Block> {
+    pub(super) fn remove_oldest(&mut self, address: usize, size: usize) -> Option<Block> {
         let chains = self.0.as_mut()?;
-        let (previous, id) = chains.find(address).last()?;
+        let (previous, id) = chains.find(address, size).last()?;
         let node = chains.nodes[id as usize];
         match previous {
             0 => chains.buckets[bucket(address)] = node.next,
@@ -131,12 +131,16 @@ impl Chains {
         })
     }
 
-    /// Each node that holds `address`, with the node before it.
-    fn find(&self, address: usize) -> impl Iterator<Item = (u32, u32)> {
+    /// Each node that holds a block of `size` bytes at `address`, with the node before it.
+    fn find(&self, address: usize, size: usize) -> impl Iterator<Item = (u32, u32)> {
         let link = |previous: u32, id: u32| (id != 0).then_some((previous, id));
         let first = link(0, self.buckets[bucket(address)]);
-        std::iter::successors(first, move |&(_, id)| link(id, self.nodes[id as usize].next))
-            .filter(move |&(_, id)| self.nodes[id as usize].address == address)
+        std::iter::successors(first, move |&(_, id)| link(id, self.nodes[id as usize].next)).filter(
+            move |&(_, id)| {
+                let node = &self.nodes[id as usize];
+                node.address == address && node.bytes == size as u64
+            },
+        )
     }
 }
 
@@ -164,7 +168,8 @@ mod tests {
         let mut shard = table.shard(64);
         shard.insert(64, block(1)).unwrap();
         shard.insert(64, block(2)).unwrap();
-        assert_eq!((shard.newest(64), shard.remove_oldest(64)), (Some(block(2)), Some(block(1))));
+        assert_eq!((shard.newest(64, 2), shard.remove_oldest(64, 1)), (Some(block(2)), Some(block(1))));
+        assert_eq!(shard.remove_oldest(64, 1), None);
         assert!(shard.blocks().eq([block(2)]));
     }
 
@@ -172,8 +177,8 @@ mod tests {
     fn a_full_shard_refuses_until_a_block_leaves() {
         let mut shard = Shard::<{ 2 * SHARDS }>(None);
         assert_eq!([16, 32, 48].map(|address| shard.insert(address, block(1))), [Some(()), Some(()), None]);
-        shard.remove_oldest(16).unwrap();
+        shard.remove_oldest(16, 1).unwrap();
         assert_eq!(shard.insert(48, block(3)), Some(()));
-        assert_eq!(shard.newest(48), Some(block(3)));
+        assert_eq!(shard.newest(48, 3), Some(block(3)));
     }
 }

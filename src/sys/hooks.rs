@@ -87,8 +87,8 @@ unsafe extern "C" fn sampled(
     ledger::add(block.addr(), size, jemalloc::interval(), stack);
 }
 
-extern "C" fn sample_freed(block: *const c_void, _size: usize) {
-    ledger::remove(block.addr());
+extern "C" fn sample_freed(block: *const c_void, size: usize) {
+    ledger::remove(block.addr(), size);
 }
 
 extern "C" fn after_fork_in_child() {

@@ -29,31 +29,38 @@ fn totals() -> Option<&'static Region<[AtomicU64; 4]>> {
     TOTALS.get()?.as_ref().filter(|_| !IS_ABANDONED.load(Relaxed))
 }
 
+/// The parts of objects, and the bytes, that a sample stands for. Its `detail` is the interval.
+fn weigh(sample: Block) -> [u64; 2] {
+    let (size, interval) = (sample.bytes as f64, sample.detail as f64);
+    let weight = if interval <= 1.0 { 1.0 } else { -1.0 / (-size / interval).exp_m1() };
+    [PARTS_PER_OBJECT as f64, size].map(|amount| (weight * amount + 0.5) as u64)
+}
+
 /// Records a block of `size` bytes that was picked at a mean `interval`.
 pub(super) fn add(address: usize, size: usize, interval: u64, stack: &[u64]) {
     let Some(totals) = totals() else { return };
-    let weight = if interval <= 1 { 1.0 } else { -1.0 / (-(size as f64) / interval as f64).exp_m1() };
-    let (parts, bytes) =
-        ((weight * PARTS_PER_OBJECT as f64 + 0.5) as u64, (weight * size as f64 + 0.5) as u64);
-    let site = SiteId::here(stack);
+    let sample = Block { site: SiteId::here(stack), bytes: size as u64, detail: interval };
+    let [parts, bytes] = weigh(sample);
     let mut shard = SAMPLES.shard(address);
-    let is_kept = shard.insert(address, Block { site, bytes, detail: parts }).is_some();
+    let is_kept = shard.insert(address, sample).is_some();
     if !is_kept {
         IS_WHOLE.store(false, Relaxed);
     }
-    let counters = &totals[site.index()][..if is_kept { 4 } else { 2 }];
+    let counters = &totals[sample.site.index()][..if is_kept { 4 } else { 2 }];
     for (counter, amount) in counters.iter().zip([parts, bytes, parts, bytes]) {
         counter.fetch_add(amount, Release);
     }
 }
 
-pub(super) fn remove(address: usize) {
+/// The size matters: a block that was sampled before a [`clear`] and has grown in place must not take its
+/// new sample with it.
+pub(super) fn remove(address: usize, size: usize) {
     let Some(totals) = totals() else { return };
     let mut shard = SAMPLES.shard(address);
-    if let Some(block) = shard.remove_oldest(address) {
-        let [_, _, parts, bytes] = &totals[block.site.index()];
-        parts.fetch_sub(block.detail, Release);
-        bytes.fetch_sub(block.bytes, Release);
+    if let Some(sample) = shard.remove_oldest(address, size) {
+        for (counter, amount) in totals[sample.site.index()][2..].iter().zip(weigh(sample)) {
+            counter.fetch_sub(amount, Release);
+        }
     }
 }
 

@@ -136,14 +136,14 @@ pub(super) fn allocated(address: usize, size: usize) {
     }
 }
 
-pub(super) fn freeing(address: usize) {
-    remove(&mut BLOCKS.shard(address), address);
+pub(super) fn freeing(address: usize, size: usize) {
+    remove(&mut BLOCKS.shard(address), address, size);
 }
 
 impl Resize {
     pub(super) fn begin(address: usize, size: usize) -> Self {
         let run = RUN.load(Acquire);
-        let tracked = wants(size).then(|| BLOCKS.shard(address).newest(address)).flatten();
+        let tracked = wants(size).then(|| BLOCKS.shard(address).newest(address, size)).flatten();
         Self { run, address, size, tracked }
     }
 
@@ -153,7 +153,7 @@ impl Resize {
         if self.tracked.is_some() {
             let mut shard = BLOCKS.shard(self.address);
             if RUN.load(Acquire) == self.run {
-                remove(&mut shard, self.address);
+                remove(&mut shard, self.address, self.size);
             }
         }
         if let Some(site) = grown_at.or(self.tracked.map(|block| block.site)) {
@@ -195,8 +195,8 @@ fn insert(run: u64, address: usize, block: Block) {
     }
 }
 
-fn remove(shard: &mut Shard<MOST_BLOCKS>, address: usize) {
-    if let Some(block) = shard.remove_oldest(address)
+fn remove(shard: &mut Shard<MOST_BLOCKS>, address: usize, size: usize) {
+    if let Some(block) = shard.remove_oldest(address, size)
         && let Some([live, _]) = site_bytes(block.site)
     {
         live.fetch_sub(block.bytes, Relaxed);

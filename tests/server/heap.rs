@@ -59,6 +59,49 @@ fn a_vec_that_grows_in_place_is_not_lost() {
     assert!((folded_total(&folded("focus=grows_in_place"), "") - (64 << 20)).abs() < 2 << 20);
 }
 
+/// jemalloc still reports the end of a sample that was cleared, after the new one at the same address.
+#[test]
+fn a_vec_from_before_a_restart_is_seen_when_it_grows_in_place() {
+    in_own_process(&[], || {
+        let mut growing: Vec<u8> = Vec::with_capacity(256 << 20);
+        // Leaves free space right behind the block.
+        growing.shrink_to(32 << 20);
+        let address = growing.as_ptr();
+        post(server(), "/sampling/start?interval=1MiB").ok();
+        growing.reserve_exact(64 << 20);
+        assert_eq!(growing.as_ptr(), address);
+        assert_eq!(folded_total(&folded(""), "") >> 24, 4);
+        drop(growing);
+        assert_eq!(folded_total(&folded(""), "") >> 24, 0);
+    });
+}
+
+/// The ledger relies on jemalloc giving a block the same size at its end as at its start.
+#[test]
+fn blocks_of_any_size_and_alignment_leave_the_ledger() {
+    #[repr(align(256))]
+    struct Aligned(#[allow(dead_code)] u8);
+    #[inline(never)]
+    fn churn<T>() {
+        let mut random = fastrand::Rng::with_seed(9);
+        for _ in 0..150 {
+            let mut block = Vec::<T>::new();
+            for _ in 0..4 {
+                let most = 1 << random.u8(1..16);
+                let capacity = random.usize(1..most);
+                block.reserve_exact(capacity);
+                std::hint::black_box(&mut block).shrink_to(capacity);
+            }
+        }
+    }
+    in_own_process(&[("_RJEM_MALLOC_CONF", "lg_prof_sample:0")], || {
+        churn::<[u8; 25]>();
+        churn::<Aligned>();
+        assert!(folded_total(&folded("metric=alloc_objects"), "churn") > 600);
+        assert_eq!(folded_total(&folded(""), "churn"), 0);
+    });
+}
+
 #[test]
 fn every_view_has_the_same_total() {
     let _held = blocks(16, 16 << 20);
