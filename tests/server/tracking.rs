@@ -169,3 +169,16 @@ fn the_table_holds_its_promised_blocks_and_then_says_what_it_missed() {
         assert!(listing["notes"].to_string().contains("were missed"));
     });
 }
+
+#[test]
+fn near_the_limit_the_smallest_sites_merge_and_the_total_is_kept() {
+    in_own_process(&[("HEAPLENS_MEMORY_LIMIT", "8MiB")], || {
+        post(server(), "/tracking/start?min_alloc_size=1024").ok();
+        let held: Vec<Vec<u8>> = (0..1_500).map(|path| crate::scrapers::along(path, 6)).collect();
+        let folded = get(server(), "/tracking?format=folded").text();
+        assert!(folded.lines().count() <= 1_000 + 6 && folded.contains("[smaller stacks]"));
+        let total = folded_total(&folded, "along") + folded_total(&folded, "[smaller stacks]");
+        assert_eq!(total as usize, held.iter().map(Vec::capacity).sum::<usize>());
+        assert!(tracked("along")["notes"].to_string().contains("Memory is short"));
+    });
+}

@@ -2,17 +2,13 @@
 
 use std::cmp::Reverse;
 
-use super::sites::SiteReader;
+use super::sites::{BYTES_PER_STACK, FEWEST_STACKS, SHORT_OF_MEMORY, SiteReader, most_stacks};
 use crate::capture::Scope;
 use crate::error::Result;
-use crate::profile::{AddressBook, Location, LocationId, Metric, Period, Profile};
+use crate::profile::{AddressBook, Location, LocationId, Metric, Period, Profile, REMAINDER};
 use crate::sys::sites::SiteId;
 use crate::sys::{jemalloc, ledger};
 
-/// About what one stack costs on its way through a dump, or through a profile and a graph.
-const BYTES_PER_STACK: u64 = 2048;
-/// However little room there is, this many stacks are shown.
-const FEWEST_STACKS: usize = 1000;
 const LIVE_BYTES: usize = 3;
 
 type Entry = (SiteId, [i64; 4]);
@@ -56,14 +52,14 @@ fn to_profile(mut entries: Vec<Entry>, scope: Scope, room: Option<u64>) -> Profi
         Profile::new(if scope == Scope::Live { Metric::live_heap() } else { Metric::whole_heap() });
     profile.period = Some(Period::bytes(jemalloc::interval()));
     let first = 4 - profile.metrics.len();
-    let most = room.map_or(usize::MAX, |room| FEWEST_STACKS.max((room / BYTES_PER_STACK) as usize));
+    let most = most_stacks(room);
     if entries.len() > most {
         entries.select_nth_unstable_by_key(most, |(_, values)| Reverse((values[LIVE_BYTES], values[1])));
-        let remainder = [profile.add_location(Location::named("[smaller stacks]"))];
+        let remainder = [profile.add_location(Location::named(REMAINDER))];
         for (_, values) in entries.drain(most..) {
             profile.samples.add(&remainder, &[], &values[first..]);
         }
-        profile.note("Memory is short, so only the largest stacks are shown apart. The total is whole.");
+        profile.note(SHORT_OF_MEMORY);
     }
     let mut reader = SiteReader::default();
     for (site, values) in entries {

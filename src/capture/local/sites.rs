@@ -7,6 +7,12 @@ use crate::sys::sites::SiteId;
 use crate::sys::tags::{SpanId, ThreadId};
 
 pub(super) const OVERFLOW_FRAME: &str = "[overflow: too many distinct stacks]";
+pub(super) const SHORT_OF_MEMORY: &str =
+    "Memory is short, so only the largest stacks are shown apart. The total is whole.";
+/// About what one stack costs on its way through a dump, or through a profile and a graph.
+pub(super) const BYTES_PER_STACK: u64 = 2048;
+/// However little room there is, this many stacks are shown.
+pub(super) const FEWEST_STACKS: usize = 1000;
 
 #[derive(Default)]
 pub(super) struct Labels(HashMap<(ThreadId, SpanId), Vec<Label>>);
@@ -20,6 +26,11 @@ pub(super) struct SiteReader {
     labels: Labels,
     stack: Vec<LocationId>,
     overflow: Option<LocationId>,
+}
+
+/// How many stacks a profile may show apart, with this much memory to spare.
+pub(super) fn most_stacks(room: Option<u64>) -> usize {
+    room.map_or(usize::MAX, |room| FEWEST_STACKS.max((room / BYTES_PER_STACK) as usize))
 }
 
 impl Labels {

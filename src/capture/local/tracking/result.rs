@@ -1,5 +1,6 @@
 //! What tracking found, as a profile and as JSON.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -7,9 +8,11 @@ use serde::Serialize;
 
 use super::{Options, Run};
 use crate::capture::Profiler;
-use crate::capture::local::sites::SiteReader;
+use crate::capture::local::sites::{SHORT_OF_MEMORY, SiteReader, most_stacks};
 use crate::error::Result;
-use crate::profile::{Label, Metric, Owners, Profile, SPAN_LABEL, Sample, THREAD_LABEL, View, ViewOptions};
+use crate::profile::{
+    Label, Location, Metric, Owners, Profile, REMAINDER, SPAN_LABEL, Sample, THREAD_LABEL, View, ViewOptions,
+};
 use crate::sys::sites::SiteId;
 use crate::sys::tracker::{self, Crossing};
 use crate::units::{format_bytes, format_count, format_duration};
@@ -128,8 +131,16 @@ impl Tracked {
         let census = run.last_census.clone().unwrap_or_else(Census::take);
         let (mut profile, mut reader) = (Profile::new(Metric::live_heap()), SiteReader::default());
         let mut holdings: Vec<Holding> = Vec::new();
-        for (&(site, band), &holding) in &census.holdings {
-            let (stack, labels) = reader.read(site, &mut profile);
+        let mut ranked: Vec<_> = census.holdings.iter().collect();
+        ranked.sort_by_key(|(_, holding)| Reverse(holding.bytes));
+        let most = most_stacks(profiler.room());
+        let remainder = (ranked.len() > most).then(|| {
+            profile.note(SHORT_OF_MEMORY);
+            profile.add_location(Location::named(REMAINDER))
+        });
+        for (rank, (&(site, band), &holding)) in ranked.into_iter().enumerate() {
+            let (stack, labels) =
+                if rank < most { reader.read(site, &mut profile) } else { (remainder.as_slice(), &[][..]) };
             let labels = [&[Label::new(AGE_LABEL, AGE_BANDS[band].1)], labels].concat();
             let index = profile.samples.add(stack, &labels, &[holding.objects as i64, holding.bytes as i64]);
             match holdings.get_mut(index) {
@@ -165,7 +176,7 @@ impl Tracked {
             by_site.entry(key).and_modify(|(_, held)| held.add(holding)).or_insert((sample, holding));
         }
         let mut ranked: Vec<_> = by_site.into_values().collect();
-        ranked.sort_by_key(|(_, holding)| std::cmp::Reverse(holding.bytes));
+        ranked.sort_by_key(|(_, holding)| Reverse(holding.bytes));
         let owners = Owners::new(&view.profile);
         let site = |&(sample, holding): &(Sample<'_>, Holding)| Site {
             place: Place::of(sample, &view, &owners),
