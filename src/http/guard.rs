@@ -21,7 +21,7 @@ impl Token {
     pub(crate) fn new(text: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}').trim();
         if text.is_empty() || text.len() > Self::LONGEST || text.contains(char::is_control) {
-            return Err(Error::invalid_data(
+            return Err(Error::invalid_option(
                 "the token must be one line of text, of at most 8 KiB, and not empty",
             ));
         }

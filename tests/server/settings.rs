@@ -80,8 +80,9 @@ fn a_variable_that_cannot_be_used_is_named() {
         ("HEAPLENS_MEMORY_LIMIT", "512"),
     ] {
         in_own_process(&[(name, value), ("WRONG", name)], || {
-            let error = heaplens::serve("127.0.0.1:0").unwrap_err().to_string();
-            assert!(error.starts_with(&std::env::var("WRONG").unwrap()), "{error}");
+            let error = heaplens::serve("127.0.0.1:0").unwrap_err();
+            assert!(error.to_string().starts_with(&std::env::var("WRONG").unwrap()), "{error}");
+            assert_eq!(error.kind(), ErrorKind::InvalidOption);
         });
     }
 }
