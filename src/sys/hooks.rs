@@ -48,6 +48,11 @@ pub(crate) fn follows_late_libraries() -> bool {
     unwind::follows_late_libraries()
 }
 
+/// Whether the program lacks both unwind tables and frame pointers. Ask on a shallow stack.
+pub(crate) fn stacks_miss_frames() -> bool {
+    unwind::misses_frames()
+}
+
 /// An application that has sample hooks of its own keeps them, and views fall back on the dump.
 fn install_ledger(is_unsampled: bool) {
     let (on_free, on_sample) = (c"experimental.hooks.prof_sample_free", c"experimental.hooks.prof_sample");

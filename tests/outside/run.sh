@@ -29,6 +29,7 @@ expect_whole_profiler() {
     expect GET "$folded" 200 'outside::hold_in_rust.* 67[0-9]{6}$'
     expect GET /hprof 200 '^heap_v2/524288'
     expect GET /status 200 '"unwinder": "heaplens"'
+    ! grep -q force-unwind-tables "$scratch/answer" || fail "whole stacks were taken for cut ones"
     expect GET '/flamegraph/cpu?seconds=0.2' 200 '<svg'
     expect POST /tracking/start 200 '"active": true'
     expect GET /leaks 200 too-early
@@ -50,6 +51,13 @@ strip -o "$scratch/stripped" "$bin/with_macro"
 start_server "$scratch/stripped"
 expect GET "$folded" 200 'stripped\+0x[0-9a-f]+ 67[0-9]{6}$'
 expect GET /status 200 'strip = false'
+
+# With its index blanked, no unwind table can be found.
+objcopy --dump-section .eh_frame_hdr="$scratch/index" "$scratch/no_dwarf" "$scratch/no_tables"
+head -c "$(wc -c <"$scratch/index")" /dev/zero >"$scratch/blank"
+objcopy --update-section .eh_frame_hdr="$scratch/blank" "$scratch/no_dwarf" "$scratch/no_tables"
+start_server "$scratch/no_tables"
+expect GET /status 200 force-unwind-tables
 
 start_server env _RJEM_MALLOC_CONF=prof:true "$bin/own_jemalloc"
 expect GET "$folded" 200 outside::hold_in_rust

@@ -55,6 +55,12 @@ pub(super) fn shortcomings() -> Vec<Finding> {
                      slower, without spans, and with odd large blocks counted up to 25% high.";
         findings.push(Finding::new(Severity::Hint, cause, ADD_THE_MACRO));
     }
+    if hooks::stacks_miss_frames() {
+        let cause = "Stacks miss frames, because the program lacks unwind tables. Rust before 1.92 leaves them out \
+                     under panic = \"abort\".";
+        let fix = "Build with RUSTFLAGS=\"-C force-unwind-tables=yes\", or with a newer Rust.";
+        findings.push(Finding::new(Severity::Warning, cause, fix));
+    }
     if !hooks::follows_late_libraries() {
         let cause = "This glibc is older than 2.35, so a stack may end early in a library that is loaded after the start.";
         let fix = "Build such libraries with frame pointers, or set HEAPLENS_UNWINDER=jemalloc.";

@@ -9,6 +9,7 @@ mod registers;
 mod rule;
 mod stack;
 
+use std::hint::black_box;
 use std::mem::MaybeUninit;
 
 use self::modules::Module;
@@ -33,6 +34,19 @@ pub(super) fn callers(frames: &mut [MaybeUninit<u64>]) -> &[u64] {
     let depth = walk(Registers::here(), frames);
     // SAFETY: `walk` wrote that many.
     unsafe { std::slice::from_raw_parts(frames.as_ptr().cast(), depth) }
+}
+
+/// Whether walks miss frames of this program. Reaching the thread's start would prove nothing: the
+/// standard library keeps frame pointers, and they lead there past all that lies between.
+pub(super) fn misses_frames() -> bool {
+    #[inline(never)]
+    fn depth_below(calls: usize) -> usize {
+        black_box(match calls {
+            0 => callers(&mut [MaybeUninit::uninit(); DEEPEST]).len(),
+            _ => depth_below(calls - 1),
+        })
+    }
+    prepare() && depth_below(black_box(5)) != depth_below(black_box(0)) + 5
 }
 
 /// The interrupted instruction, plus one to read like a return address, and then its callers.

@@ -1,5 +1,4 @@
 use std::ffi::{c_int, c_void};
-use std::hint::black_box;
 use std::sync::Mutex;
 
 use super::*;
