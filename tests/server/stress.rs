@@ -6,6 +6,7 @@ use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::thread;
+use std::time::Duration;
 
 use crate::common::{eventually, get, own_process, post};
 use crate::pprof::Profile;
@@ -53,6 +54,15 @@ fn ask_for_dumps() {
     }
 }
 
+fn is_timer_on() -> bool {
+    // SAFETY: all zeroes is a valid `itimerval`, which the call fills in.
+    unsafe {
+        let mut timer: libc::itimerval = std::mem::zeroed();
+        libc::syscall(libc::SYS_getitimer, libc::ITIMER_PROF, &raw mut timer);
+        timer.it_interval.tv_usec != 0
+    }
+}
+
 /// `STRESS_PROCESSES=200` is the long form.
 #[test]
 fn fresh_processes_survive_a_dense_profile() {
@@ -74,10 +84,16 @@ fn fresh_processes_survive_a_dense_profile() {
                 }
             })
         });
-        let profile = Profile::fetch("/debug/pprof/profile?seconds=1&frequency=999");
+        // The loads end with the recording, so that on a busy machine they do not starve its drawing.
+        let client = thread::spawn(|| Profile::fetch("/debug/pprof/profile?seconds=1&frequency=999"));
+        for is_on in [false, true] {
+            while is_timer_on() == is_on && !client.is_finished() {
+                thread::sleep(Duration::from_millis(10));
+            }
+        }
         IS_OVER.store(true, Ordering::Relaxed);
         threads.into_iter().for_each(|thread| thread.join().unwrap());
-        assert!(profile.sum(0, "") > 0);
+        assert!(client.join().unwrap().sum(0, "") > 0);
     }) else {
         return;
     };
