@@ -208,6 +208,13 @@ impl Frame {
         name.is_empty() || name.starts_with("0x") || name.contains("+0x") || name.starts_with('[')
     }
 
+    /// `cart::{async_fn#0}` may be any async function in cart.rs: line tables keep no more of its name.
+    pub(crate) fn may_share_its_name(&self) -> bool {
+        self.function
+            .rsplit_once('#')
+            .is_some_and(|(_, number)| number.ends_with('}') && !number.contains(':'))
+    }
+
     pub(super) fn is_allocator(&self) -> bool {
         let (subject, implemented) = split_impl(&self.function);
         ALLOCATOR_FUNCTIONS.contains(&subject)

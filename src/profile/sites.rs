@@ -60,8 +60,11 @@ impl Site {
         if !options.by_line {
             // The sort is stable, so a function's largest line stays its first.
             sites.sort_by(|a, b| a.function().cmp(&b.function()));
+            // In another build, the same line may have another number.
+            let lines_compare = earlier.is_none() || is_continued;
             sites.dedup_by(|next, kept| {
-                let is_same = next.function() == kept.function();
+                let is_same =
+                    next.function() == kept.function() && !(lines_compare && next.frame.may_share_its_name());
                 if is_same {
                     kept.amount.add(next.amount);
                     kept.other_lines += usize::from(next.amount.change() != 0);
@@ -127,5 +130,26 @@ fn credit(view: &View, options: &SiteOptions, is_continued: bool, mut add: impl 
         };
         let owner = owners.of(sample.stack).cloned().unwrap_or_default();
         add((owner, group.map(|label| label.value.clone())), amount);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::{Location, Profile, ViewOptions};
+
+    #[test]
+    fn lines_are_summed_unless_their_name_may_be_that_of_several_functions() {
+        for (name, expected) in [("cart::add", &[30][..]), ("cart::{async_fn#0}", &[20, 10])] {
+            let mut heap = Profile::of_stacks(&[]);
+            for line in [10, 20] {
+                let frame = Frame { file: "cart.rs".into(), line, ..Frame::named(name) };
+                let place = heap.add_location(Location { frames: [frame].into(), ..Location::default() });
+                heap.samples.add(&[place], &[], &[line.into()]);
+            }
+            let view = View::new(&heap, &ViewOptions::default()).unwrap();
+            let sites = Site::all(&view, None, &SiteOptions::default());
+            assert_eq!(sites.iter().map(|site| site.amount.value).collect::<Vec<_>>(), expected);
+        }
     }
 }

@@ -164,7 +164,7 @@ fn list_sites(survey: &Survey<'_>, report: &mut LeakReport) {
 mod tests {
     use super::*;
     use crate::analysis::breakdown::Pressure;
-    use crate::profile::{Label, Period, SPAN_LABEL};
+    use crate::profile::{Frame, Label, Location, Period, SPAN_LABEL};
 
     const MIB: i64 = 1 << 20;
     const TERMS: Terms = Terms { unit: Unit::Seconds, least_span: 60.0, spacing: 10.0 };
@@ -239,6 +239,21 @@ mod tests {
             report.suspects.iter().map(|suspect| &suspect.site.function).collect::<Vec<_>>(),
             ["shop::decode"]
         );
+    }
+
+    #[test]
+    fn async_functions_that_share_a_name_are_told_apart_by_line() {
+        let report = report(20, |step| {
+            let mut heap = Profile::of_stacks(&[]);
+            for (line, bytes) in [(10, step * 10 * MIB), (17, 30 * MIB)] {
+                let frame = Frame { file: "cart.rs".into(), line, ..Frame::named("cart::{async_fn#0}") };
+                let place = heap.add_location(Location { frames: [frame].into(), ..Location::default() });
+                heap.samples.add(&[place], &[], &[bytes]);
+            }
+            heap
+        });
+        let [Suspect { site, .. }] = &report.suspects[..] else { panic!("{}", report.summary) };
+        assert_eq!((site.location.as_deref(), site.bytes), (Some("cart.rs:10"), 190 * MIB as u64));
     }
 
     #[test]

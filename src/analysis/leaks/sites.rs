@@ -49,11 +49,14 @@ impl<'a> Survey<'a> {
     pub(super) fn sites(&self) -> Vec<Site> {
         let stacks = self.history.stacks();
         let owners = Owners::new(stacks);
-        let owner = |stack: usize| Some(owners.of(stacks.samples.get(stack).stack)?.function.clone());
-        let owned =
-            (0..self.latest.len()).map(|stack| (owner(stack).unwrap_or_else(|| "[no stack]".into()), stack));
+        let owner = |stack: usize| match owners.of(stacks.samples.get(stack).stack) {
+            Some(frame) => (frame.function.clone(), frame.may_share_its_name().then_some(frame)),
+            None => ("[no stack]".into(), None),
+        };
+        let groups = group((0..self.latest.len()).map(|stack| (owner(stack), stack)));
+        let owned = groups.into_iter().map(|((function, _), stacks)| (function, stacks));
         // The remainder grows whenever there is less room to tell stacks apart.
-        let mut sites = self.judge(group(owned.filter(|(function, _)| &**function != REMAINDER)));
+        let mut sites = self.judge(owned.filter(|(function, _)| &**function != REMAINDER).collect());
 
         self.uncover_lines(&mut sites, &owners);
 
