@@ -12,11 +12,7 @@ pub(crate) fn check_binary(files: &ModuleFiles) -> Vec<Finding> {
             "Build it with `strip = false`, or give the unstripped file to `heaplens flame --binary`.",
         ));
     } else if files.dwarf().is_none() {
-        findings.push(Finding::new(
-            Severity::Hint,
-            "The program has no DWARF, so frames have function names but no lines or inlined calls.",
-            "Put `debug = \"line-tables-only\"` under [profile.release] in Cargo.toml, or compile C with -g.",
-        ));
+        findings.push(no_dwarf());
     }
     if files.binary.build_id.is_none() {
         findings.push(Finding::new(
@@ -26,4 +22,12 @@ pub(crate) fn check_binary(files: &ModuleFiles) -> Vec<Finding> {
         ));
     }
     findings
+}
+
+pub(super) fn no_dwarf() -> Finding {
+    Finding::new(
+        Severity::Hint,
+        "The program has no DWARF, so frames have function names but no lines or inlined calls.",
+        "Put `debug = \"line-tables-only\"` under [profile.release] in Cargo.toml, or compile C with -g.",
+    )
 }

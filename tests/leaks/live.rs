@@ -59,6 +59,24 @@ fn a_suspect_has_its_place_rate_and_deadline_by_route_and_by_command() {
     assert_eq!(heaplens(&["leaks", &demo.url, "--fail-on-leak"]).code, 1);
 }
 
+#[test]
+#[ignore = "needs objcopy"]
+fn a_suspect_without_a_line_says_how_to_get_one() {
+    let dir = tempfile::tempdir().unwrap();
+    let (program, mut objcopy) = (dir.path().join("no_dwarf"), std::process::Command::new("objcopy"));
+    assert!(
+        objcopy
+            .args(["--strip-debug", env!("CARGO_BIN_EXE_heaplens")])
+            .arg(&program)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let demo = Demo::of(&program, &["--leak-rate", "8MiB"], &[("HEAPLENS_SNAPSHOT_INTERVAL", "300ms")]);
+    let report = eventually("a verdict", || Some(verdict(demo.address)).filter(|it| it["verdict"] == "leak"));
+    assert!(report["notes"].to_string().contains("line-tables-only"), "{report}");
+}
+
 #[inline(never)]
 fn allocate_before() -> Vec<u8> {
     vec![1; 64 * MIB]

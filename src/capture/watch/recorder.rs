@@ -8,6 +8,7 @@ use super::pace::Pace;
 use crate::analysis::breakdown::Pressure;
 use crate::analysis::history::History;
 use crate::analysis::leaks::{self, LeakReport, Terms, Unit};
+use crate::capture::binary_check::no_dwarf;
 use crate::capture::{Finding, Profiler, Scope, Severity, lock};
 use crate::error::{Error, Result};
 use crate::profile::Profile;
@@ -62,6 +63,11 @@ impl Recorder {
         let mut report =
             leaks::judge_unnamed(&mut run.history, terms, |stacks| self.profiler.symbolize(stacks));
         report.notes.extend_from_slice(&run.notes);
+        // The suspect may then be only the framework's function that the real one was inlined into.
+        let lacks_a_line = report.suspects.iter().any(|suspect| suspect.site.location.is_none());
+        if lacks_a_line && self.profiler.findings().contains(&no_dwarf()) {
+            report.notes.push(no_dwarf().to_string());
+        }
         match (&run.failure, run.history.snapshots().last()) {
             (Some(failure), Some(latest)) => {
                 let ago = Unit::Seconds.format(run.now() - latest.time);
