@@ -3,6 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use tikv_jemalloc_sys::{malloc, sdallocx};
 use tikv_jemallocator::Jemalloc;
 
 use super::{hooks, tracker};
@@ -25,12 +26,25 @@ pub(crate) fn is_declared() -> bool {
     IS_DECLARED.load(Ordering::Relaxed)
 }
 
+/// Every size class is a multiple of eight. This test is shorter than tikv-jemallocator's own, by as much
+/// as the test for tracking adds.
+#[inline]
+fn is_plain(layout: Layout) -> bool {
+    layout.align() <= 8
+}
+
 // SAFETY: every call reaches jemalloc with the caller's arguments, and its result is returned as it is.
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's contract is passed on.
-        unsafe { if tracker::wants(layout.size()) { alloc(layout) } else { Jemalloc.alloc(layout) } }
+        // SAFETY: the caller's contract is passed on, and `malloc` meets a plain alignment.
+        unsafe {
+            match tracker::wants(layout.size()) {
+                true => alloc(layout),
+                false if is_plain(layout) => malloc(layout.size()).cast(),
+                false => Jemalloc.alloc(layout),
+            }
+        }
     }
 
     #[inline]
@@ -43,12 +57,13 @@ unsafe impl GlobalAlloc for Allocator {
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's contract is passed on.
+        // SAFETY: the caller's contract is passed on. A plain alignment has no effect on the size class,
+        // so it need not be told, however the block was allocated.
         unsafe {
-            if tracker::wants(layout.size()) {
-                dealloc(block, layout)
-            } else {
-                Jemalloc.dealloc(block, layout)
+            match tracker::wants(layout.size()) {
+                true => dealloc(block, layout),
+                false if is_plain(layout) => sdallocx(block.cast(), layout.size(), 0),
+                false => Jemalloc.dealloc(block, layout),
             }
         }
     }

@@ -182,3 +182,23 @@ fn stopping_keeps_a_last_snapshot_and_starting_begins_afresh() {
         assert!(get(server(), "/hprof").text().starts_with("heap_v2/1048576"));
     });
 }
+
+#[test]
+#[allow(unsafe_code)]
+fn every_alignment_is_met_however_a_block_is_made_and_freed() {
+    use std::alloc::{self, Layout};
+    for (align, size) in (0..14).flat_map(|power| [1, 7, 8, 9, 24, 100, 5000].map(|size| (1 << power, size)))
+    {
+        let [layout, grown] = [size, 3 * size].map(|size| Layout::from_size_align(size, align).unwrap());
+        // SAFETY: no size is zero, and each block is freed once, with its layout.
+        unsafe {
+            let regrown = alloc::realloc(alloc::alloc(layout), layout, grown.size());
+            for (block, layout) in
+                [(alloc::alloc(layout), layout), (alloc::alloc_zeroed(layout), layout), (regrown, grown)]
+            {
+                assert!(std::hint::black_box(block).addr().is_multiple_of(align), "{layout:?}");
+                alloc::dealloc(block, layout);
+            }
+        }
+    }
+}
