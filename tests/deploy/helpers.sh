@@ -100,8 +100,9 @@ has_leaked() {
 }
 
 # start_demo DOCKER_RUN_ARGUMENTS... IMAGE: sets $container, once there is a leak to see at port 9334.
+# The leak stops at 256 MiB, so a faster one could end before a slow machine gets to a diff.
 start_demo() {
-  container=$(start "$@" serve --demo --leak-rate 8MiB)
+  container=$(start "$@" serve --demo --leak-rate 3MiB)
   wait_until 60 has_leaked "http://$(address_of "$container"):9334" "$demo_leak" "${curl_options[@]}"
 }
 curl_options=()
