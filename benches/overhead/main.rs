@@ -13,6 +13,7 @@ use self::common::output_of;
 heaplens::allocator!();
 
 const ROUNDS: usize = 7;
+const OFF: &str = "prof:false";
 
 /// A program, and jemalloc's options for it.
 #[derive(Clone)]
@@ -27,17 +28,16 @@ fn main() {
     }
     let stock = Subject { program: build_stock(), options: "prof:true" };
     let ours = Subject { program: std::env::current_exe().unwrap(), ..stock };
-    let off = stock.with("prof:false");
     let only = std::env::args().nth(1).filter(|word| !word.starts_with('-'));
     let is_wanted = |part: &str| only.as_ref().is_none_or(|only| only == part);
     if is_wanted("allocations") {
-        compare_allocations(&off, &stock, &ours);
+        compare_allocations(&stock.with(OFF), &stock, &ours);
     }
     if is_wanted("instructions") {
-        service::compare_instructions(&off, &stock, &ours);
+        service::compare_instructions(&stock, &ours);
     }
     if is_wanted("throughput") {
-        service::compare_throughput(&off, &ours);
+        service::compare_throughput(&stock, &ours);
     }
 }
 

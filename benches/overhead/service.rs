@@ -5,9 +5,9 @@ use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command, Stdio};
 
 use crate::common::{get, output_of, post};
-use crate::{Subject, instructions};
+use crate::{OFF, Subject, instructions};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 
 struct Service {
     process: Child,
@@ -15,11 +15,12 @@ struct Service {
     profiler: Option<SocketAddr>,
 }
 
-pub fn compare_instructions(off: &Subject, stock: &Subject, ours: &Subject) {
+/// The compiler inlines differently in each program, by a few percent, so each is held against itself.
+pub fn compare_instructions(stock: &Subject, ours: &Subject) {
     let count = |subject: &Subject, is_tracking: bool| {
         let [few, many] = [12_000, 32_000].map(|requests| {
             let service = Service::start(subject.counting());
-            if let Some(profiler) = service.profiler {
+            if let Some(profiler) = service.profiler.filter(|_| subject.options != OFF) {
                 assert_eq!(get(profiler, "/status").json()["unwinder"], "heaplens");
                 if is_tracking {
                     post(profiler, "/tracking/start").ok();
@@ -30,20 +31,26 @@ pub fn compare_instructions(off: &Subject, stock: &Subject, ours: &Subject) {
         });
         (many - few) / 20_000.0
     };
-    let base = count(off, false);
-    println!("Instructions a request, profiling off: {base:.0}");
-    for (name, subject, is_tracking) in
-        [("stock", stock, false), ("heaplens", ours, false), ("heaplens, tracking", ours, true)]
-    {
-        let count = count(subject, is_tracking);
-        println!("Instructions a request, {name}: {count:.0} ({:+.2}%)", 100.0 * (count / base - 1.0));
+    for (name, subject, tracking) in [("stock", stock, &[false][..]), ("heaplens", ours, &[false, true])] {
+        let base = count(&subject.with(OFF), false);
+        println!("Instructions a request, {name}, profiling off: {base:.0}");
+        for &is_tracking in tracking {
+            let (state, count) =
+                (if is_tracking { "tracking" } else { "sampling" }, count(subject, is_tracking));
+            println!(
+                "Instructions a request, {name}, {state}: {count:.0} ({:+.2}%)",
+                100.0 * (count / base - 1.0)
+            );
+        }
     }
 }
 
 /// Each run lasts one scrape interval. The second run with profiling off shows the noise.
-pub fn compare_throughput(off: &Subject, ours: &Subject) {
-    let cases: [(&str, &Subject, &[&str]); 5] = [
+pub fn compare_throughput(stock: &Subject, ours: &Subject) {
+    let off = &ours.with(OFF);
+    let cases: [(&str, &Subject, &[&str]); 6] = [
         ("profiling off", off, &[]),
+        ("stock, sampling", stock, &[]),
         ("heap scraped", ours, &["/debug/pprof/allocs"]),
         ("heap and CPU scraped", ours, &["/debug/pprof/allocs", "/debug/pprof/profile?seconds=14"]),
         ("heap scraped, tracking", ours, &["/tracking/start", "/debug/pprof/allocs"]),
@@ -77,7 +84,7 @@ fn throughput(subject: &Subject, paths: &[&str]) -> [f64; 2] {
         ]))
     };
     wrk("1s");
-    service.profiler.map(|profiler| get(profiler, "/debug/pprof/allocs").ok());
+    service.profiler.filter(|_| !paths.is_empty()).map(|profiler| get(profiler, "/debug/pprof/allocs").ok());
     let before = service.profiler_seconds();
     let report = std::thread::scope(|scope| {
         for (path, profiler) in paths.iter().zip(std::iter::repeat(service.profiler)) {
