@@ -26,8 +26,8 @@ pub(crate) fn is_declared() -> bool {
     IS_DECLARED.load(Ordering::Relaxed)
 }
 
-/// Every size class is a multiple of eight. This test is shorter than tikv-jemallocator's own, by as much
-/// as the test for tracking adds.
+/// Every size class is a multiple of eight. Where the call is not inlined, this test is shorter than
+/// tikv-jemallocator's own by as much as the test for tracking adds.
 #[inline]
 fn is_plain(layout: Layout) -> bool {
     layout.align() <= 8
