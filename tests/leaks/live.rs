@@ -9,11 +9,13 @@ use serde_json::Value;
 use crate::common::{Demo, eventually, folded_total, get, in_own_process, post};
 use crate::{MIB, functions, heaplens, serve, size};
 
-/// The demo, sped up, once its leak is the only suspect.
+/// The demo, sped up, once its leak is the only suspect. Sampling is dense, because over so few seconds
+/// the default's noise would now and then undo the verdict.
 pub fn convicted_demo(variables: &[(&str, &str)]) -> Demo {
     let demo = Demo::start(
         &["--leak-rate", "2MiB"],
-        &[variables, &[("HEAPLENS_SNAPSHOT_INTERVAL", "700ms")]].concat(),
+        &[variables, &[("HEAPLENS_SNAPSHOT_INTERVAL", "700ms"), ("_RJEM_MALLOC_CONF", "lg_prof_sample:15")]]
+            .concat(),
     );
     eventually("a verdict", || {
         (functions(&verdict(demo.address)["suspects"]) == ["leak_receipt"]).then_some(())
