@@ -9,7 +9,7 @@ use object::{Architecture, Endianness, Object, ObjectKind, ObjectSection, ReadCa
 
 use crate::error::{Error, Result};
 
-pub(super) type Parsed<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
+pub(crate) type Parsed<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
 
 #[derive(Clone, Debug)]
 #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command matches files to dumps"))]

@@ -25,6 +25,8 @@ pub(crate) use self::linkage::Linkage;
 #[cfg(feature = "cli")]
 pub(crate) use self::offline::{Offline, Provenance, Search};
 use self::resolve::Strings;
+#[cfg(all(profiling, feature = "cli"))]
+pub(crate) use self::{elf::Parsed, linkage::loader_of, linkage::needed_libraries};
 use crate::error::Result;
 use crate::profile::{Frame, Mapping, Profile};
 use crate::units::format_bytes;

@@ -8,15 +8,13 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use memchr::memmem;
-use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{Architecture, Endianness, Object, ObjectSection, ObjectSymbol, ReadCache, elf};
+use object::{Architecture, Object, ObjectSection, ObjectSymbol, ReadCache};
 
 use super::preload::AGENT_WITH_JEMALLOC;
 use super::protocol::Exec;
 use crate::error::{Error, Result};
+use crate::symbols::{Parsed, loader_of, needed_libraries};
 use crate::sys::launch;
-
-type Parsed<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
 
 const THIS_ARCHITECTURE: Architecture =
     if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
@@ -97,14 +95,9 @@ fn interpreter_of(file: &Path) -> io::Result<Option<PathBuf>> {
     })
 }
 
-fn loader_of(parsed: &Parsed) -> Option<PathBuf> {
-    let named = |header: &elf::ProgramHeader64<_>| header.interpreter(parsed.endian(), parsed.data()).ok()?;
-    Some(OsStr::from_bytes(parsed.elf_program_headers().iter().find_map(named)?).into())
-}
-
 /// A loader that cannot satisfy the agent would refuse to start the program at all.
 fn check_loader(parsed: &Parsed) -> Result<(), &'static str> {
-    let loader = loader_of(parsed).ok_or(
+    let loader = loader_of(parsed).map(|path| Path::new(OsStr::from_bytes(path))).ok_or(
         "is statically linked, so its malloc cannot be replaced; use a dynamically linked build, or if it only \
          starts another program, put `heaplens run --` directly before that one",
     )?;
@@ -116,7 +109,7 @@ fn check_loader(parsed: &Parsed) -> Result<(), &'static str> {
         return Err("does not use glibc's loader, which the agent needs; use a glibc build");
     }
     // With Nix, one machine has several.
-    let libc = fs::canonicalize(&loader).map(|loader| loader.with_file_name("libc.so.6"));
+    let libc = fs::canonicalize(loader).map(|loader| loader.with_file_name("libc.so.6"));
     match libc.and_then(fs::read) {
         Ok(libc)
             if !glibc_versions(AGENT_WITH_JEMALLOC).all(|version| memmem::find(&libc, version).is_some()) =>
@@ -174,15 +167,6 @@ fn allocator_of(parsed: &Parsed, file: &Path, own_preload: &OsStr) -> Result<All
 fn lacks_profiling(jemalloc: &Path) -> bool {
     jemalloc.is_absolute()
         && fs::read(jemalloc).is_ok_and(|bytes| memmem::find(&bytes, b"heap_v2/").is_none())
-}
-
-fn needed_libraries<'a>(parsed: &Parsed<'a>) -> Vec<&'a [u8]> {
-    let Ok(table) = parsed.elf_dynamic_table() else { return Vec::new() };
-    table
-        .iter()
-        .filter(|entry| entry.tag == elf::DT_NEEDED)
-        .filter_map(|entry| table.string(entry).ok())
-        .collect()
 }
 
 /// Reads a piece at a time, and not too much, because the program is waiting.
