@@ -1,7 +1,7 @@
 //! One thread does all heavy work, a job at a time, so that many clients cost no more memory than one.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, oneshot};
@@ -48,8 +48,8 @@ impl Queue {
     ) -> Result<T> {
         let (done, outcome) = oneshot::channel();
         let _ = self.jobs.send(Box::new(move || {
-            let has_client_left = done.is_closed();
-            if !has_client_left {
+            // Closed once the client has left.
+            if !done.is_closed() {
                 let result = work();
                 own::release_memory();
                 let _ = done.send(result);
@@ -63,7 +63,7 @@ impl Queue {
 
 fn work_through(waiting: &Receiver<Job>) {
     loop {
-        let job = waiting.recv_timeout(SETTLING_TIME).or_else(|_: RecvTimeoutError| {
+        let job = waiting.recv_timeout(SETTLING_TIME).or_else(|_| {
             own::release_memory();
             waiting.recv()
         });
