@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ureq::http::{Method, Request};
+use ureq::http::{HeaderMap, Method, Request};
 use ureq::tls::{RootCerts, TlsConfig};
 
 use super::url::Url;
@@ -36,6 +36,7 @@ pub(super) struct Client {
 pub(super) struct Response {
     url: Url,
     pub(super) status: u16,
+    pub(super) headers: HeaderMap,
     pub(super) body: ureq::BodyReader<'static>,
 }
 
@@ -97,10 +98,12 @@ impl Client {
                     std::thread::sleep(Duration::from_secs(seconds));
                 }
                 _ => {
+                    let (head, body) = response.into_parts();
                     return Ok(Response {
                         url: url.clone(),
                         status,
-                        body: response.into_body().into_reader(),
+                        headers: head.headers,
+                        body: body.into_reader(),
                     });
                 }
             }

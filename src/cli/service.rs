@@ -1,10 +1,10 @@
-//! Gets a profile, with its names, from a URL.
+//! Finds the service behind a URL, and gets a profile from it with its names.
 
 use hashbrown::HashMap;
 
 use super::client::Client;
 use super::url::Url;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::format::saved::{self, ReadOptions, Saved};
 use crate::format::{jeprof_raw, pprof};
 use crate::profile::Profile;
@@ -13,6 +13,28 @@ use crate::profile::Profile;
 const WHOLE_HEAP: &str = "/flamegraph?format=pprof&all_frames=true";
 /// Keeps each request under 64 KiB.
 const ADDRESSES_PER_REQUEST: usize = 3_000;
+
+/// Calls `ask`, which must change nothing. If that fails because the service is mounted at a path that
+/// ends like a route, it is called again. Gives the reading of `url` to go on with, and the answer.
+pub(super) fn locate<T>(client: &Client, url: &Url, ask: impl Fn(&Url) -> Result<T>) -> Result<(Url, T)> {
+    let error = match ask(url) {
+        Ok(answer) => return Ok((url.clone(), answer)),
+        Err(error) if error.kind() == ErrorKind::Io || url.route().is_none() => return Err(error),
+        Err(error) => error,
+    };
+    match url.readings().find(|reading| is_heaplens(client, reading)) {
+        Some(reading) if reading != *url => ask(&reading).map(|answer| (reading, answer)),
+        _ => Err(error),
+    }
+}
+
+/// The application may have a `/healthz` of its own, or answer every path. But only heaplens refuses an
+/// unknown one in Go's way and with a content policy.
+fn is_heaplens(client: &Client, url: &Url) -> bool {
+    let signs = ["x-go-pprof", "content-security-policy"];
+    (client.open(&url.join("/heaplens-probe")))
+        .is_ok_and(|response| signs.iter().all(|&name| response.headers.contains_key(name)))
+}
 
 pub(super) fn fetch(client: &Client, url: &Url, options: &ReadOptions) -> Result<Saved> {
     // The outer error is the service's own, and the inner says that no profile is at this path.

@@ -99,9 +99,10 @@ impl Loader {
 
     fn fetch(&self, url: &Url) -> Result<(Profile, Provenance)> {
         let client = self.args.token.client()?;
-        let Saved { mut profile, is_dump } = service::fetch(&client, url, &self.options)?;
+        let (url, Saved { mut profile, is_dump }) =
+            service::locate(&client, url, |url| service::fetch(&client, url, &self.options))?;
         if is_dump && self.args.binary.is_empty() && self.args.sysroot.is_none() {
-            service::borrow_names(&client, url, &mut profile);
+            service::borrow_names(&client, &url, &mut profile);
         }
         Ok((profile, Provenance { is_dump, ..Provenance::default() }))
     }

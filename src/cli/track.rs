@@ -10,13 +10,13 @@ use serde_json::Value;
 use super::client::{Client, TokenArgs};
 use super::output::Output;
 use super::stop_signal::StopSignal;
-use super::terminal;
 use super::url::Url;
+use super::{service, terminal};
 use crate::error::{Error, Result};
 use crate::render::table::{Align, Table, Tone};
 use crate::units::{self, format_bytes, format_count, format_duration};
 
-const MOST_ROWS: usize = 20;
+const MAX_ROWS: usize = 20;
 
 /// Record every large allocation of a service for a while, and list those still live
 #[derive(clap::Args)]
@@ -70,8 +70,10 @@ struct Site {
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     let inputs = Vec::from_iter(args.token.file());
     let output = args.output.as_deref().map(|path| Output::new(path, &inputs)).transpose()?;
-    let (client, url) = (args.token.client()?, &args.url);
-    let was_on = result(&client, url)?["active"] == true;
+    let client = args.token.client()?;
+    let is_on = |url: &Url| result(&client, url)?["active"].as_bool().ok_or_else(|| not_tracking(url));
+    let (url, was_on) = service::locate(&client, &args.url, is_on)?;
+    let url = &url;
     let sizes = [("min_alloc_size", args.min_alloc_size), ("backtrace_every", args.backtrace_every)];
     let form: Vec<String> =
         sizes.iter().filter_map(|(name, size)| Some(format!("{name}={}", (*size)?))).collect();
@@ -81,9 +83,10 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         client.post(&url.join("/tracking/start"), form.join("&").as_bytes())?;
     }
     terminal::wait_unless(args.span, "while allocations are tracked", || interrupted.has_come());
-    match was_on {
-        true => terminal::hint("tracking was already on, and stays on; POST /tracking/stop ends it"),
-        false => drop(client.post(&url.join("/tracking/stop"), &[])?),
+    if was_on {
+        terminal::hint("tracking was already on, and stays on; POST /tracking/stop ends it");
+    } else {
+        client.post(&url.join("/tracking/stop"), &[])?;
     }
 
     if let Some(output) = &output {
@@ -121,13 +124,13 @@ fn print(listing: &Listing) -> Result<()> {
     let mut table = Table::new(
         &[&numbers.map(|name| (name, Align::Right))[..], &texts.map(|name| (name, Align::Left))].concat(),
     );
-    for site in listing.sites.iter().take(MOST_ROWS) {
+    for site in listing.sites.iter().take(MAX_ROWS) {
         let oldest = format_duration(Duration::try_from_secs_f64(site.oldest_seconds).unwrap_or_default());
         let cells = [format_bytes(site.bytes), format_count(site.objects), oldest, site.function.clone()];
         let details = [&site.span, &site.thread, &site.location].map(|text| text.clone().unwrap_or_default());
         table.row(Tone::Plain, cells.into_iter().chain(details));
     }
-    if listing.sites.len() > MOST_ROWS {
+    if listing.sites.len() > MAX_ROWS {
         terminal::hint("smaller sites are left out; --json lists them");
     }
     terminal::print(total + &table.render(terminal::has_colour()))

@@ -28,6 +28,8 @@ pub(super) struct Url {
     /// Scheme and authority.
     origin: String,
     path: String,
+    /// How much of `path` leads to the service's routes. It is a guess until [`Url::readings`] is tried.
+    mount: usize,
     query: String,
 }
 
@@ -47,6 +49,7 @@ impl Url {
         (is_url && matches!(&*scheme, "http" | "https")).then(|| Self {
             origin: format!("{scheme}://{host}{authority}"),
             path: path.to_owned(),
+            mount: mounts(path).next().unwrap_or_default(),
             query: query.to_owned(),
         })
     }
@@ -62,21 +65,31 @@ impl Url {
 
     /// Which of a service's routes this names, if any.
     pub(super) fn route(&self) -> Option<&'static str> {
-        ROUTES.iter().copied().find(|route| self.path.trim_end_matches('/').ends_with(route))
+        ROUTES.iter().copied().find(|&route| self.path[self.mount..].trim_end_matches('/') == route)
+    }
+
+    /// `/debug/memory` is the route `/memory` of a service at `/debug`, or else a service of its own.
+    /// This gives each such reading, the shortest mount first.
+    pub(super) fn readings(&self) -> impl Iterator<Item = Self> {
+        mounts(&self.path).map(|mount| Self { mount, ..self.clone() })
     }
 
     /// Another route of the same service, such as `/leaks` or `/flamegraph?format=pprof`.
     pub(super) fn join(&self, route: &str) -> Self {
-        let path = self.path.trim_end_matches('/');
-        let prefix = self.route().and_then(|own| path.strip_suffix(own)).unwrap_or(path);
         let (route, query) = route.split_once('?').unwrap_or((route, ""));
-        Self { origin: self.origin.clone(), path: format!("{prefix}{route}"), query: query.to_owned() }
+        let path = format!("{}{route}", &self.path[..self.mount]);
+        Self { origin: self.origin.clone(), path, mount: self.mount, query: query.to_owned() }
     }
 
     /// With another last part of the path.
     pub(super) fn sibling(&self, name: &str) -> Self {
         let (dir, _) = self.path.rsplit_once('/').unwrap_or_default();
-        Self { origin: self.origin.clone(), path: format!("{dir}/{name}"), query: String::new() }
+        Self {
+            origin: self.origin.clone(),
+            path: format!("{dir}/{name}"),
+            mount: dir.len(),
+            query: String::new(),
+        }
     }
 
     /// Whether this looks like one download, such as `https://host/heap.pb.gz` or a signed link.
@@ -105,9 +118,15 @@ impl Url {
     }
 
     pub(super) fn in_full(&self) -> String {
-        let Self { origin, path, query } = self;
+        let Self { origin, path, query, .. } = self;
         format!("{origin}{path}{}{query}", if query.is_empty() { "" } else { "?" })
     }
+}
+
+/// The length of `path` without each route that it ends in, and then its whole length.
+fn mounts(path: &str) -> impl Iterator<Item = usize> {
+    let path = path.trim_end_matches('/');
+    ROUTES.iter().filter_map(|route| path.strip_suffix(route)).chain([path]).map(str::len)
 }
 
 impl fmt::Display for Url {

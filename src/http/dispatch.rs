@@ -40,7 +40,16 @@ pub(super) async fn answer<B: Body>(app: Arc<App>, request: Request<B>, mount: M
     reply.into_response()
 }
 
-fn find(path: &str, mount: Mount) -> Option<&'static Route> {
+fn find(head: &Parts, mount: Mount) -> Option<&'static Route> {
+    // `/debug/memory/` may be a route or the mount itself. The page's links never end in a slash, so a
+    // browser means the page.
+    let accepts = head.headers.get(header::ACCEPT).and_then(|value| value.to_str().ok());
+    let wants_page =
+        accepts.is_some_and(|types| types.starts_with("text/html")) && head.uri.query().is_none();
+    let path = match head.uri.path() {
+        path if mount == Mount::AnyPrefix && wants_page && path.ends_with('/') => "/",
+        path => path,
+    };
     let trimmed = path.trim_end_matches('/');
     let matches = |route: &&Route| match (mount, route.path) {
         (Mount::Root, "/") => trimmed.is_empty(),
@@ -52,7 +61,7 @@ fn find(path: &str, mount: Mount) -> Option<&'static Route> {
 }
 
 fn admit(app: &App, head: &Parts, mount: Mount) -> Result<&'static Route, Box<Reply>> {
-    let route = find(head.uri.path(), mount);
+    let route = find(head, mount);
     let is_open = route.is_some_and(|route| route.access == Access::Open);
     if !is_open && app.token.as_ref().is_some_and(|token| !token.admits(&head.headers)) {
         let message = "this needs the token: send `Authorization: Bearer TOKEN`, or give it as the password of any user";

@@ -35,6 +35,51 @@ fn it_serves_under_a_prefix_that_is_stripped_or_not() {
 }
 
 #[test]
+fn a_browser_gets_the_page_at_a_mount_that_is_spelled_like_a_route() {
+    let address = application(Router::new().fallback_service(Config::new().service()));
+    let browse = |path: &str| request(address, "GET", path, &["Accept: text/html,*/*;q=0.8"], b"").text();
+    assert!(browse("/debug/memory/").contains("<html"));
+    assert!(browse("/debug/memory/status").starts_with('{'));
+    assert!(get(address, "/debug/status/").text().starts_with('{'));
+}
+
+#[test]
+#[cfg(feature = "cli")]
+fn every_command_finds_a_mount_that_is_spelled_like_a_route() {
+    in_own_process(&[], || {
+        let mounts = ["/debug/memory", "/status", "/a/flamegraph", "/b/tracking", "/c/debug/pprof/heap"];
+        let service = Config::new().service();
+        // The application answers every other path, and not with an error.
+        let router = Router::new().fallback(|| async { r#"{"ok": true}"# });
+        let address = application(
+            mounts.iter().fold(router, |router, mount| router.nest_service(mount, service.clone())),
+        );
+        let _held = crate::blocks(1, 64 << 20);
+        let heaplens = |command: &str, path: &str| {
+            let mut heaplens = std::process::Command::new(env!("CARGO_BIN_EXE_heaplens"));
+            heaplens.args(command.split(' ')).arg(format!("http://{address}{path}")).output().unwrap()
+        };
+        for path in mounts.into_iter().chain(["/debug/memory/", "/debug/memory/leaks", "/status/memory"]) {
+            for (command, expected) in [
+                ("top", "server::blocks"),
+                ("leaks -o -", "server::blocks"),
+                ("doctor", "service: heaplens"),
+                ("track --for 0", "still live"),
+            ] {
+                let output = heaplens(command, path);
+                assert!(
+                    String::from_utf8_lossy(&output.stdout).contains(expected),
+                    "{command} {path}: {output:?}"
+                );
+            }
+        }
+        // A route's own refusal is not taken for a sign of a mount.
+        let refused = heaplens("top", "/debug/memory/flamegraph?since=never");
+        assert!(String::from_utf8_lossy(&refused.stderr).contains("HTTP 400"), "{refused:?}");
+    });
+}
+
+#[test]
 fn a_client_that_hangs_up_ends_its_profile() {
     in_own_process(&[], || {
         let address = application(Router::new().fallback_service(Config::new().service()));

@@ -9,10 +9,10 @@ use std::process::ExitCode;
 
 use serde::Deserialize;
 
-use super::client::TokenArgs;
+use super::client::{Client, TokenArgs};
 use super::source::url_of;
-use super::terminal;
 use super::url::Url;
+use super::{service, terminal};
 use crate::capture::{Finding, Severity};
 use crate::error::{Error, Result};
 use crate::render::table::{Printable, Tone};
@@ -60,7 +60,10 @@ struct Sampling {
 
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     let Diagnosis { facts, mut findings } = match url_of(&args.target) {
-        Some(url) => ask_service(&url.join("/status"), &args.token)?,
+        Some(url) => {
+            let client = args.token.client()?;
+            service::locate(&client, &url, |url| ask_service(&url.join("/status"), &client))?.1
+        }
         None => program::examine(&args.target)?,
     };
     findings.sort_by_key(|finding| Reverse(finding.severity));
@@ -86,8 +89,8 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn ask_service(url: &Url, token: &TokenArgs) -> Result<Diagnosis> {
-    let status: Status = serde_json::from_slice(&token.client()?.get(url)?).map_err(|_| {
+fn ask_service(url: &Url, client: &Client) -> Result<Diagnosis> {
+    let status: Status = serde_json::from_slice(&client.get(url)?).map_err(|_| {
         Error::invalid_data(format!("{url} is not a heaplens self-check; check the port and the path"))
     })?;
     let mut facts = vec![format!("service: heaplens {} at {url}", status.version)];

@@ -9,6 +9,7 @@ use super::Evidence;
 use crate::analysis::leaks::LeakReport;
 use crate::capture::Finding;
 use crate::cli::client::Client;
+use crate::cli::service::locate;
 use crate::cli::source::SourceArgs;
 use crate::cli::terminal;
 use crate::cli::url::Url;
@@ -23,8 +24,9 @@ struct Status {
 
 /// Only the verdict must be had. A page does without whatever else the service cannot give.
 pub(super) fn ask(url: &Url, access: &SourceArgs, is_for_a_page: bool) -> Result<Evidence> {
-    let (client, base) = (access.token.client()?, url.join(""));
-    let leaks: LeakReport = get_json(&client, &base.join("/leaks"))?;
+    let client = access.token.client()?;
+    let (url, leaks) = locate(&client, url, |url| get_json::<LeakReport>(&client, &url.join("/leaks")))?;
+    let base = url.join("");
     let next = ["leaks", &base.to_string(), "-o", "report.html"].map(str::to_owned).into();
     let mut evidence = Evidence {
         subject: base.to_string(),
