@@ -7,6 +7,7 @@ mod debuginfod;
 mod demo;
 mod diff;
 mod doctor;
+mod draft;
 mod flame;
 mod healthcheck;
 mod leaks;

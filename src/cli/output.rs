@@ -4,8 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
-
+use super::draft::Draft;
 use super::terminal;
 use crate::error::{Error, Result};
 
@@ -35,14 +34,14 @@ impl Output {
             )));
         }
         if !is_special(path) {
-            draft_beside(&target_of(path)).map_err(|cause| unwritable(path, &cause))?;
+            Draft::beside(&target_of(path)).map_err(|cause| unwritable(path, &cause))?;
         }
         Ok(output)
     }
 
     /// A new file in the working directory.
     pub(super) fn fresh(stem: &str, extension: &'static str) -> Result<Self> {
-        draft_beside(Path::new(stem))
+        Draft::beside(Path::new(stem))
             .map_err(|cause| unwritable(Path::new("the working directory"), &cause))?;
         Ok(Self::Fresh { stem: stem.to_owned(), extension })
     }
@@ -103,14 +102,13 @@ impl Output {
 
 /// Puts a file in place in one step, keeping the permissions of the one that it replaces.
 pub(super) fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    let mut draft = draft_beside(path)?;
+    let mut draft = Draft::beside(path)?;
     if let Ok(old) = path.metadata() {
-        draft.as_file().set_permissions(old.permissions())?;
+        draft.file.set_permissions(old.permissions())?;
     }
-    fill(draft.as_file_mut())?;
-    draft.as_file().sync_data()?;
-    draft.persist(path)?;
-    Ok(())
+    fill(&mut draft.file)?;
+    draft.file.sync_data()?;
+    draft.replace(path)
 }
 
 fn create(
@@ -118,24 +116,19 @@ fn create(
     extension: &str,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<String> {
-    let mut draft = draft_beside(Path::new(stem))?;
-    fill(draft.as_file_mut())?;
+    let mut draft = Draft::beside(Path::new(stem))?;
+    fill(&mut draft.file)?;
     let mut name = format!("{stem}.{extension}");
     for attempt in 2.. {
-        match draft.persist_noclobber(&name) {
-            Ok(_) => break,
-            Err(taken) if taken.error.kind() == io::ErrorKind::AlreadyExists => draft = taken.file,
-            Err(failed) => return Err(failed.error),
+        match draft.add(Path::new(&name)) {
+            Ok(()) => break,
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
+                name = format!("{stem}-{attempt}.{extension}")
+            }
+            Err(cause) => return Err(cause),
         }
-        name = format!("{stem}-{attempt}.{extension}");
     }
     Ok(name)
-}
-
-fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
-    let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    // Opened as any new file is, so that the umask decides who may read it.
-    tempfile::Builder::new().prefix(".heaplens-").make_in(dir, |path| File::create_new(path))
 }
 
 /// A symbolic link stays one.

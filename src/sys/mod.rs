@@ -22,6 +22,8 @@ pub(crate) mod memory;
 pub(crate) mod own;
 #[cfg(profiling)]
 mod region;
+#[cfg(feature = "cli")]
+pub(crate) mod signals;
 #[cfg(profiling)]
 pub(crate) mod sites;
 pub(crate) mod stats;

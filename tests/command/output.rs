@@ -30,6 +30,14 @@ fn a_failed_write_leaves_the_earlier_file_and_no_draft() {
 }
 
 #[test]
+fn a_signal_in_the_middle_of_a_write_leaves_no_draft() {
+    let desk = Desk::with(&[("input", STACKS), ("out.svg", "earlier")]);
+    // The kernel sends SIGXFSZ just when the draft is half written.
+    let signal = desk.output("ulimit -c 0 -f 1; heaplens flame input -o out.svg || kill -l $?");
+    assert_eq!(signal + &desk.output("ls -A; cat out.svg"), "XFSZ\ninput\nout.svg\nearlier");
+}
+
+#[test]
 fn a_replaced_file_keeps_its_mode_and_its_link() {
     let desk = Desk::with(&[("input", STACKS), ("kept.svg", "earlier")]);
     let script =
