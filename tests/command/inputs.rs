@@ -108,3 +108,16 @@ fn a_file_may_be_a_pipe_or_be_named_like_an_address() {
     assert_eq!(desk.json("heaplens top app:9334")["total"], 42);
     assert_eq!(desk.json("heaplens top <(cat app:9334)")["total"], 42);
 }
+
+#[test]
+fn jeprofs_collapsed_stacks_are_read_with_its_messages() {
+    let stacks = "Using local file shop.\nUsing local file dump.\n\
+        shop::main;<[u8; 32] as shop::Digest>::expand 64\nsh: 1: dot: not found\nshop::main;shop::load_rows 32\n";
+    let desk = Desk::with(&[("input", stacks)]);
+    desk.run("heaplens top input").warns("3 lines are not folded stacks");
+    for source in ["heaplens top input", "heaplens convert input --to folded | heaplens top -"] {
+        let report = desk.json(source);
+        assert_eq!(report["sites"][0]["function"], "<[u8; 32] as shop::Digest>::expand");
+        assert_eq!(report["total"], 96);
+    }
+}

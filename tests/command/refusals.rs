@@ -5,7 +5,10 @@ use crate::desk::{Desk, gzip};
 #[test]
 fn what_is_no_profile_is_refused_by_name() {
     let desk = Desk::with(&[("out.svg", "earlier")]);
-    let inputs: [(&[u8], &str); 14] = [
+    let inputs: [(&[u8], &str); 17] = [
+        (b"Attaching 1 probe...\n\n@bytes[\n    malloc+0\n    main+18\n]: 64\n", "stackcollapse-bpftrace.pl"),
+        (b"Using local file app.\nUsing local file dump.\n", "Using local file app."),
+        (b"It failed; see the log.\nexit status 1\n", "error page or message"),
         (b"# HELP up Whether it runs.\n# TYPE up gauge\nup 1\n", "Prometheus"),
         (b"", "empty"),
         (b"\xef\xbb\xbf\r\n", "empty"),

@@ -1,6 +1,10 @@
 //! Folded stacks: `root;child;leaf 1234`, one stack a line, as flamegraph.pl reads them.
 
 #[cfg(feature = "cli")]
+mod frames;
+#[cfg(feature = "cli")]
+pub(super) mod line;
+#[cfg(feature = "cli")]
 pub(super) mod read;
 
 use std::io::{self, Write};

@@ -4,9 +4,11 @@ use std::io::BufRead;
 
 use hashbrown::HashMap;
 
+use super::frames;
+use super::line::{self, Kind};
 use crate::error::{Error, Result};
 use crate::format::limits;
-use crate::format::lines::Lines;
+use crate::format::lines::{Line, Lines};
 use crate::profile::{Location, LocationId, Metric, Profile};
 
 /// The format does not say what its numbers count. They are live bytes, unless `metric` names another.
@@ -16,41 +18,55 @@ pub(crate) fn read(lines: &mut Lines<impl BufRead>, metric: Option<&str>, is_cut
     let mut profile =
         Profile::new(vec![Metric::new(name, if name.ends_with("_space") { "bytes" } else { "count" })]);
     let mut ids: HashMap<Vec<u8>, LocationId> = HashMap::new();
-    let mut stack = Vec::new();
-    let (mut has_two_columns, mut has_fractions) = (true, false);
+    let (mut stack, mut strays) = (Vec::new(), Strays::default());
+    let (mut has_two_columns, mut has_fractions, mut follows_text) = (true, false, false);
     while let Some(line) = lines.next()? {
-        if is_remark(line.text) {
-            continue;
-        }
-        let Some((names, value)) = split_line(line.text).filter(|_| line.is_ended || !is_cut) else {
-            let number = line.number;
-            if lines.next()?.is_some() || profile.samples.len() == 0 {
-                return Err(Error::invalid_data(format!(
-                    "line {number} is not a folded stack; each line must read like `main;load;parse 1234`"
-                )));
+        let kind = line::kind(line.text);
+        let may_be_wrapped = std::mem::replace(&mut follows_text, kind == Kind::Text);
+        let (names, value) = match kind {
+            Kind::Remark => continue,
+            Kind::Stack(names, value)
+                if (line.is_ended || !is_cut) && !(names.is_empty() && may_be_wrapped) =>
+            {
+                (names, value)
             }
-            profile.note(format!(
-                "The file seems cut off: its last line, {number}, has no whole count and is left out."
-            ));
-            break;
+            Kind::Message | Kind::Text if line.is_ended || kind == Kind::Message => {
+                strays.add(line);
+                continue;
+            }
+            _ => {
+                let number = line.number;
+                if lines.next()?.is_some() || profile.samples.len() == 0 {
+                    return Err(not_a_stack(number));
+                }
+                profile.note(format!(
+                    "The file seems cut off: its last line, {number}, has no whole count and is left out."
+                ));
+                break;
+            }
         };
-        has_two_columns &= split_line(names).is_some();
+        has_two_columns &= line::split_count(names).is_some_and(|(names, _)| !names.is_empty());
         has_fractions |= line.text[names.len()..].contains(&b'.');
 
         stack.clear();
-        let mut start = 0;
-        for end in memchr::memchr_iter(b';', names).chain([names.len()]) {
-            let name = names[start..end].trim_ascii();
-            start = end + 1;
-            if !name.is_empty() {
-                let add = || profile.add_location(Location::named(&String::from_utf8_lossy(name)));
-                stack.push(*ids.entry_ref(name).or_insert_with(add));
-            }
+        for frame in frames::split(names) {
+            stack.push(ids.get(frame).copied().unwrap_or_else(|| add_frame(frame, &mut ids, &mut profile)));
         }
         stack.reverse();
         limits::check_depth(stack.len())?;
         profile.samples.add(&stack, &[], &[value]);
-        limits::check_entries(profile.locations.len().max(profile.samples.len()))?;
+        limits::check_entries(ids.len().max(profile.samples.len()))?;
+    }
+    if let Some((number, text)) = strays.first {
+        if profile.samples.len() == 0 {
+            return Err(not_a_stack(number));
+        }
+        profile.note(match strays.count {
+            1 => format!("1 line is not a folded stack, and is skipped: line {number}, {text:?}."),
+            count => format!(
+                "{count} lines are not folded stacks, and are skipped. The first is line {number}, {text:?}."
+            ),
+        });
     }
     if has_two_columns && profile.samples.len() > 0 {
         profile.note(
@@ -65,21 +81,34 @@ pub(crate) fn read(lines: &mut Lines<impl BufRead>, metric: Option<&str>, is_cut
     Ok(profile)
 }
 
-/// A comment, or a ticket's code fence. A name may start with `#` too.
-pub(crate) fn is_remark(line: &[u8]) -> bool {
-    let is_stack = |(names, _): (&[u8], i64)| names.contains(&b';') || !names.contains(&b' ');
-    line.starts_with(b"```")
-        || line.starts_with(b"# ")
-        || line.starts_with(b"#") && !split_line(line).is_some_and(is_stack)
+/// Two spellings may give one name, as `read` and `read_[k]` do.
+fn add_frame(frame: &[u8], ids: &mut HashMap<Vec<u8>, LocationId>, profile: &mut Profile) -> LocationId {
+    let text = String::from_utf8_lossy(frame);
+    let name = frames::name(&text);
+    let id = *ids.entry_ref(name.as_bytes()).or_insert_with(|| profile.add_location(Location::named(&name)));
+    *ids.entry_ref(frame).or_insert(id)
 }
 
-pub(crate) fn split_line(line: &[u8]) -> Option<(&[u8], i64)> {
-    let (names, count) = line.split_at(memchr::memrchr2(b' ', b'\t', line)?);
-    let count = std::str::from_utf8(&count[1..]).ok()?;
-    // Too great a number saturates, and is then refused with the total.
-    let rounded =
-        || count.parse::<f64>().ok().filter(|count| count.is_finite()).map(|count| count.round() as i64);
-    Some((names.trim_ascii_end(), count.parse().ok().or_else(rounded)?))
+fn not_a_stack(number: usize) -> Error {
+    Error::invalid_data(format!(
+        "line {number} is not a folded stack; each line must read like `main;load;parse 1234`"
+    ))
+}
+
+/// The lines that were skipped.
+#[derive(Default)]
+struct Strays {
+    count: usize,
+    first: Option<(usize, String)>,
+}
+
+impl Strays {
+    fn add(&mut self, line: Line<'_>) {
+        const MAX_EXCERPT: usize = 80;
+        self.count += 1;
+        let excerpt = || String::from_utf8_lossy(line.text).chars().take(MAX_EXCERPT).collect();
+        self.first.get_or_insert_with(|| (line.number, excerpt()));
+    }
 }
 
 #[cfg(test)]
@@ -95,6 +124,37 @@ mod tests {
         let profile = folded("# taken at 12\nmain;<T as U>::f 3\nmain;<T as U>::f\t4\nmain -2\n").unwrap();
         assert_eq!(profile.to_stacks(0), [("main".to_owned(), -2), ("main;<T as U>::f".to_owned(), 7)]);
         assert!(profile.notes.is_empty());
+    }
+
+    #[test]
+    fn messages_are_counted_and_never_taken_for_stacks() {
+        let profile = folded(
+            "Using local file /bin/app.\nmain;read_[k] 3\n\
+             Argument \"MSWin32\" isn't numeric in numeric eq (==) at /usr/bin/jeprof line 5124.\n\
+             addr2line: DWARF error: invalid or unhandled FORM value: 35\nmain;read 4\n 5\noperator new 6\n\
+             py-spy> Wrote raw flamegraph data to 'out'. Samples: 100 Errors: 2\n",
+        );
+        let profile = profile.unwrap();
+        let expected =
+            [("", 5), ("main;read", 7), ("operator new", 6)].map(|(stack, count)| (stack.to_owned(), count));
+        assert_eq!(profile.to_stacks(0), expected);
+        assert!(
+            matches!(&profile.notes[..], [note] if note.starts_with("4 lines") && note.contains("line 1, \"Using"))
+        );
+    }
+
+    #[test]
+    fn a_damaged_stack_is_never_skipped() {
+        for damaged in [
+            "main;load",
+            "main;load 12 kB",
+            "main;load 12Using local file a.",
+            "maUsing local file a.",
+            "f\n12",
+        ] {
+            let error = folded(&format!("a;b 1\n{damaged}\na;c 1\n")).unwrap_err();
+            assert!(error.to_string().contains("is not a folded stack"), "{damaged}");
+        }
     }
 
     #[test]

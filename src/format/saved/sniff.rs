@@ -2,7 +2,7 @@
 
 use super::utf16::ByteOrder;
 use crate::error::{Error, Result};
-use crate::format::folded::read::{is_remark, split_line};
+use crate::format::folded::line::{self, Kind};
 use crate::format::lines::is_blank;
 use crate::format::{gzip, heap_v2, jeprof_raw};
 
@@ -72,7 +72,12 @@ pub(super) fn content(head: &[u8], is_whole: bool) -> Result<Content> {
             return Ok(Content::JeprofRaw);
         }
     }
-    let Some(first) = lines.find(|line| !is_remark(line)) else {
+    // Other text may stand above folded stacks too, if they are beyond doubt.
+    let is_sure = |text: &[u8]| matches!(line::kind(text), Kind::Stack(names, _) if line::has_frames(names));
+    if lines.clone().take_while(|line| is_text(line)).any(is_sure) && !is_protobuf(head) {
+        return Ok(Content::Folded);
+    }
+    let Some(first) = lines.find(|text| !matches!(line::kind(text), Kind::Remark | Kind::Message)) else {
         return match head.iter().copied().all(is_blank) {
             true if is_whole => Err(refusal("empty; check that the command that wrote it succeeded")),
             true => {
@@ -82,7 +87,7 @@ pub(super) fn content(head: &[u8], is_whole: bool) -> Result<Content> {
         };
     };
     let is_alone = lines.next().is_none();
-    let is_folded = match split_line(first) {
+    let is_folded = match line::split_count(first).filter(|(names, _)| !names.is_empty()) {
         Some((names, count)) => !(first.starts_with(b"t*:") || is_alone && is_status_line(names, count)),
         // The first stack may be longer than the head.
         None => is_alone && !is_whole && first.contains(&b';'),
@@ -135,6 +140,12 @@ fn after_http_headers(mut text: &[u8]) -> Result<&[u8]> {
 fn refuse_foreign(text: &[u8]) -> Result<()> {
     if let Some((_, what)) = FOREIGN.iter().find(|(magic, _)| text.starts_with(magic)) {
         return Err(refusal(what));
+    }
+    let mut lines = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    if lines.any(|line| line.starts_with(b"@") && line.ends_with(b"["))
+        && lines.any(|line| line.starts_with(b"]: "))
+    {
+        return Err(refusal("bpftrace's own output; fold it first, with stackcollapse-bpftrace.pl"));
     }
     if text.get(257..262) == Some(b"ustar") {
         return Err(refusal("a tar archive; unpack it first"));
