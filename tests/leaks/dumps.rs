@@ -74,6 +74,24 @@ fn strays_a_cut_dump_and_another_process_are_left_out_aloud() {
 }
 
 #[test]
+fn a_time_in_each_name_leaves_one_process_and_other_maps_make_two() {
+    let dir = tempfile::tempdir().unwrap();
+    let write = |serial: usize, mebibytes: usize, libc: &str| {
+        let maps = format!(
+            "1000-3000 r-xp 00000000 08:01 7 /no/app\n{libc}000-{libc}fff r-xp 00000000 08:01 8 /no/libc.so.6\n"
+        );
+        let name = format!("{}-heap.1.{serial}.i{serial}.heap", 1_700_000_000 + 60 * serial);
+        fs::write(dir.path().join(name), dump(mebibytes) + &maps).unwrap();
+    };
+    (1..=6).for_each(|serial| write(serial, 32 * serial, "7f"));
+    let report = heaplens(&["leaks", text(dir.path()), "--json"]).json();
+    assert!(report["verdict"] == "leak" && !report["notes"].to_string().contains("processes"), "{report}");
+    (7..=8).for_each(|serial| write(serial, 1, "7e"));
+    let report = heaplens(&["leaks", text(dir.path()), "--json"]).json();
+    assert!(report["verdict"] == "leak" && report["notes"].to_string().contains("Only the 6"), "{report}");
+}
+
+#[test]
 fn the_gate_passes_only_on_evidence_of_no_leak() {
     let gate = |sizes: &[usize]| {
         let dir = tempfile::tempdir().unwrap();

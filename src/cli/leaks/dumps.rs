@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use hashbrown::{HashMap, HashSet};
 
 use super::order::{self, Stamp};
-use super::{Args, Evidence};
+use super::{Args, Evidence, names};
 use crate::analysis::history::History;
 use crate::analysis::leaks::{self, Terms};
 use crate::cli::output::Output;
@@ -16,10 +16,10 @@ use crate::error::{Error, Result};
 use crate::profile::{Profile, ViewOptions};
 
 /// Dumps must be read to be put in order. Those past this many stacks are then dropped, and read again.
-const MOST_STACKS_HELD: usize = 200_000;
+const MAX_STACKS_HELD: usize = 200_000;
 /// The readers' notes on a file that has lost some of its stacks hold one of these.
 const LOST_STACKS: [&str; 3] = ["cut off: ", "gzip data is cut off", "last stack has no counts"];
-const MOST_WARNINGS: usize = 5;
+const MAX_WARNINGS: usize = 5;
 
 pub(super) struct Candidate {
     pub(super) path: PathBuf,
@@ -30,14 +30,17 @@ pub(super) struct Candidate {
 struct Dump {
     stamp: Stamp,
     run: Run,
+    total: i64,
     held: Option<Profile>,
 }
 
 /// What the dumps of one stretch of sampling in one process have in common.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Run {
-    pid: Option<String>,
+    process: Option<usize>,
     program_start: Option<u64>,
+    /// It moves at each start, even if the program does not.
+    libc_start: Option<u64>,
     interval: Option<i64>,
 }
 
@@ -114,7 +117,7 @@ fn read_all(files: Vec<Candidate>, loader: &mut Loader, notes: &mut Vec<String>)
             Err(error) if was_named => return Err(error),
             Err(error) => {
                 skipped += 1;
-                if skipped <= MOST_WARNINGS {
+                if skipped <= MAX_WARNINGS {
                     terminal::warn(&format!("skipped {error}"));
                 }
                 continue;
@@ -126,18 +129,28 @@ fn read_all(files: Vec<Candidate>, loader: &mut Loader, notes: &mut Vec<String>)
             continue;
         }
         let modified = path.metadata().and_then(|file| file.modified()).ok();
-        let stamp = Stamp { path, taken: heap.time, modified };
+        let stamp = Stamp { path, place: None, taken: heap.time, modified };
         let run = Run {
-            pid: stamp.jemalloc_name().map(|(process, _)| process),
+            process: None,
+            libc_start: heap
+                .mappings
+                .iter()
+                .find(|at| at.file_name().starts_with("libc.so"))
+                .map(|at| at.start),
             program_start: heap.mappings.first().map(|program| program.start),
             interval: heap.period.as_ref().map(|period| period.value),
         };
+        let total = heap.total(heap.choose_metric(None)?);
         stacks += heap.samples.len();
-        let held = (stacks <= MOST_STACKS_HELD || !stamp.path.is_file()).then_some(heap);
-        dumps.push(Dump { stamp, run, held });
+        let held = (stacks <= MAX_STACKS_HELD || !stamp.path.is_file()).then_some(heap);
+        dumps.push(Dump { stamp, run, total, held });
     }
-    if skipped > MOST_WARNINGS {
-        terminal::warn(&format!("skipped {} more files", skipped - MOST_WARNINGS));
+    let places = names::places(&dumps.iter().map(|dump| (&*dump.stamp.path, dump.total)).collect::<Vec<_>>());
+    for (dump, place) in dumps.iter_mut().zip(places) {
+        (dump.stamp.place, dump.run.process) = (place, place.map(|place| place.process));
+    }
+    if skipped > MAX_WARNINGS {
+        terminal::warn(&format!("skipped {} more files", skipped - MAX_WARNINGS));
     }
     Ok(dumps)
 }

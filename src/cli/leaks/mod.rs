@@ -1,6 +1,7 @@
 //! `heaplens leaks`.
 
 mod dumps;
+mod names;
 mod order;
 mod service;
 mod text;

@@ -4,6 +4,7 @@
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use super::names::{self, Place};
 use crate::analysis::leaks::{FEWEST_POINTS, Unit};
 
 /// Dates that are usually closer than this many seconds tell of a copy, not of the process.
@@ -12,31 +13,17 @@ const LEAST_GAP: f64 = 0.5;
 /// What is known of when one dump was taken.
 pub(super) struct Stamp {
     pub(super) path: PathBuf,
+    /// From its name.
+    pub(super) place: Option<Place>,
     /// From inside the file.
     pub(super) taken: Option<SystemTime>,
     pub(super) modified: Option<SystemTime>,
 }
 
 impl Stamp {
-    /// `PREFIX.PID` and the serial number, from `PREFIX.PID.SERIAL.i7.heap`.
-    pub(super) fn jemalloc_name(&self) -> Option<(String, u64)> {
-        let name = self.path.file_name()?.to_string_lossy();
-        let (stem, cause) = name.rsplit_once(".heap")?.0.rsplit_once('.')?;
-        let (process, serial) = stem.rsplit_once('.')?;
-        let has_pid = process.rsplit_once('.')?.1.parse::<u32>().is_ok();
-        let has_cause =
-            cause.strip_prefix(['i', 'm', 'u']).map_or(cause == "f", |nth| nth.parse::<u64>().is_ok());
-        (has_pid && has_cause).then_some((process.to_owned(), serial.parse().ok()?))
-    }
-
     /// The path's text and its numbers, apart. Extensions of compression are left out.
     fn pattern_and_numbers(&self) -> (String, Vec<u128>) {
-        let path = self.path.to_string_lossy();
-        let path = path.trim_end_matches(".gz");
-        let numbers =
-            path.split(|character: char| !character.is_ascii_digit()).filter(|digits| !digits.is_empty());
-        let pattern = path.replace(|character: char| character.is_ascii_digit(), "");
-        (pattern, numbers.map(|digits| digits.parse().unwrap_or(u128::MAX)).collect())
+        names::pattern_and_numbers(self.path.to_string_lossy().trim_end_matches(".gz"))
     }
 }
 
@@ -52,8 +39,8 @@ pub(super) fn sort<T>(dumps: &mut [T], stamp: impl Fn(&T) -> &Stamp) -> Option<S
 
     if all(&|stamp| stamp.taken.is_some()) {
         dumps.sort_by_key(|dump| stamp(dump).taken);
-    } else if all(&|stamp| stamp.jemalloc_name().is_some()) {
-        dumps.sort_by_cached_key(|dump| stamp(dump).jemalloc_name());
+    } else if all(&|stamp| stamp.place.is_some()) {
+        dumps.sort_by_key(|dump| stamp(dump).place);
     } else if all(&|stamp| stamp.pattern_and_numbers().0 == pattern) {
         let doubt = "The files' dates disagree with the numbers in their names; the numbers are followed.";
         return (dates_are_apart && !dates_agree).then(|| doubt.to_owned());
@@ -101,9 +88,14 @@ mod tests {
 
     /// Sorts the reverse of `files`, which are names and dates, and expects them back. Says if it doubted.
     fn restore(files: &[(&str, u64)]) -> (Unit, bool) {
-        let stamp =
-            |&(name, date): &(&str, u64)| Stamp { path: name.into(), taken: None, modified: at(date) };
-        let mut stamps: Vec<Stamp> = files.iter().rev().map(stamp).collect();
+        let places = names::places(&files.iter().map(|file| (file.0.as_ref(), 0)).collect::<Vec<_>>());
+        let stamp = |(&(name, date), place): (&(&str, u64), _)| Stamp {
+            path: name.into(),
+            place,
+            taken: None,
+            modified: at(date),
+        };
+        let mut stamps: Vec<Stamp> = files.iter().zip(places).rev().map(stamp).collect();
         let doubt = sort(&mut stamps, |stamp| stamp);
         let names: Vec<_> = stamps.iter().map(|stamp| stamp.path.to_str().unwrap()).collect();
         assert_eq!(names, files.iter().map(|file| file.0).collect::<Vec<_>>());
@@ -140,8 +132,12 @@ mod tests {
 
     #[test]
     fn a_time_inside_the_file_outranks_everything() {
-        let stamp =
-            |nth: u64| Stamp { path: format!("h{}", 9 - nth).into(), taken: at(60 * nth), modified: at(0) };
+        let stamp = |nth: u64| Stamp {
+            path: format!("h{}", 9 - nth).into(),
+            place: None,
+            taken: at(60 * nth),
+            modified: at(0),
+        };
         let mut stamps = [3, 0, 4, 1, 2].map(stamp);
         assert_eq!(sort(&mut stamps, |stamp| stamp), None);
         assert_eq!(times(&stamps.each_ref()), (Unit::Seconds, vec![0.0, 60.0, 120.0, 180.0, 240.0]));
