@@ -1,8 +1,9 @@
 //! Snapshots of one process, with names, within the memory that it can spare.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, TryLockError};
-use std::time::{Instant, SystemTime};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::modules::Modules;
 use super::{Finding, Sampling, Scope, Severity, Source, check_binary, local, lock, watch};
@@ -44,7 +45,7 @@ impl Profiler {
     pub(crate) fn new(source: Box<dyn Source>) -> Self {
         Self {
             modules: Mutex::new(Modules::new(source.proc_dir())),
-            symbolizer: Mutex::new(Symbolizer::rationed(Box::new(ProcessFiles::new(source.proc_dir())))),
+            symbolizer: Mutex::new(Symbolizer::new(Box::new(ProcessFiles::new(source.proc_dir())))),
             switched: Mutex::new(Switched::Never),
             generation: AtomicU64::new(0),
             memory_limit: Mutex::new(None),
@@ -122,24 +123,36 @@ impl Profiler {
     pub(crate) fn symbolize(&self, profile: &mut Profile) {
         let mut symbolizer = lock(&self.symbolizer);
         let loads = symbolizer.dwarf_loads();
-        symbolizer.symbolize(profile, self.room());
+        self.symbolize_with(&mut symbolizer, profile);
         if symbolizer.dwarf_loads() > loads {
             own::release_memory();
         }
     }
 
-    /// Uses the names that are known and the symbol table. It neither loads DWARF nor waits for a load.
+    /// Does not wait for another thread's lookup, which may be a long one.
     pub(crate) fn symbolize_at_once(&self, profile: &mut Profile) {
-        match self.symbolizer.try_lock() {
-            Ok(mut symbolizer) => symbolizer.symbolize(profile, Some(0)),
-            Err(_) => Symbolizer::new(Box::new(ProcessFiles::new(self.source.proc_dir())))
-                .symbolize(profile, Some(0)),
+        if let Ok(mut symbolizer) = self.symbolizer.try_lock() {
+            return self.symbolize_with(&mut symbolizer, profile);
         }
+        let files = ProcessFiles::new(self.source.proc_dir());
+        self.symbolize_with(&mut Symbolizer::new(Box::new(files)), profile);
     }
 
-    /// While this is so, DWARF may be swelling the process.
-    pub(crate) fn is_naming(&self) -> bool {
-        matches!(self.symbolizer.try_lock(), Err(TryLockError::WouldBlock))
+    /// A large program's lines may take a second, and a fast leak may not leave one. So the lookup ends
+    /// when half of the headroom has gone, while there is still time to use the profile.
+    fn symbolize_with(&self, symbolizer: &mut Symbolizer, profile: &mut Profile) {
+        const CHECK_INTERVAL: Duration = Duration::from_millis(10);
+        let Some(room) = self.room() else { return symbolizer.symbolize(profile, None) };
+        let (proc_dir, limit) = (self.source.proc_dir().to_owned(), *lock(&self.memory_limit));
+        let checked = Cell::new(Instant::now());
+        symbolizer.symbolize_until(profile, Some(room), move || {
+            if checked.get().elapsed() < CHECK_INTERVAL {
+                return false;
+            }
+            let is_halved = watch::room(&proc_dir, limit).is_some_and(|left| left < room / 2);
+            checked.set(Instant::now());
+            is_halved
+        });
     }
 
     pub(crate) fn dwarf_loads(&self) -> u64 {

@@ -1,51 +1,100 @@
-//! Limits how often DWARF is loaded. New addresses never stop arriving in a real service.
+//! How much memory one lookup of names may use, and when it must give up.
 
-use std::time::{Duration, Instant};
+use std::cell::Cell;
+use std::rc::Rc;
 
-/// Loading may take this share of one core over time...
-const SHARE_OF_TIME: f64 = 0.01;
-/// ...and this many seconds in a burst.
-const BURST_SECONDS: f64 = 9.0;
-/// Even a quick load has a peak in memory, so none counts as less.
-const LEAST_COST_SECONDS: f64 = 0.5;
+use crate::units::MIB;
 
-pub(super) struct DwarfBudget {
-    credit_seconds: f64,
-    counted_at: Instant,
+/// Holds without a memory limit too, so that a damaged file cannot ask for all there is.
+const MAX_BYTES: u64 = 1024 * MIB;
+
+/// Why a lookup gave less than the files hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Shortfall {
+    Memory,
+    /// Compressed sections would have had to be unpacked over and over.
+    Time,
 }
 
-impl DwarfBudget {
-    pub(super) fn new(now: Instant) -> Self {
-        Self { credit_seconds: BURST_SECONDS, counted_at: now }
-    }
+/// Clones share one account. After the first shortfall, every further request fails.
+#[derive(Clone)]
+pub(super) struct Budget(Rc<Account>);
 
-    pub(super) fn allows_a_load(&mut self, now: Instant) -> bool {
-        let earned = now.duration_since(self.counted_at).as_secs_f64() * SHARE_OF_TIME;
-        self.credit_seconds = (self.credit_seconds + earned).min(BURST_SECONDS);
-        self.counted_at = now;
-        self.credit_seconds > 0.0
-    }
-
-    pub(super) fn charge(&mut self, spent: Duration) {
-        self.credit_seconds -= spent.as_secs_f64().max(LEAST_COST_SECONDS);
-    }
+struct Account {
+    total: usize,
+    used: Cell<usize>,
+    shortfall: Cell<Option<Shortfall>>,
+    is_memory_running_out: Box<dyn Fn() -> bool>,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// A part of the budget, which is given back when this is dropped.
+pub(super) struct Lease {
+    budget: Budget,
+    bytes: usize,
+}
 
-    #[test]
-    fn constant_demand_gets_a_hundredth_of_the_time() {
-        let start = Instant::now();
-        let mut budget = DwarfBudget::new(start);
-        let mut loads = 0;
-        for second in 0..3_600 {
-            if budget.allows_a_load(start + Duration::from_secs(second)) {
-                budget.charge(Duration::from_secs(2));
-                loads += 1;
-            }
+impl Budget {
+    pub(super) fn new(bytes: Option<u64>) -> Self {
+        Self::watched(bytes, || false)
+    }
+
+    /// `is_memory_running_out` is asked as the files are read, since the host may be growing meanwhile.
+    pub(super) fn watched(bytes: Option<u64>, is_memory_running_out: impl Fn() -> bool + 'static) -> Self {
+        Self(Rc::new(Account {
+            total: bytes.unwrap_or(MAX_BYTES).min(MAX_BYTES) as usize,
+            used: Cell::new(0),
+            shortfall: Cell::new(None),
+            is_memory_running_out: Box::new(is_memory_running_out),
+        }))
+    }
+
+    pub(super) fn total(&self) -> usize {
+        self.0.total
+    }
+
+    pub(super) fn shortfall(&self) -> Option<Shortfall> {
+        self.0.shortfall.get()
+    }
+
+    /// The error is gimli's, since it has to pass through gimli.
+    pub(super) fn give_up(&self, why: Shortfall) -> gimli::Error {
+        self.0.shortfall.set(self.shortfall().or(Some(why)));
+        gimli::Error::Io
+    }
+
+    pub(super) fn check(&self) -> gimli::Result<()> {
+        if self.shortfall().is_some() || (self.0.is_memory_running_out)() {
+            return Err(self.give_up(Shortfall::Memory));
         }
-        assert_eq!(loads, 23);
+        Ok(())
+    }
+
+    pub(super) fn lease(&self) -> Lease {
+        Lease { budget: self.clone(), bytes: 0 }
+    }
+}
+
+impl Lease {
+    pub(super) fn grow(&mut self, bytes: usize) -> gimli::Result<()> {
+        let account = &self.budget.0;
+        let used = account.used.get().saturating_add(bytes);
+        if used > account.total || account.shortfall.get().is_some() {
+            return Err(self.budget.give_up(Shortfall::Memory));
+        }
+        account.used.set(used);
+        self.bytes += bytes;
+        Ok(())
+    }
+
+    /// For `count` more items in a collection, which may be half empty after it has grown.
+    pub(super) fn grow_for<T>(&mut self, count: usize) -> gimli::Result<()> {
+        self.grow(count.saturating_mul(2 * size_of::<T>()))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let used = &self.budget.0.used;
+        used.set(used.get() - self.bytes);
     }
 }

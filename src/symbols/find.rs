@@ -34,7 +34,7 @@ pub(crate) struct ProcessFiles {
 impl ModuleFiles {
     /// Looks for `binary`'s debug file where gdb would, as if `root` were `/` and `binary` at `path`.
     pub(crate) fn with_debug_file(binary: Elf, path: &Path, root: &Path) -> Self {
-        let is_whole = binary.dwarf_memory.is_some() && binary.has_symbol_table;
+        let is_whole = binary.dwarf_size.is_some() && binary.has_symbol_table;
         let find = || by_build_id(binary.build_id.as_deref()?, root);
         let debug = if is_whole { None } else { find().or_else(|| by_debug_link(&binary, path, root)) };
         let mut files = Self { binary, debug, supplement: None };
@@ -54,13 +54,8 @@ impl ModuleFiles {
         });
     }
 
-    pub(super) fn dwarf_memory(&self) -> Option<u64> {
-        let supplement = self.supplement.as_ref().and_then(|file| file.dwarf_memory);
-        Some(self.dwarf()?.dwarf_memory?.saturating_add(supplement.unwrap_or(0)))
-    }
-
     pub(crate) fn dwarf(&self) -> Option<&Elf> {
-        self.debug.iter().chain([&self.binary]).find(|file| file.dwarf_memory.is_some())
+        self.debug.iter().chain([&self.binary]).find(|file| file.dwarf_size.is_some())
     }
 
     pub(crate) fn symbol_table(&self) -> &Elf {

@@ -49,6 +49,12 @@ fn bare(name: &str) -> &str {
     Some(before_hex(short, "::h", "").unwrap_or(short)).filter(|short| !short.is_empty()).unwrap_or(name)
 }
 
+/// Rust's older mangling is C++'s with a hash at the end.
+pub(super) fn is_rust(symbol: &str) -> bool {
+    rustc_demangle::try_demangle(symbol)
+        .is_ok_and(|name| symbol.starts_with("_R") || format!("{name}") != format!("{name:#}"))
+}
+
 pub(super) fn is_mangled(name: &str) -> bool {
     name.starts_with("_Z") || name.starts_with("_R")
 }

@@ -1,13 +1,19 @@
-//! Resolves a batch of addresses in one module. Nothing that it loads outlives the call.
+//! Resolves a batch of addresses in one module. Nothing that it reads outlives the call.
 
 use std::sync::Arc;
 
-use addr2line::Loader;
 use hashbrown::HashSet;
 
+use super::budget::{Budget, Lease};
+use super::dwarf::{self, Name, RawFrame};
+use super::file::ElfFile;
+use super::table::{self, Table};
 use super::{ModuleFiles, names};
 use crate::error::Result;
 use crate::profile::Frame;
+
+/// Generously, what an address takes while DWARF is read. More addresses than fit are taken in turns.
+const BYTES_PER_ADDRESS: usize = 4 << 10;
 
 /// Lets every frame share one copy of its function's and its file's name.
 #[derive(Default)]
@@ -17,51 +23,101 @@ impl Strings {
     fn share(&mut self, text: &str) -> Arc<str> {
         self.0.get_or_insert_with(text, |text| text.into()).clone()
     }
+
+    fn share_within(&mut self, text: &str, lease: &mut Lease) -> gimli::Result<Arc<str>> {
+        if !self.0.contains(text) {
+            lease.grow(text.len() + 4 * size_of::<Arc<str>>())?;
+        }
+        Ok(self.share(text))
+    }
 }
 
 /// The frames at each of the sorted `addresses`, innermost first; none where no symbol's range holds it.
+///
+/// If `budget` runs out, which it tells afterwards, the remaining addresses get only their symbols' names.
 pub(super) fn resolve(
     files: &ModuleFiles,
     addresses: &[u64],
-    use_dwarf: bool,
+    budget: &Budget,
     strings: &mut Strings,
 ) -> Result<Vec<Arc<[Frame]>>> {
-    let symbols = files.symbol_table().function_names(addresses)?;
-    let supplement = files.supplement.as_ref().map(|file| &file.path);
-    let dwarf = files
-        .dwarf()
-        .filter(|_| use_dwarf)
-        .and_then(|file| Loader::new_with_sup(&file.path, supplement).ok());
-    let frames_at = |(&address, symbol): (&u64, Option<String>)| {
-        let mut frames =
-            dwarf.as_ref().and_then(|dwarf| dwarf_frames(dwarf, address, strings)).unwrap_or_default();
-        // The symbol table has the outermost function's whole name, which DWARF may not.
-        match (symbol.map(|symbol| strings.share(&names::demangle(&symbol))), frames.last_mut()) {
-            (Some(function), Some(outermost)) => outermost.function = function,
-            (Some(function), None) => frames.push(Frame { function, file: strings.share(""), line: 0 }),
-            // DWARF keeps entries, at small addresses, for functions that the linker dropped.
-            (None, _) if files.symbol_table().has_symbol_table => frames.clear(),
-            (None, _) => {}
-        }
-        frames.retain(|frame| !frame.function.is_empty());
-        frames.into()
+    let mut frames = files.symbol_table().read(|file| symbol_frames(file, addresses, budget, strings))?;
+    let Some(debug) = files.dwarf().filter(|_| budget.shortfall().is_none()) else { return Ok(frames) };
+    // Code that is in no symbol's range is padding, or was made by the linker.
+    let is_wanted = |&index: &usize| !frames[index].is_empty() || !files.symbol_table().has_symbol_table;
+    let wanted: Vec<usize> = (0..addresses.len()).filter(is_wanted).collect();
+
+    let mut lease = budget.lease();
+    let mut add_lines = |file: &ElfFile, supplement: Option<&ElfFile>| {
+        wanted.chunks((budget.total() / BYTES_PER_ADDRESS).max(1)).try_for_each(|batch| {
+            let addresses: Vec<u64> = batch.iter().map(|&index| addresses[index]).collect();
+            dwarf::frames_at((file, &debug.path), supplement, &addresses, budget, |index, found| {
+                let frames = &mut frames[batch[index]];
+                if !found.is_empty() {
+                    *frames = combine(frames.first(), &found, strings, &mut lease)?;
+                }
+                Ok(())
+            })
+        })
     };
-    Ok(addresses.iter().zip(symbols).map(frames_at).collect())
+    // Its only error is that the budget ran out.
+    let _ = debug.read(|file| match &files.supplement {
+        Some(supplement) => supplement.read(|supplement| add_lines(file, Some(supplement))),
+        None => Ok(add_lines(file, None)),
+    })??;
+    Ok(frames)
 }
 
-fn dwarf_frames(dwarf: &Loader, address: u64, strings: &mut Strings) -> Option<Vec<Frame>> {
-    let mut found = dwarf.find_frames(address).ok()?;
-    let mut frames = Vec::new();
-    while let Some(frame) = found.next().ok()? {
-        let (file, line) =
-            frame.location.map_or(("", 0), |at| (at.file.unwrap_or_default(), at.line.unwrap_or(0)));
-        let name = frame.function.as_ref().and_then(|function| function.raw_name().ok()).unwrap_or_default();
-        let function = match &*name {
-            "" => String::new(),
-            name if names::is_mangled(name) => names::demangle(name),
-            name => names::qualify(name, file),
+fn symbol_frames(
+    file: &ElfFile,
+    addresses: &[u64],
+    budget: &Budget,
+    strings: &mut Strings,
+) -> Vec<Arc<[Frame]>> {
+    let tables = Table::all_of(file, budget);
+    let functions = table::functions_at(&tables, addresses);
+    let mut order: Vec<usize> = (0..addresses.len()).collect();
+    order.sort_unstable_by_key(|&index| functions[index]);
+    let mut frames = vec![Arc::<[Frame]>::default(); addresses.len()];
+    for same in order.chunk_by(|&a, &b| functions[a] == functions[b]) {
+        let symbol = functions[same[0]].and_then(|(table, name)| tables[table].name(name).ok());
+        let Some(name) = symbol.map(|symbol| names::demangle(&symbol)).filter(|name| !name.is_empty()) else {
+            continue;
         };
-        frames.push(Frame { function: strings.share(&function), file: strings.share(file), line });
+        let named = Arc::<[Frame]>::from([Frame {
+            function: strings.share(&name),
+            file: strings.share(""),
+            line: 0,
+        }]);
+        same.iter().for_each(|&index| frames[index] = named.clone());
     }
-    Some(frames)
+    frames
+}
+
+fn combine(
+    symbol: Option<&Frame>,
+    found: &[RawFrame],
+    strings: &mut Strings,
+    lease: &mut Lease,
+) -> gimli::Result<Arc<[Frame]>> {
+    lease.grow((found.len() + 1) * size_of::<Frame>())?;
+    let mut frames = Vec::with_capacity(found.len());
+    for (index, frame) in found.iter().enumerate() {
+        let file = frame.file.as_deref().unwrap_or_default();
+        let function = match (&frame.function, symbol.filter(|_| index + 1 == found.len())) {
+            // A lambda keeps one number, whether or not it was inlined.
+            (Some(Name::Scoped(name)), _) if name.contains("{lambda#") => {
+                strings.share_within(name, lease)?
+            }
+            // The symbol table has the outermost function's whole name, which DWARF may not.
+            (_, Some(symbol)) => symbol.function.clone(),
+            (Some(Name::Bare(name)), _) => strings.share_within(&names::qualify(name, file), lease)?,
+            (Some(name), _) => strings.share_within(name.text(), lease)?,
+            (None, None) => continue,
+        };
+        if !function.is_empty() {
+            frames.push(Frame { function, file: strings.share_within(file, lease)?, line: frame.line });
+        }
+    }
+    Ok(frames.into())
 }

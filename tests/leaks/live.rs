@@ -130,13 +130,7 @@ fn a_site_has_its_line_even_if_nobody_asks_until_memory_is_short() {
         let address = serve(config.memory_limit(640 * MIB as u64));
         verdict(address);
         let mut held = Vec::new();
-        let mut hold = |blocks| (0..blocks).for_each(|_| held.push(allocate_before()));
-        for blocks in [5, 4] {
-            hold(blocks);
-            eventually("a load of DWARF", || {
-                (get(address, "/status").json()["dwarf_loads"] != 0).then_some(())
-            });
-        }
+        (0..9).for_each(|_| held.push(allocate_before()));
         let site = eventually("the site", || {
             let report = verdict(address);
             report["levelled_off"].get(0).or(report["suspects"].get(0)).cloned()

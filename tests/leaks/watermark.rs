@@ -65,9 +65,7 @@ fn each_mark_is_saved_once_and_logged_however_long_usage_hovers() {
         let dir = tempfile::tempdir().unwrap();
         let dumps = dir.path().join("not/there/yet");
         let address = serve_with_log(&dumps);
-        // The load of DWARF that is set off at half the limit must not count.
         let mut held = vec![hoard(address, 66)];
-        std::thread::sleep(Duration::from_millis(1_200));
         get(address, "/flamegraph").ok();
         assert_eq!(files(&dumps), [""; 0]);
 
@@ -96,6 +94,20 @@ fn each_mark_is_saved_once_and_logged_however_long_usage_hovers() {
                 .stdout;
         assert!(folded_total(&folded, "watermark::hoard") > 300 * MIB as i64, "{folded}");
         assert!(!folded.contains("prof_backtrace"), "{folded}");
+    });
+}
+
+#[test]
+fn a_profile_that_is_first_saved_at_the_last_mark_has_lines() {
+    in_own_process(&[], || {
+        let dir = tempfile::tempdir().unwrap();
+        // The watch begins only now, so no lower mark has looked anything up.
+        let _held = hoard(serve(Config::new()), 95);
+        serve_with_log(dir.path());
+        assert!(logged(1)[0].contains("leaks/watermark.rs:"), "{:?}", logged(1));
+        let [name] = &files(dir.path())[..] else { panic!("{:?}", files(dir.path())) };
+        let top = heaplens(&["top", dir.path().join(name).to_str().unwrap()]).stdout;
+        assert!(name.contains("-95pct-") && top.contains("leaks/watermark.rs:"), "{name}: {top}");
     });
 }
 

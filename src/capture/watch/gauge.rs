@@ -103,12 +103,6 @@ impl Reading {
         self.enforced().filter(|_| own.limit.is_none()).unwrap_or(own)
     }
 
-    /// As if no file had been mapped since `earlier`.
-    pub(super) fn with_files_of(mut self, earlier: &Self) -> Self {
-        self.process.files = self.process.files.min(earlier.process.files);
-        self
-    }
-
     /// The distance to the nearer of the two limits.
     pub(super) fn headroom(&self) -> Option<u64> {
         self.pressure().headroom().into_iter().chain(self.headroom_before_kill()).min()

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use crate::units::MIB;
 
-/// Percent of the limit. At the first, names are only looked up; at the others, a profile is saved.
-pub(super) const MARKS: [u8; 5] = [50, 70, 80, 90, 95];
+/// The percentages of the limit at which a profile is saved.
+const MARKS: [u8; 4] = [70, 80, 90, 95];
 /// A mark counts again once usage has been this many points below it...
 const DIP: f64 = 10.0;
 /// ...and this long has passed, which bounds what a sawtooth can cause.

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use super::gauge::Gauge;
 use super::pace::Pace;
-use crate::analysis::breakdown::Pressure;
 use crate::analysis::history::History;
 use crate::analysis::leaks::{self, LeakReport, Terms, Unit};
 use crate::capture::binary_check::no_dwarf;
@@ -33,9 +32,6 @@ struct Run {
     notes: Vec<String>,
     /// Why there is no newer snapshot.
     failure: Option<Error>,
-    /// At the latest snapshot, until it has been acted on.
-    pressure: Option<Pressure>,
-    named_at_tenths: u8,
 }
 
 impl Recorder {
@@ -47,7 +43,6 @@ impl Recorder {
     pub(super) fn tick(&self) -> Duration {
         let mut run = lock(&self.run);
         self.catch_up(&mut run, Pace::next_due);
-        self.look_up_lines_in_time(&mut run);
         // Sampling may be switched at any time, and a new run should begin soon after.
         let soon = run.pace.closest_spacing();
         let wait = if run.key.is_some() { (run.pace.next_due() - run.now()).clamp(0.0, soon) } else { soon };
@@ -104,7 +99,7 @@ impl Recorder {
     }
 
     pub(super) fn finding(&self) -> Option<Finding> {
-        // The lock may be held through a load of DWARF, and the self-check must not wait for that.
+        // The lock may be held through a lookup of names, and the self-check must not wait for that.
         let run = self.run.try_lock().ok()?;
         let (cost, spacing) =
             (format_duration(run.pace.excessive_cost()?), Unit::Seconds.format(run.pace.spacing()));
@@ -130,8 +125,7 @@ impl Recorder {
         if time < due(&run.pace) {
             return;
         }
-        run.pressure = self.gauge.read().ok().map(|reading| reading.pressure());
-        let used = run.pressure.map(|pressure| pressure.used);
+        let used = self.gauge.read().ok().map(|reading| reading.pressure().used);
         let recorded = self.snapshot(run.key).map(|heap| {
             run.history.record(time, &heap, used);
             run.notes = heap.notes;
@@ -139,19 +133,6 @@ impl Recorder {
         run.failure = recorded.err();
         own::release_memory();
         run.pace.note_snapshot(time, run.now() - time);
-    }
-
-    /// People ask for the verdict when memory is short, and then there is no room for DWARF. So the
-    /// symbolizer is given the stacks at half the limit, and again at each further tenth up to 70%.
-    fn look_up_lines_in_time(&self, run: &mut Run) {
-        let Some(Pressure { used, limit: Some(limit) }) = run.pressure.take() else { return };
-        let tenths = (10.0 * used as f64 / limit as f64) as u8;
-        if (5..=7).contains(&tenths) && tenths > run.named_at_tenths {
-            run.named_at_tenths = tenths;
-            let stacks = run.history.stacks();
-            self.profiler.symbolize(&mut Profile { locations: stacks.locations.clone(), ..stacks.emptied() });
-            own::release_memory();
-        }
     }
 
     fn key(&self) -> Result<(u64, u64)> {
@@ -174,16 +155,7 @@ impl Recorder {
 impl Run {
     fn new(key: Option<(u64, u64)>, interval: Duration) -> Self {
         let (began, pace) = (Instant::now(), Pace::new(interval));
-        Self {
-            key,
-            began,
-            pace,
-            history: History::default(),
-            notes: Vec::new(),
-            failure: None,
-            pressure: None,
-            named_at_tenths: 0,
-        }
+        Self { key, began, pace, history: History::default(), notes: Vec::new(), failure: None }
     }
 
     fn now(&self) -> f64 {

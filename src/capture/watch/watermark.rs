@@ -6,21 +6,19 @@ use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 
-use super::gauge::{Gauge, Reading};
-use super::marks::{LONGEST_WAIT, MARKS, Marks};
+use super::gauge::Gauge;
+use super::marks::{LONGEST_WAIT, Marks};
 use super::store::{LARGEST_FILE, Store};
-use crate::capture::{Finding, Profiler, Scope, Severity, lock, spawn_own_thread};
+use crate::analysis::breakdown::Pressure;
+use crate::capture::{Finding, Profiler, Scope, Severity, lock};
 use crate::error::Error;
 use crate::format::pprof;
 use crate::profile::{Frame, Owners, Profile, View, ViewOptions};
-use crate::symbols::WITHOUT_LINES;
 use crate::sys::own;
 use crate::units::{MIB, format_bytes};
 
 /// With less than this left before the kill, even the smallest profile might bring it on.
 const LEAST_HEADROOM: u64 = 3 * MIB;
-/// Lines are looked up at marks up to this one, while there is still room for DWARF.
-const LAST_ROOMY_MARK: u8 = 70;
 const MOST_STACKS: usize = 10_000;
 
 pub(super) struct Watermark {
@@ -28,8 +26,6 @@ pub(super) struct Watermark {
     gauge: Arc<Gauge>,
     pub(super) store: Store,
     marks: Mutex<Marks>,
-    /// The latest reading that no lookup of names had a part in.
-    undisturbed: Mutex<Option<Reading>>,
     prepared: Once,
     /// Why the latest attempt to write failed.
     failure: Mutex<Option<Error>>,
@@ -37,33 +33,27 @@ pub(super) struct Watermark {
 
 impl Watermark {
     pub(super) fn new(profiler: Arc<Profiler>, gauge: Arc<Gauge>, dir: PathBuf) -> Self {
-        let (marks, undisturbed, failure) = Default::default();
-        Self { profiler, gauge, store: Store::new(dir), marks, undisturbed, prepared: Once::new(), failure }
+        let (marks, failure) = Default::default();
+        Self { profiler, gauge, store: Store::new(dir), marks, prepared: Once::new(), failure }
     }
 
     /// Acts if a mark has been crossed, and gives the time until it should be called again.
     pub(super) fn tick(&self) -> Duration {
         self.prepare();
-        let Some((reading, used, limit)) = self.read() else { return LONGEST_WAIT };
+        let Ok(reading) = self.gauge.read() else { return LONGEST_WAIT };
+        let Pressure { used, limit: Some(limit) } = reading.pressure() else { return LONGEST_WAIT };
         let mut marks = lock(&self.marks);
         let Some(mark) = marks.cross(used, limit, Instant::now()) else { return marks.wait(used, limit) };
 
-        if mark > MARKS[0] {
-            let percent = 100.0 * used as f64 / limit as f64;
-            let state = format!("Memory is at {percent:.0}% of the {} limit", format_bytes(limit));
-            if reading.headroom_before_kill().is_some_and(|left| left < LEAST_HEADROOM) {
-                log::warn!(target: "heaplens", "{state}, which leaves no room to save a profile.");
-                marks.retry(mark);
-            } else if !self.save(mark, &state) {
-                marks.retry(mark);
-            }
-            own::release_memory();
+        let percent = 100.0 * used as f64 / limit as f64;
+        let state = format!("Memory is at {percent:.0}% of the {} limit", format_bytes(limit));
+        if reading.headroom_before_kill().is_some_and(|left| left < LEAST_HEADROOM) {
+            log::warn!(target: "heaplens", "{state}, which leaves no room to save a profile.");
+            marks.retry(mark);
+        } else if !self.save(mark, &state) {
+            marks.retry(mark);
         }
-        if mark <= LAST_ROOMY_MARK {
-            // The symbolizer keeps its answers for the higher marks. Without them, names only lack lines.
-            let profiler = self.profiler.clone();
-            let _ = spawn_own_thread("heaplens-names", move || drop(profiler.heap(Scope::Live)));
-        }
+        own::release_memory();
         Duration::ZERO
     }
 
@@ -85,28 +75,6 @@ impl Watermark {
         })
     }
 
-    /// The reading, the bytes to hold against the marks, and the limit. heaplens' own load of DWARF, which
-    /// is over in a moment, must not set a mark off.
-    fn read(&self) -> Option<(Reading, u64, u64)> {
-        let was_naming = self.profiler.is_naming();
-        let reading = self.gauge.read().ok()?;
-        let (source, limit) = (self.profiler.source(), reading.pressure().limit?);
-        let mut undisturbed = lock(&self.undisturbed);
-        if !(source.is_this_process() && (was_naming || self.profiler.is_naming())) {
-            *undisturbed = Some(reading);
-            return Some((reading, reading.pressure().used, limit));
-        }
-        let earlier = undisturbed.unwrap_or(reading);
-        let used = reading.with_files_of(&earlier).pressure().used;
-        // Close to the limit it does not matter whose memory it is.
-        let own = source
-            .allocator_stats()
-            .ok()
-            .filter(|_| used < limit / 10 * 9)
-            .map_or(0, |stats| stats.own + stats.dirty);
-        Some((reading, used.saturating_sub(own).max(used.min(earlier.pressure().used)), limit))
-    }
-
     /// Finds out early, while it can still be put right, whether profiles can be written.
     fn prepare(&self) {
         self.prepared.call_once(|| *lock(&self.failure) = self.store.check().err());
@@ -123,9 +91,6 @@ impl Watermark {
             }
         };
         self.profiler.symbolize_at_once(&mut heap);
-        if heap.notes.extract_if(.., |note| note.contains(WITHOUT_LINES)).count() > 0 {
-            heap.note("Some names have no lines, because DWARF is not loaded this near the limit.");
-        }
         heap.note(format!("{} as this was saved.", state.replacen(" is ", " was ", 1)));
 
         // Other tools would credit everything to the allocator's own frames.

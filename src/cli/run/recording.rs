@@ -94,7 +94,6 @@ impl Recording {
         let mut profile = heap_v2::read(&dump)?;
         profile.default_metric = Some("inuse_space".to_owned());
         profile.notes.extend(notes);
-        // There is no later chance for lines, so this does not ration them as the server does.
         let files = ProcessFiles::new(self.profiler.source().proc_dir());
         Symbolizer::new(Box::new(files)).symbolize(&mut profile, self.profiler.room());
 

@@ -10,6 +10,7 @@ use std::time::SystemTime;
 use hashbrown::HashMap;
 
 pub(crate) use self::search::Search;
+use super::budget::Budget;
 use super::resolve::{self, Strings};
 use super::{ModuleFiles, NO_NAMES, names};
 use crate::error::{Error, Result};
@@ -152,7 +153,7 @@ impl Offline {
             addresses.iter().flatten().copied().filter(|at| !answers.contains_key(at)).collect();
         if !wanted.is_empty() {
             wanted.sort_unstable();
-            let frames = resolve::resolve(files, &wanted, true, &mut self.strings)?;
+            let frames = resolve::resolve(files, &wanted, &Budget::new(None), &mut self.strings)?;
             answers.extend(wanted.into_iter().zip(frames));
         }
         for (&location, address) in module.locations.iter().zip(addresses) {

@@ -118,7 +118,7 @@ impl Search {
         let given =
             self.given.iter().map(|(file, _)| file).filter(|file| is_right(file) && file.has_symbol_table);
         let mut roots = self.dirs.iter().chain(&self.sysroot).map(PathBuf::as_path).chain([Path::new("/")]);
-        (given.max_by_key(|file| file.dwarf_memory).cloned())
+        (given.max_by_key(|file| file.dwarf_size).cloned())
             .or_else(|| roots.find_map(|root| by_build_id(build_id, root)))
             .or_else(|| Elf::open(&(self.download)(build_id)?).ok().filter(is_right))
     }

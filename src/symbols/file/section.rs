@@ -1,0 +1,152 @@
+//! A section of any size, of which only the latest few pages are in memory.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io::Read;
+use std::rc::Rc;
+
+use gimli::{Error, Result, RunTimeEndian};
+use hashbrown::HashMap;
+use object::Endianness;
+
+use super::unpack::Unpacker;
+use super::{Bytes, Cursor, Place, Reader};
+use crate::symbols::budget::{Budget, Lease, Shortfall};
+
+const PAGE: usize = 16 << 10;
+/// A plain page is cheap to read again.
+const PLAIN_PAGES: usize = 4;
+/// To go back beyond its pages, a compressed section is unpacked again from its start.
+const MAX_UNPACKED_PAGES: usize = (8 << 20) / PAGE;
+/// A lookup sweeps a section about ten times at most. Far more means that it is jumping about.
+const MAX_SWEEPS: usize = 64;
+
+pub(in crate::symbols) struct Section {
+    pub(super) endian: RunTimeEndian,
+    size: usize,
+    /// The page that was last used, and its offset.
+    current: RefCell<(usize, Rc<[u8]>)>,
+    pages: RefCell<Pages>,
+}
+
+struct Pages {
+    bytes: Rc<Bytes>,
+    place: Place,
+    by_offset: HashMap<usize, Rc<[u8]>>,
+    oldest_first: VecDeque<usize>,
+    unpacker: Option<Unpacker>,
+    unpacked_bytes: usize,
+    /// Where unpacking failed. Trying again would cost a sweep each time.
+    damaged_at: usize,
+    budget: Budget,
+    lease: Lease,
+}
+
+impl Section {
+    pub(super) fn new(bytes: Rc<Bytes>, place: Place, endian: Endianness, budget: &Budget) -> Self {
+        let pages = Pages {
+            bytes,
+            place,
+            by_offset: HashMap::new(),
+            oldest_first: VecDeque::new(),
+            unpacker: None,
+            unpacked_bytes: 0,
+            damaged_at: usize::MAX,
+            budget: budget.clone(),
+            lease: budget.lease(),
+        };
+        let endian = if endian == Endianness::Big { RunTimeEndian::Big } else { RunTimeEndian::Little };
+        Self { endian, size: place.size, current: RefCell::default(), pages: RefCell::new(pages) }
+    }
+
+    pub(in crate::symbols) fn size(&self) -> usize {
+        self.size
+    }
+
+    pub(in crate::symbols) fn reader(&self) -> Reader<'_> {
+        Reader { section: self, start: 0, end: self.size }
+    }
+
+    /// Frees the decoder, whose window may be megabytes, until the section is next read.
+    pub(in crate::symbols) fn pause(&self) {
+        self.pages.borrow_mut().unpacker = None;
+    }
+
+    /// Gives `look` the bytes from `offset` to the end of their page: at least one.
+    #[inline]
+    pub(super) fn at<T>(&self, offset: usize, look: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        let mut current = self.current.borrow_mut();
+        if offset.wrapping_sub(current.0) >= current.1.len() {
+            *current = self.page_of(offset)?;
+        }
+        Ok(look(&current.1[offset - current.0..]))
+    }
+
+    #[cold]
+    fn page_of(&self, offset: usize) -> Result<(usize, Rc<[u8]>)> {
+        if offset >= self.size {
+            return Err(Error::Io);
+        }
+        let start = offset / PAGE * PAGE;
+        Ok((start, self.pages.borrow_mut().get(start)?))
+    }
+}
+
+impl Pages {
+    fn get(&mut self, start: usize) -> Result<Rc<[u8]>> {
+        loop {
+            if let Some(page) = self.by_offset.get(&start) {
+                return Ok(page.clone());
+            }
+            self.budget.check()?;
+            if self.place.packing.is_some() {
+                self.unpack_towards(start)?;
+            } else {
+                self.read(start)?;
+            }
+        }
+    }
+
+    fn read(&mut self, start: usize) -> Result<()> {
+        let mut page = vec![0; PAGE.min(self.place.size - start)];
+        let mut file = Cursor { bytes: &*self.bytes, offset: self.place.offset + start as u64 };
+        file.read_exact(&mut page).map_err(|_| Error::Io)?;
+        self.keep(start, page, PLAIN_PAGES)
+    }
+
+    /// Unpacks one page.
+    fn unpack_towards(&mut self, wanted: usize) -> Result<()> {
+        if wanted >= self.damaged_at {
+            return Err(Error::Io);
+        }
+        if self.unpacked_bytes / MAX_SWEEPS > self.place.size.max(16 << 20) {
+            return Err(self.budget.give_up(Shortfall::Time));
+        }
+        let unpacker = self.unpacker.take().filter(|unpacker| unpacker.position <= wanted);
+        let mut unpacker =
+            unpacker.map_or_else(|| Unpacker::new(self.bytes.clone(), self.place, &self.budget), Ok)?;
+        let start = unpacker.position;
+        let mut page = vec![0; PAGE.min(self.place.size - start)];
+        if unpacker.fill(&mut page).is_err() {
+            self.damaged_at = start;
+            return Err(Error::Io);
+        }
+        self.unpacked_bytes += page.len();
+        self.unpacker = Some(unpacker).filter(|unpacker| unpacker.position < self.place.size);
+        self.keep(start, page, (self.budget.total() / 24 / PAGE).clamp(PLAIN_PAGES, MAX_UNPACKED_PAGES))
+    }
+
+    fn keep(&mut self, start: usize, page: Vec<u8>, max_pages: usize) -> Result<()> {
+        if self.by_offset.contains_key(&start) {
+            return Ok(());
+        }
+        if self.oldest_first.len() < max_pages {
+            self.lease.grow(page.len())?;
+        } else if let Some(oldest) = self.oldest_first.pop_front() {
+            self.by_offset.remove(&oldest);
+        }
+        self.oldest_first.push_back(start);
+        self.by_offset.insert(start, page.into());
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! Holds the readers against independent ones, on this test program and on programs that the tests build.
+
+mod damage;
+mod main_frame;
+mod oracle;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use object::{Object, ObjectSymbol, SymbolKind};
+
+use super::budget::Budget;
+use super::resolve::{self, Strings};
+use super::{Elf, ModuleFiles, ProcessFiles, Symbolizer};
+use crate::profile::{Frame, Location, Profile};
+
+/// Two units with inlined calls, a header that they share, and a large function that nothing calls.
+const SOURCES: [(&str, &str); 3] = [
+    ("table.h", include_str!("programs/table.h")),
+    ("store.c", include_str!("programs/store.c")),
+    ("main.c", include_str!("programs/main.c")),
+];
+
+struct Workshop(tempfile::TempDir);
+
+impl Workshop {
+    fn with(sources: &[(&str, &str)]) -> Self {
+        let workshop = Self(tempfile::tempdir().unwrap());
+        for (name, text) in sources {
+            std::fs::create_dir_all(workshop.path(name).parent().unwrap()).unwrap();
+            std::fs::write(workshop.path(name), text).unwrap();
+        }
+        workshop
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    #[track_caller]
+    fn run(&self, script: &str) -> String {
+        let output = Command::new("sh").args(["-ec", script]).current_dir(&self.0).output().unwrap();
+        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+}
+
+fn files_of(path: &Path) -> ModuleFiles {
+    ModuleFiles::with_debug_file(Elf::open(path).unwrap(), path, Path::new("/"))
+}
+
+/// About `count` addresses, evenly spread over the functions' code.
+fn addresses_in(path: &Path, count: usize) -> Vec<u64> {
+    let bytes = std::fs::read(path).unwrap();
+    let file = object::File::parse(&bytes[..]).unwrap();
+    let functions: Vec<_> = file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text).collect();
+    let step = functions.iter().map(|symbol| symbol.size() as usize).sum::<usize>().div_ceil(count);
+    let all = functions.iter().flat_map(|symbol| symbol.address()..symbol.address() + symbol.size());
+    let mut addresses: Vec<u64> = all.step_by(step).collect();
+    addresses.sort_unstable();
+    addresses.dedup();
+    addresses
+}
+
+#[track_caller]
+fn frames_at(path: &Path, addresses: &[u64], room: Option<u64>) -> Vec<Arc<[Frame]>> {
+    let budget = Budget::new(room);
+    let frames = resolve::resolve(&files_of(path), addresses, &budget, &mut Strings::default()).unwrap();
+    assert_eq!(budget.shortfall(), None);
+    frames
+}
+
+#[inline(never)]
+fn landmark() -> u32 {
+    line!()
+}
+
+fn profile_of_landmark() -> Profile {
+    let mut profile = Profile::default();
+    profile.add_location(Location { address: landmark as *const () as u64, ..Location::default() });
+    profile.set_mappings(crate::format::maps::read(&std::fs::read_to_string("/proc/self/maps").unwrap()));
+    profile
+}
+
+#[test]
+fn lines_wait_for_memory_and_are_then_read_once() {
+    let mut symbolizer = Symbolizer::new(Box::new(ProcessFiles::new(Path::new("/proc/self"))));
+    let (mut cramped, mut outrun) = (profile_of_landmark(), profile_of_landmark());
+    symbolizer.symbolize(&mut cramped, Some(1 << 20));
+    symbolizer.symbolize_until(&mut outrun, Some(1 << 30), || true);
+    for profile in [cramped, outrun] {
+        assert_eq!(*profile.locations[0].frames, [Frame::named("heaplens::symbols::tests::landmark")]);
+        assert!(profile.notes[0].contains("symbol table, without lines"));
+    }
+
+    for _ in 0..2 {
+        let mut profile = profile_of_landmark();
+        symbolizer.symbolize(&mut profile, Some(2 << 20));
+        let frame = &profile.locations[0].frames[0];
+        assert!(frame.file.ends_with(file!()) && frame.line.abs_diff(landmark()) <= 1, "{frame:?}");
+        assert_eq!((symbolizer.dwarf_loads(), profile.notes.len()), (2, 0));
+    }
+}
