@@ -116,8 +116,7 @@ impl Profiler {
     /// Gives a profile of this process the time and the current mappings.
     pub(crate) fn stamp(&self, profile: &mut Profile) -> Result<()> {
         profile.time.get_or_insert_with(SystemTime::now);
-        profile.set_mappings(lock(&self.modules).current(self.source())?);
-        Ok(())
+        lock(&self.modules).place(profile, self.source())
     }
 
     pub(crate) fn symbolize(&self, profile: &mut Profile) {
@@ -178,7 +177,9 @@ impl Profiler {
         if !is_active && memchr::memmem::find(&dump, b"\n@").is_none() {
             return Err(sampling_is_off());
         }
-        heap_v2::append_trailer(&mut dump, SystemTime::now(), &lock(&self.modules).current(self.source())?);
+        let mut modules = lock(&self.modules);
+        let loaded = modules.current(self.source())?;
+        heap_v2::append_trailer(&mut dump, SystemTime::now(), &loaded, &modules.unloaded(self.source()));
         Ok(dump)
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::capture::Finding;
 use crate::error::{Error, Result};
 use crate::format::heap_v2;
-use crate::profile::Profile;
+use crate::profile::{Mapping, Profile};
 use crate::sys::stats::AllocatorStats;
 
 /// A process on profiling jemalloc. Calls may block, and come only from heaplens' own threads.
@@ -18,6 +18,11 @@ pub(crate) trait Source: Send + Sync {
         let path = self.proc_dir().join("maps");
         std::fs::read(&path)
             .map_err(|cause| Error::io(format_args!("read {} (is /proc mounted?)", path.display()), &cause))
+    }
+
+    /// The libraries that addresses are marked with. Mark 1 is the first.
+    fn libraries(&self) -> Vec<Mapping> {
+        Vec::new()
     }
 
     /// jemalloc's heap_v2 text.

@@ -30,6 +30,8 @@ pub(crate) struct Elf {
     /// The path and build ID of the DWARF that `dwz` moved out of it.
     pub(super) supplement_link: Option<(String, String)>,
     pub(super) code: Vec<Segment>,
+    /// The address that its headers were linked for.
+    pub(super) first_page: u64,
     /// A separate debug file has none.
     pub(super) has_code: bool,
     /// As against a library.
@@ -88,6 +90,8 @@ impl Elf {
             has_code: file.find(".text").is_none_or(|text| text.file_range(endian).is_some()),
             is_program: !is_relocatable || starts && !is_named_as_library,
             is_relocatable,
+            first_page: (segments.iter().find(|header| header.p_type(endian) == elf::PT_LOAD))
+                .map_or(0, |header| header.p_vaddr(endian) & !0xfff),
             machine: match file.header.e_machine(endian) {
                 elf::EM_X86_64 => Some(Machine::X86_64),
                 elf::EM_AARCH64 => Some(Machine::Aarch64),
@@ -149,7 +153,7 @@ fn link(file: &ElfFile, section: &str) -> Option<(String, Vec<u8>)> {
     Some((String::from_utf8_lossy(&bytes[..end]).into_owned(), bytes[end + 1..].to_vec()))
 }
 
-fn hex(bytes: &[u8]) -> String {
+pub(super) fn hex(bytes: &[u8]) -> String {
     bytes.iter().fold(String::new(), |mut text, byte| {
         let _ = write!(text, "{byte:02x}");
         text

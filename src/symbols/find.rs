@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use super::Elf;
+use super::{Build, Elf};
 use crate::error::{Error, Result};
 use crate::profile::Mapping;
 
@@ -75,21 +75,33 @@ impl ProcessFiles {
         Some(path.strip_suffix(" (deleted)").unwrap_or(&path).to_owned())
     }
 
-    /// The kernel keeps the program readable after a deploy replaces it, but not its libraries.
+    /// Where the mapping's file should be. The kernel keeps the program readable after a deploy replaces
+    /// it, but not its libraries.
+    pub(crate) fn path_of(&self, mapping: &Mapping) -> Option<PathBuf> {
+        if mapping.deleted { self.program_link(mapping) } else { Some(PathBuf::from(&mapping.path)) }
+    }
+
+    fn program_link(&self, mapping: &Mapping) -> Option<PathBuf> {
+        (self.program_path()? == mapping.path).then(|| self.proc_dir.join("exe"))
+    }
+
+    /// A mount, or a write in a container's layer, changes the file at a path without a sign in the maps.
     pub(crate) fn open(&self, mapping: &Mapping) -> Result<Elf> {
-        let by_path = match mapping.deleted {
-            false => Elf::open(Path::new(&mapping.path)),
-            true => Err(Error::unavailable(format!(
+        let path = Path::new(&mapping.path);
+        let is_other = |file: &Elf| {
+            mapping.build_id.is_some() && file.build_id != mapping.build_id
+                || mapping.digest != 0
+                    && Build::of_file(path).is_some_and(|build| build.digest != mapping.digest)
+        };
+        let error = match (!mapping.deleted).then(|| Elf::open(path)) {
+            Some(Ok(file)) if !is_other(&file) => return Ok(file),
+            Some(Err(error)) => error,
+            _ => Error::unavailable(format!(
                 "{} was replaced after it was loaded; restart the service to get its names back",
                 mapping.path
-            ))),
+            )),
         };
-        match by_path {
-            Err(_) if self.program_path().as_ref() == Some(&mapping.path) => {
-                Elf::open(&self.proc_dir.join("exe"))
-            }
-            other => other,
-        }
+        self.program_link(mapping).map_or(Err(error), |link| Elf::open(&link))
     }
 }
 
@@ -110,12 +122,12 @@ pub(super) fn by_build_id(build_id: &str, root: &Path) -> Option<Elf> {
 
 /// Where `path` is if `root` is `/`. Absolute links and `..`, which images are full of, stay inside.
 pub(super) fn within(root: &Path, path: &Path) -> PathBuf {
-    const MOST_LINKS: usize = 40;
+    const MAX_LINKS: usize = 40;
     if root == Path::new("/") {
         return root.join(path);
     }
     let (mut inside, mut rest) = (PathBuf::new(), path.to_owned());
-    let mut links = 0..MOST_LINKS;
+    let mut links = 0..MAX_LINKS;
     loop {
         let mut parts = rest.components();
         let Some(part) = parts.next() else { return root.join(inside) };

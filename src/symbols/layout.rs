@@ -1,10 +1,11 @@
-//! Where an ELF file's code lands when it is loaded.
+//! Where an ELF file's code lands when it is loaded, and how a mapping's addresses lead back to it.
 
 use super::Elf;
 use super::elf::Segment;
 use crate::profile::Mapping;
 
-const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
+/// jemalloc_pprof up to 0.7 states segments to the byte. The largest is a huge page.
+const PAGE_SIZES: [u64; 5] = [4 << 10, 16 << 10, 64 << 10, 1, 2 << 20];
 
 impl Segment {
     /// The range of addresses that it takes, as linked.
@@ -15,34 +16,80 @@ impl Segment {
 }
 
 impl Elf {
-    /// The segment that would be mapped just so, with its true place in the program's file.
-    pub(super) fn segment_loaded_as(&self, mapping: &Mapping) -> Option<Segment> {
-        let fits = |segment: &Segment, page: u64| {
-            let (start, end) = segment.pages(page);
-            let file_offset = mapping.offset.checked_add(segment.address - start)?;
-            let is_placed = (self.is_relocatable || start == mapping.start)
-                && (!self.has_code || file_offset == segment.file_offset);
-            (is_placed && mapping.end.checked_sub(mapping.start) == end.checked_sub(start))
-                .then_some(Segment { file_offset, ..*segment })
-        };
-        PAGE_SIZES.iter().find_map(|&page| self.code.iter().find_map(|segment| fits(segment, page)))
+    /// How far above its link addresses the file lies, if `mapping` starts at its first page.
+    fn bias(&self, mapping: &Mapping) -> u64 {
+        if self.is_relocatable && mapping.start > 0 { mapping.start.wrapping_sub(self.first_page) } else { 0 }
     }
 
-    /// A debug file keeps its segments' addresses but not their offsets, so those come from the mapping.
-    pub(super) fn placed_as(self, mapping: &Mapping) -> Option<Self> {
-        if self.has_code {
-            Some(self)
-        } else {
-            Some(Self { code: vec![self.segment_loaded_as(mapping)?], ..self })
+    /// The mappings that the loader made, if it put the file's first page at `mapping.start`.
+    pub(crate) fn mappings_within(&self, mapping: &Mapping) -> Vec<Mapping> {
+        let bias = self.bias(mapping);
+        let place = |segment: &Segment| {
+            let (start, end) = segment.pages(PAGE_SIZES[0]);
+            let offset = segment.file_offset.saturating_sub(segment.address - start);
+            Mapping {
+                start: start.wrapping_add(bias),
+                end: end.wrapping_add(bias),
+                offset,
+                ..mapping.clone()
+            }
+        };
+        let is_inside = |code: &Mapping| mapping.start <= code.start && code.start < mapping.end;
+        self.code.iter().map(place).filter(is_inside).collect()
+    }
+}
+
+/// How the addresses in a mapping become those that symbols and DWARF use.
+#[cfg(feature = "cli")]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Placement {
+    /// They lie this far above those.
+    Bias(u64),
+    /// By their offsets in the file.
+    FileOffsets,
+}
+
+#[cfg(feature = "cli")]
+impl Elf {
+    /// Also says whether the mapping has just the size and place of this file's code. `None` for a debug
+    /// file that does not fit, since it keeps its segments' addresses but not their offsets.
+    pub(super) fn placement(&self, mapping: &Mapping) -> Option<(Placement, bool)> {
+        let segments =
+            || PAGE_SIZES.iter().flat_map(|&page| self.code.iter().map(move |code| (code, code.pages(page))));
+        let is_loaded_so = |&(segment, (start, end)): &(&Segment, (u64, u64))| {
+            let file_offset = mapping.offset.checked_add(segment.address - start);
+            (self.is_relocatable || start == mapping.start)
+                && (!self.has_code || file_offset == Some(segment.file_offset))
+                && mapping.end.checked_sub(mapping.start) == end.checked_sub(start)
+        };
+        if let Some((_, (start, _))) = segments().find(is_loaded_so) {
+            return Some((Placement::Bias(mapping.start.wrapping_sub(start)), true));
+        }
+        // From the file's first page on: code that was moved, or jemalloc_pprof's whole address space.
+        let bias = self.bias(mapping);
+        let end = mapping.end.wrapping_sub(bias);
+        if mapping.offset == 0 && self.code.iter().any(|code| code.pages(1).1 <= end) {
+            let fits = mapping.end == u64::MAX || segments().any(|(_, pages)| pages.1 == end);
+            return (fits || self.has_code).then_some((Placement::Bias(bias), fits));
+        }
+        self.has_code.then_some((Placement::FileOffsets, false))
+    }
+
+    /// `None` outside the file's code.
+    pub(super) fn link_address(&self, placement: Placement, mapping: &Mapping, address: u64) -> Option<u64> {
+        match placement {
+            Placement::Bias(bias) => {
+                Some(address.wrapping_sub(bias)).filter(|&at| self.offset_of(at).is_some())
+            }
+            Placement::FileOffsets => self.address_of(mapping.file_offset(address)),
         }
     }
 
-    pub(super) fn link_time_mappings(&self) -> Vec<Mapping> {
-        let mapping = |segment: &Segment| {
-            let (start, end) = segment.pages(PAGE_SIZES[0]);
-            let offset = segment.file_offset.saturating_sub(segment.address - start);
-            Mapping { start, end, offset, path: self.path.display().to_string(), ..Mapping::default() }
-        };
-        self.code.iter().map(mapping).collect()
+    /// The inverse of [`Elf::address_of`].
+    pub(super) fn offset_of(&self, address: u64) -> Option<u64> {
+        self.code.iter().find_map(|segment| {
+            let within = address.checked_sub(segment.address).filter(|&within| within < segment.size)?;
+            segment.file_offset.checked_add(within)
+        })
     }
 }

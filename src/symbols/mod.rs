@@ -5,10 +5,10 @@ mod dwarf;
 mod elf;
 mod file;
 mod find;
-#[cfg(feature = "cli")]
 mod layout;
 #[cfg(feature = "cli")]
 mod linkage;
+mod loaded;
 mod main_frame;
 mod names;
 #[cfg(feature = "cli")]
@@ -28,6 +28,7 @@ pub(crate) use self::elf::Elf;
 pub(crate) use self::find::{Finder, ModuleFiles, ProcessFiles};
 #[cfg(feature = "cli")]
 pub(crate) use self::linkage::Linkage;
+pub(crate) use self::loaded::Build;
 #[cfg(feature = "cli")]
 pub(crate) use self::offline::{Offline, Provenance, Search};
 use self::resolve::Strings;
@@ -52,8 +53,8 @@ pub(crate) struct Symbolizer {
     dwarf_loads: u64,
 }
 
-/// A path, an inode and a build ID.
-type ModuleKey = (String, u64, Option<String>);
+/// A path, an inode, a build ID and a digest.
+type ModuleKey = (String, u64, Option<String>, u64);
 
 struct Answer {
     frames: Arc<[Frame]>,
@@ -171,5 +172,5 @@ fn shortfall_note(shortfall: Shortfall, mapping: &Mapping, budget: &Budget) -> S
 }
 
 fn module_key(mapping: &Mapping) -> ModuleKey {
-    (mapping.path.clone(), mapping.inode, mapping.build_id.clone())
+    (mapping.path.clone(), mapping.inode, mapping.build_id.clone(), mapping.digest)
 }

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_uint, c_void};
 use std::sync::OnceLock;
 
-use super::{jemalloc, ledger, sites, tags, tracker, unwind};
+use super::{jemalloc, ledger, libraries, sites, tags, tracker, unwind};
 
 /// Below this much, a process that is still starting has most likely not been sampled.
 const STARTUP_BYTES: u64 = 1 << 20;
@@ -25,7 +25,9 @@ pub(crate) fn install(is_before_main: bool) -> Unwinder {
             true => is_before_main && jemalloc::bytes_allocated_by_this_thread() < STARTUP_BYTES,
             false => is_before_main && !jemalloc::started_sampling(),
         };
+        unwind::modules::prepare(is_before_main);
         let can_unwind = unwind::prepare();
+        libraries::prepare();
         sites::prepare();
         tags::prepare();
         // SAFETY: the handler only reads and writes atomics.

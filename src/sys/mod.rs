@@ -9,6 +9,7 @@ mod blocks;
 pub(crate) mod cpu;
 #[cfg(profiling)]
 pub(crate) mod hooks;
+pub(crate) mod identity;
 #[cfg(profiling)]
 mod interner;
 #[cfg(profiling)]
@@ -17,6 +18,8 @@ pub(crate) mod jemalloc;
 pub(crate) mod launch;
 #[cfg(profiling)]
 pub(crate) mod ledger;
+#[cfg(profiling)]
+pub(crate) mod libraries;
 pub(crate) mod memory;
 #[cfg_attr(not(profiling), path = "own_unsupported.rs")]
 pub(crate) mod own;
@@ -35,7 +38,6 @@ pub(crate) mod tracker;
 mod unwind;
 
 /// Spreads keys that differ in few bits, such as addresses, over all 64.
-#[cfg(profiling)]
 #[inline]
 fn mix(key: u64) -> u64 {
     let product = u128::from(key ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;

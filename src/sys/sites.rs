@@ -5,6 +5,7 @@ use std::iter;
 use std::sync::OnceLock;
 
 use super::interner::Interner;
+use super::libraries::Marker;
 use super::mix;
 use super::tags::{self, SpanId, ThreadId};
 
@@ -51,8 +52,10 @@ pub(crate) fn all() -> impl ExactSizeIterator<Item = SiteId> {
 
 impl Tables {
     fn site(&self, stack: &[u64], thread: ThreadId, span: SpanId) -> Option<u32> {
-        let hash = stack.iter().fold(stack.len() as u64, |hash, &address| mix(hash ^ address));
-        let frames = stack.iter().map(|&address| self.addresses.find_or_add(address, iter::empty()));
+        let mut marker = Marker::new();
+        let hash = stack.iter().fold(stack.len() as u64, |hash, &address| mix(hash ^ marker.mark(address)));
+        let frames =
+            stack.iter().map(|&address| self.addresses.find_or_add(marker.mark(address), iter::empty()));
         let stack = self.stacks.find_or_add(hash, frames)?;
         let key = |thread: ThreadId| u64::from(stack) << 32 | u64::from(thread.0) << 16 | u64::from(span.0);
         self.sites.find(key(thread)).or_else(|| {
@@ -99,6 +102,7 @@ impl AddressId {
         self.0 as usize
     }
 
+    /// With the mark of its library, if that can be unloaded.
     pub(crate) fn return_address(self) -> u64 {
         tables().map_or(0, |tables| tables.addresses.key(self.0))
     }

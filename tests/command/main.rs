@@ -7,6 +7,8 @@ mod desk;
 mod diff;
 mod doctor;
 mod inputs;
+mod jemalloc_pprof;
+mod layouts;
 mod output;
 mod peers;
 mod program;

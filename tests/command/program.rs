@@ -4,6 +4,8 @@ use crate::desk::Desk;
 
 pub const BUILD_ID: &str = "00112233445566778899aabbccddeeff00112233";
 pub const CC: &str = "cc -g -O1 -fno-optimize-sibling-calls";
+/// Puts the code at another address than its offset in the file, as lld does.
+pub const SHIFTED: &str = "-Wl,--section-start=.text=0x450000";
 const SHOP: &str = include_str!("programs/shop.c");
 
 impl Desk {

@@ -8,6 +8,7 @@ mod cpu;
 mod demo;
 mod guards;
 mod heap;
+mod libraries;
 mod limits;
 mod mounted;
 mod peers;

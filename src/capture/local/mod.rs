@@ -12,8 +12,10 @@ use std::path::Path;
 use super::{Activity, Finding, Sampling, Scope, Source};
 use crate::error::{Error, Result};
 use crate::format::heap_v2;
-use crate::profile::Profile;
+use crate::profile::{Mapping, Profile};
+use crate::symbols::Build;
 use crate::sys::hooks::{self, Unwinder};
+use crate::sys::libraries::{self, Library};
 use crate::sys::stats::AllocatorStats;
 use crate::sys::{self, jemalloc, own};
 
@@ -32,6 +34,15 @@ impl ThisProcess {
 impl Source for ThisProcess {
     fn proc_dir(&self) -> &Path {
         Path::new("/proc/self")
+    }
+
+    fn libraries(&self) -> Vec<Mapping> {
+        let mapping = |Library { start, end, offset, digest, build_id, path }| {
+            let (path, build_id) =
+                (String::from_utf8_lossy(&path).into_owned(), Build::new(&build_id, digest).id);
+            Mapping { start, end, offset, path, build_id, digest, ..Mapping::default() }
+        };
+        libraries::all().map(|library| library.map(mapping).unwrap_or_default()).collect()
     }
 
     fn dump(&self) -> Result<Vec<u8>> {

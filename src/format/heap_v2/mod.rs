@@ -8,6 +8,7 @@
 //! MAPPED_LIBRARIES:                  then /proc/PID/maps
 //! # time 1767225600.000              our trailer, which jeprof skips
 //! # build-id 5600 0a1b2c             a mapping's start, and its file's build ID
+//! # unloaded 7f00 7f40 plugin.so     where a library had been
 //! ```
 
 mod stacks;
@@ -146,9 +147,12 @@ mod tests {
             &mut dump,
             time,
             &[Mapping { start: 0x2000, build_id: Some("0a1b".into()), ..Mapping::default() }],
+            &[Mapping { start: 0x2020, end: 0x2028, path: "/old one.so".into(), ..Mapping::default() }],
         );
         let profile = read(&dump).unwrap();
         assert_eq!((profile.time, profile.mappings[0].build_id.as_deref()), (Some(time), Some("0a1b")));
+        assert_eq!(profile.to_stacks(1)[0].0, "0x2020;app+0x1010");
+        assert!(profile.notes[0].contains("unloaded (old_one.so)"));
     }
 
     #[test]

@@ -1,9 +1,8 @@
 //! The end of a dump: the process's maps, then our own lines, which jeprof skips.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, Write};
 use std::time::{Duration, SystemTime};
-
-use hashbrown::HashMap;
 
 use super::{check_not_another_dump, parse_hex};
 use crate::error::Result;
@@ -14,8 +13,14 @@ use crate::profile::{Mapping, Profile};
 /// In hex digits, for the hashes that linkers offer.
 const BUILD_ID_LENGTHS: [usize; 4] = [16, 32, 40, 64];
 
-/// Appends what jemalloc leaves out: when the dump was taken, and which builds were loaded.
-pub(crate) fn append_trailer(dump: &mut Vec<u8>, time: SystemTime, mappings: &[Mapping]) {
+/// Appends what jemalloc leaves out: when the dump was taken, which builds were loaded, and which libraries
+/// had been.
+pub(crate) fn append_trailer(
+    dump: &mut Vec<u8>,
+    time: SystemTime,
+    mappings: &[Mapping],
+    unloaded: &[Mapping],
+) {
     let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     let _ = writeln!(dump, "# time {:.3}", since_epoch.as_secs_f64());
     for mapping in mappings {
@@ -23,10 +28,15 @@ pub(crate) fn append_trailer(dump: &mut Vec<u8>, time: SystemTime, mappings: &[M
             let _ = writeln!(dump, "# build-id {:x} {build_id}", mapping.start);
         }
     }
+    for library in unloaded {
+        // jeprof would take a line with a range and a path for one of the maps.
+        let name = library.file_name().replace(|c: char| c.is_whitespace() || c.is_control(), "_");
+        let _ = writeln!(dump, "# unloaded {:x} {:x} {name}", library.start, library.end);
+    }
 }
 
 pub(super) fn read_maps_and_trailer(lines: &mut Lines<impl BufRead>, profile: &mut Profile) -> Result<()> {
-    let (mut mappings, mut build_ids) = (Vec::new(), HashMap::new());
+    let (mut reader, mut build_ids, mut unloaded) = (maps::Reader::default(), BTreeMap::new(), Vec::new());
     let (mut has_data, mut has_end, mut is_cut) = (false, false, false);
     while let Some(line) = lines.next()? {
         check_not_another_dump(line.text)?;
@@ -41,19 +51,32 @@ pub(super) fn read_maps_and_trailer(lines: &mut Lines<impl BufRead>, profile: &m
             ["#", "build-id", start, id] if line.is_ended || BUILD_ID_LENGTHS.contains(&id.len()) => {
                 build_ids.extend(parse_hex(start.as_bytes()).zip(build_id(id)));
             }
+            ["#", "unloaded", start, end, name] => {
+                let range = parse_hex(start.as_bytes()).zip(parse_hex(end.as_bytes()));
+                unloaded.extend(range.map(|(start, end)| Mapping {
+                    start,
+                    end,
+                    path: name.to_owned(),
+                    ..Mapping::default()
+                }));
+            }
             ["#", ..] => is_cut = !line.is_ended,
             ref words => {
                 has_data |= words.get(1) == Some(&"rw-p");
                 has_end |= text.ends_with("[stack]");
-                mappings.extend(maps::read_line(&text));
+                reader.add(&text);
             }
         }
-        limits::check_mappings(mappings.len().max(build_ids.len()))?;
+        limits::check_mappings(reader.count().max(build_ids.len()).max(unloaded.len()))?;
     }
+    let mut mappings: Vec<Mapping> = reader.finish().into_iter().flat_map(|load| load.code).collect();
     for mapping in &mut mappings {
-        mapping.build_id = build_ids.remove(&mapping.start);
+        // The mapping of moved code starts before the code does.
+        let first = build_ids.range(mapping.start..).next().filter(|(start, _)| **start < mapping.end);
+        mapping.build_id = first.map(|(_, id)| id.clone());
     }
     profile.set_mappings(mappings);
+    maps::forget_unloaded(profile, &unloaded, |_| false);
 
     // Linux lists the main thread's stack after every file; maps from elsewhere list only code.
     let lacks_code = profile.mappings.is_empty() && !profile.locations.is_empty();

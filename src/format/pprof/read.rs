@@ -133,6 +133,7 @@ fn read_header(message: &proto::Profile, strings: &Strings) -> Result<Profile> {
             offset: mapping.file_offset,
             path: live_path.unwrap_or(&path).to_owned(),
             inode: 0,
+            digest: 0,
             deleted: live_path.is_some(),
             build_id: crate::format::build_id(&build_id),
         });

@@ -1,22 +1,29 @@
 //! Names a saved profile's addresses, away from the process that it came from.
 
+mod calls;
 mod evidence;
+mod module;
+mod placing;
 mod search;
+mod warnings;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use hashbrown::HashMap;
 
+use self::calls::Calls;
+use self::module::{Module, is_rangeless, modules_of};
 pub(crate) use self::search::Search;
+use self::warnings::Warnings;
 use super::budget::Budget;
 use super::resolve::{self, Strings};
-use super::{ModuleFiles, NO_NAMES, names};
+use super::{Elf, ModuleFiles, names};
 use crate::error::{Error, Result};
+use crate::format::maps;
 use crate::profile::{Frame, Mapping, Profile};
-
-const ADVICE: &str = "Give the deployed file with --binary, or its file tree with --sysroot.";
 
 /// Where a profile came from.
 #[derive(Default)]
@@ -30,31 +37,35 @@ pub(crate) struct Provenance {
 
 pub(crate) struct Offline {
     search: Search,
-    /// By file, then by address, so that a series of dumps loads DWARF about once.
-    answers: HashMap<PathBuf, HashMap<u64, Arc<[Frame]>>>,
+    /// By the file's true path, so that each is read about once, even for a series of dumps.
+    known: HashMap<PathBuf, Known>,
     strings: Strings,
     files_read: Vec<PathBuf>,
     /// Of the last profile that had addresses to name; `Some(None)` if it had no maps.
     program: Option<Option<Mapping>>,
 }
 
-/// A file as it was loaded.
-struct Module {
-    /// Neighbouring mappings of the file, joined.
-    mapping: Mapping,
-    is_program: bool,
-    /// Whoever wrote the profile could read the file, and has named what can be named.
-    has_names: bool,
-    /// The locations without a name, and where in the file each is.
-    locations: Vec<usize>,
-    offsets: Vec<u64>,
+struct Known {
+    files: ModuleFiles,
+    /// By link address.
+    answers: HashMap<u64, Arc<[Frame]>>,
 }
+
+/// What one file is asked for.
+#[derive(Default)]
+struct Batch<'a> {
+    modules: Vec<&'a Module>,
+    wanted: Wanted,
+}
+
+/// Locations, and their link addresses.
+type Wanted = Vec<(usize, u64)>;
 
 impl Offline {
     pub(crate) fn new(search: Search) -> Self {
         Self {
             search,
-            answers: HashMap::new(),
+            known: HashMap::new(),
             strings: Strings::default(),
             files_read: Vec::new(),
             program: None,
@@ -67,25 +78,33 @@ impl Offline {
         if profile.locations.iter().all(|location| !location.frames.is_empty()) {
             return;
         }
-        let has_maps = profile.mappings.iter().any(|mapping| mapping.start < mapping.end);
-        if !has_maps {
-            self.assume_link_addresses(profile);
-        }
+        let has_maps =
+            profile.mappings.iter().any(|mapping| mapping.start < mapping.end || is_rangeless(mapping));
+        self.assume_link_addresses(profile);
         let modules = modules_of(profile);
-        let program = modules.iter().find(|module| module.is_program).filter(|_| has_maps);
-        self.program = Some(program.map(|module| module.mapping.clone()));
-        for module in modules {
-            let prefix = format!("{NO_NAMES} {}: ", module.mapping.file_name());
-            match self.name(&module, profile, provenance) {
-                Ok(true) => profile.notes.retain(|note| !note.starts_with(&prefix)),
-                Err(error)
-                    if !module.has_names && !profile.notes.iter().any(|note| note.starts_with(&prefix)) =>
-                {
-                    profile.note(format!("{prefix}{error}. {ADVICE}"));
+        let program =
+            modules.iter().find(|module| module.is_program).or(modules.first()).filter(|_| has_maps);
+        self.program = Some(program.map(|module| module.mapping().clone()));
+
+        let (mut batches, mut warnings) = (BTreeMap::<PathBuf, Batch<'_>>::new(), Warnings::default());
+        for module in &modules {
+            match self.prepare(module, provenance, &mut warnings) {
+                Ok(None) => {}
+                Ok(Some((path, wanted))) => {
+                    let batch = batches.entry(path).or_default();
+                    batch.modules.push(module);
+                    batch.wanted.extend(wanted);
                 }
-                _ => {}
+                Err(error) => warnings.failed(module, &error),
             }
         }
+        for (path, Batch { modules, wanted }) in batches {
+            match self.resolve(path, &wanted, profile) {
+                Ok(()) => modules.iter().for_each(|module| warnings.named(module)),
+                Err(error) => modules.iter().for_each(|module| warnings.failed(module, &error)),
+            }
+        }
+        warnings.add_to(profile);
     }
 
     /// Fails if a `--binary` belongs to none of the profiles so far.
@@ -98,9 +117,14 @@ impl Offline {
             Some(_) => {
                 format!("{path} does not match the profile: no file in its maps has that name or that code")
             }
+            None if file.is_relocatable => {
+                return Err(Error::invalid_data(format!(
+                    "{path} can be loaded at any address, and the profile has no maps to say where it was; take \
+                     the dump again with its MAPPED_LIBRARIES, or leave --binary out"
+                )));
+            }
             None => format!(
-                "{path} does not match the profile: it has no maps to say where the program was loaded, and none \
-                 of its addresses is in the file's code"
+                "{path} does not match the profile: it has no maps, and none of its addresses is in the file's code"
             ),
         };
         Err(Error::invalid_data(format!(
@@ -112,89 +136,92 @@ impl Offline {
         &self.files_read
     }
 
-    /// Without maps, only a program that runs at the addresses it was linked for can be placed.
+    /// A program that runs at the addresses it was linked for needs no maps. They may be missing, or show
+    /// only the anonymous memory that all of the program was moved to.
     fn assume_link_addresses(&self, profile: &mut Profile) {
-        let Some((file, _)) = self.search.given.iter().find(|(file, _)| file.is_program) else { return };
-        let mut mappings = file.link_time_mappings();
-        mappings
-            .retain(|code| profile.locations.iter().any(|at| (code.start..code.end).contains(&at.address)));
-        profile.set_mappings(mappings);
+        let Some((file, _)) = self.search.given.iter().find(|(file, _)| !file.is_relocatable) else { return };
+        let path = file.path.display().to_string();
+        let code = file.mappings_within(&Mapping { end: u64::MAX, path, ..Mapping::default() });
+        let holds = |code: &Mapping, address: u64| (code.start..code.end).contains(&address);
+        let overlaps = |at: &Mapping| code.iter().any(|code| code.start < at.end && at.start < code.end);
+        let is_a_file = |at: &Mapping| !at.path.is_empty() && !maps::is_anonymous(at);
+        let is_placed = |at: &Mapping| is_a_file(at) && (overlaps(at) || is_rangeless(at));
+        let is_used = |code: &Mapping| profile.locations.iter().any(|at| holds(code, at.address));
+        if profile.mappings.iter().any(is_placed) || !code.iter().any(is_used) {
+            return;
+        }
+        // The program comes first.
+        for location in &mut profile.locations {
+            let own = code.iter().position(|code| holds(code, location.address));
+            location.mapping = own.or(location.mapping.map(|index| index + code.len()));
+        }
+        profile.mappings.splice(..0, code);
     }
 
-    /// Says whether a file was read.
-    fn name(&mut self, module: &Module, profile: &mut Profile, provenance: &Provenance) -> Result<bool> {
-        let mapping = &module.mapping;
+    /// Finds and checks the module's file. Gives its true path, and the link address of each location.
+    fn prepare(
+        &mut self,
+        module: &Module,
+        provenance: &Provenance,
+        warnings: &mut Warnings,
+    ) -> Result<Option<(PathBuf, Wanted)>> {
+        let mapping = module.mapping();
         let claimed = self.search.claim(module, provenance);
         let is_a_guess = mapping.build_id.is_none() && (module.has_names || mapping.path.is_empty());
-        if module.locations.is_empty() || claimed.is_none() && is_a_guess {
-            return Ok(false);
+        if module.unnamed().next().is_none() || claimed.is_none() && is_a_guess {
+            return Ok(None);
         }
         let (binary, evidence) = claimed.map_or_else(|| self.search.find(module, provenance), Ok)?;
-        let (path, doubts) = (binary.path.display().to_string(), evidence.doubts.join("; "));
-        let Some(binary) = binary.placed_as(mapping).filter(|_| !evidence.is_conclusive) else {
+        let (path, doubts) = (binary.path.display(), evidence.doubts.join("; "));
+        let placed = placing::place(&binary, module);
+        if placed.is_lost && is_rangeless(mapping) && !binary.has_code {
+            return Err(Error::invalid_data(format!(
+                "the profile does not say whether it holds addresses or file offsets, and {path} has no code to tell by"
+            )));
+        } else if placed.is_lost || evidence.is_conclusive {
             let colon = if doubts.is_empty() { "" } else { ": " };
             return Err(Error::invalid_data(format!("{path} does not match the dump{colon}{doubts}")));
-        };
-        if !doubts.is_empty() {
-            profile.note(format!(
-                "{path} may not match the dump, so its names may be wrong: {doubts}. {ADVICE}"
-            ));
+        } else if !doubts.is_empty() {
+            warnings.doubt(&binary, &doubts);
         }
-        let files = self.search.complete(binary, mapping);
-        self.resolve(&files, module, profile).map(|()| true)
+
+        let links = module.unnamed().zip(placed.addresses);
+        let mut wanted: Wanted = links.filter_map(|((location, _), link)| Some((location, link?))).collect();
+        if provenance.is_dump && module.may_be_unloaded() {
+            drop_strangers(&binary, &mut wanted, warnings);
+        }
+        let path = binary.path.canonicalize().unwrap_or_else(|_| binary.path.clone());
+        if !self.known.contains_key(&path) {
+            let files = self.search.complete(binary, mapping);
+            self.files_read.extend(files.debug.iter().chain([&files.binary]).map(|file| file.path.clone()));
+            self.known.insert(path.clone(), Known { files, answers: HashMap::new() });
+        }
+        Ok(Some((path, wanted)))
     }
 
-    fn resolve(&mut self, files: &ModuleFiles, module: &Module, profile: &mut Profile) -> Result<()> {
-        self.files_read.extend(files.debug.iter().chain([&files.binary]).map(|file| file.path.clone()));
-        let answers = self.answers.entry_ref(files.binary.path.as_path()).or_default();
-        let addresses: Vec<Option<u64>> =
-            module.offsets.iter().map(|&at| files.binary.address_of(at)).collect();
-        let mut wanted: Vec<u64> =
-            addresses.iter().flatten().copied().filter(|at| !answers.contains_key(at)).collect();
-        if !wanted.is_empty() {
-            wanted.sort_unstable();
-            let frames = resolve::resolve(files, &wanted, &Budget::new(None), &mut self.strings)?;
-            answers.extend(wanted.into_iter().zip(frames));
+    fn resolve(&mut self, path: PathBuf, wanted: &[(usize, u64)], profile: &mut Profile) -> Result<()> {
+        let Some(Known { files, answers }) = self.known.get_mut(&path) else { return Ok(()) };
+        let mut new: Vec<u64> =
+            wanted.iter().map(|&(_, link)| link).filter(|at| !answers.contains_key(at)).collect();
+        if !new.is_empty() {
+            new.sort_unstable();
+            new.dedup();
+            let frames = resolve::resolve(files, &new, &Budget::new(None), &mut self.strings)?;
+            answers.extend(new.into_iter().zip(frames));
         }
-        for (&location, address) in module.locations.iter().zip(addresses) {
-            let frames = address.and_then(|address| answers.get(&address));
-            profile.locations[location].frames = frames.cloned().unwrap_or_default();
+        for (location, link) in wanted {
+            profile.locations[*location].frames = answers.get(link).cloned().unwrap_or_default();
         }
         Ok(())
     }
 }
 
-fn modules_of(profile: &Profile) -> Vec<Module> {
-    let mut modules: Vec<Module> = Vec::new();
-    let mut module_of_mapping = Vec::new();
-    for mapping in &profile.mappings {
-        match modules.last_mut().map(|last| &mut last.mapping) {
-            Some(last) if last.path == mapping.path && last.end == mapping.start => last.end = mapping.end,
-            _ => modules.push(Module {
-                mapping: mapping.clone(),
-                is_program: false,
-                has_names: false,
-                locations: Vec::new(),
-                offsets: Vec::new(),
-            }),
-        }
-        module_of_mapping.push(modules.len() - 1);
+/// A dump's maps show only the last library at each place. Its stacks may be from an earlier one.
+fn drop_strangers(library: &Elf, wanted: &mut Wanted, warnings: &mut Warnings) {
+    let Some(calls) = Calls::of(library) else { return };
+    let before = wanted.len();
+    wanted.retain(|&(_, link)| calls.ends_at(link));
+    if wanted.len() < before {
+        warnings.strangers(library, before - wanted.len());
     }
-    for (index, location) in profile.locations.iter().enumerate() {
-        let Some(mapping) = location.mapping else { continue };
-        let module = &mut modules[module_of_mapping[mapping]];
-        if location.frames.is_empty() {
-            module.locations.push(index);
-            module.offsets.push(profile.mappings[mapping].file_offset(location.address));
-        } else {
-            module.has_names = true;
-        }
-    }
-    modules
-        .retain(|module| !module.mapping.path.starts_with('[') && module.mapping.start < module.mapping.end);
-    let mut programs =
-        modules.iter().map(|module| &module.mapping).filter(|at| !at.file_name().contains(".so"));
-    let program = programs.next().map(|mapping| mapping.path.clone());
-    modules.iter_mut().for_each(|module| module.is_program = program.as_ref() == Some(&module.mapping.path));
-    modules
 }

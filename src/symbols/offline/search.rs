@@ -2,8 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use hashbrown::HashMap;
+
+use super::Provenance;
 use super::evidence::{self, Evidence};
-use super::{Module, Provenance};
+use super::module::Module;
 use crate::error::{Error, Result};
 use crate::profile::Mapping;
 use crate::symbols::find::{by_build_id, within};
@@ -18,6 +21,9 @@ pub(crate) struct Search {
     dirs: Vec<PathBuf>,
     sysroot: Option<PathBuf>,
     download: Download,
+    /// Many mappings, and many dumps, may name one file or one build ID.
+    opened: HashMap<PathBuf, Elf>,
+    debug_files: HashMap<String, Option<Elf>>,
 }
 
 /// A file, and what speaks against it.
@@ -40,25 +46,25 @@ impl Search {
             dirs,
             sysroot: sysroot.map(Path::to_owned),
             download,
+            opened: HashMap::new(),
+            debug_files: HashMap::new(),
         })
     }
 
     /// The `--binary` that is this module, if any.
     pub(super) fn claim(&mut self, module: &Module, provenance: &Provenance) -> Option<Found> {
         let judge = |(index, (file, is_claimed)): (usize, &(Elf, bool))| {
-            if module.mapping.build_id.is_some() {
-                return (file.build_id == module.mapping.build_id)
+            if module.mapping().build_id.is_some() {
+                return (file.build_id == module.mapping().build_id)
                     .then(|| (index, *is_claimed, Evidence::default()));
             }
             let evidence = evidence::gather(file, module, provenance, false);
             let name = file.path.file_name()?.to_string_lossy();
-            let is_namesake = name.trim_end_matches(".debug") == module.mapping.file_name();
+            let is_namesake = name.trim_end_matches(".debug") == module.mapping().file_name();
             // Small libraries all have one page of code, so a renamed one must show its calls.
-            let is_shown = provenance.is_dump && file.has_code && !module.offsets.is_empty();
-            let is_likely = match module.is_program {
-                true => file.is_program,
-                false => !file.is_program && is_shown && evidence.doubts.is_empty(),
-            };
+            let is_shown = provenance.is_dump && file.has_code && module.unnamed().next().is_some();
+            let is_likely = file.is_program == module.is_program
+                && (module.is_program || is_shown && evidence.doubts.is_empty());
             (is_namesake || is_likely).then_some((index, *is_claimed, evidence))
         };
         // Of two builds that fit alike, the first is the earlier dump's.
@@ -74,13 +80,16 @@ impl Search {
 
     /// The module's file, from the dump's own path or near it.
     pub(super) fn find(&mut self, module: &Module, provenance: &Provenance) -> Result<Found> {
-        let mapping = &module.mapping;
+        let mapping = module.mapping();
         let own_path = within(self.root(), Path::new(&mapping.path));
-        let at_own_path = Elf::open(&own_path);
-        let nearby = |dir: &Path| Elf::open(&dir.join(mapping.file_name())).ok();
-        let mut files = (self.dirs.iter().filter_map(|dir| nearby(dir)))
-            .chain(at_own_path.clone().ok())
-            .chain(self.sysroot.iter().chain(&provenance.dir).filter_map(|dir| nearby(dir)));
+        let at_own_path = self.open(&own_path);
+        let nearby = |dir: &PathBuf| dir.join(mapping.file_name());
+        let paths: Vec<PathBuf> = (self.dirs.iter().map(nearby))
+            .chain(at_own_path.is_ok().then(|| own_path.clone()))
+            .chain(self.sysroot.iter().chain(&provenance.dir).map(nearby))
+            .collect();
+        let files: Vec<Elf> = paths.iter().filter_map(|path| self.open(path).ok()).collect();
+        let mut files = files.into_iter();
 
         let Some(build_id) = &mapping.build_id else {
             let judged = files.map(|file| {
@@ -91,9 +100,9 @@ impl Search {
             let best = judged.min_by_key(|(_, evidence)| (evidence.is_conclusive, evidence.doubts.len()));
             return best.map_or_else(|| at_own_path.map(|file| (file, Evidence::default())), Ok);
         };
-        let on_this_host = || Elf::open(Path::new(&mapping.path)).ok();
         let is_right = |file: &Elf| file.build_id == mapping.build_id;
-        let found = files.find(is_right).or_else(|| on_this_host().filter(is_right));
+        let found =
+            files.find(is_right).or_else(|| self.open(Path::new(&mapping.path)).ok().filter(is_right));
         match found.or_else(|| self.debug_file(build_id)) {
             Some(file) => Ok((file, Evidence::default())),
             None => Err(at_own_path.map_or_else(|error| error, |file| mismatch(&file, mapping))),
@@ -113,7 +122,22 @@ impl Search {
         files
     }
 
+    fn open(&mut self, path: &Path) -> Result<Elf> {
+        if let Some(file) = self.opened.get(path) {
+            return Ok(file.clone());
+        }
+        Elf::open(path).inspect(|file| _ = self.opened.insert(path.to_owned(), file.clone()))
+    }
+
     fn debug_file(&mut self, build_id: &str) -> Option<Elf> {
+        if !self.debug_files.contains_key(build_id) {
+            let found = self.look_for_debug_file(build_id);
+            self.debug_files.insert(build_id.to_owned(), found);
+        }
+        self.debug_files[build_id].clone()
+    }
+
+    fn look_for_debug_file(&mut self, build_id: &str) -> Option<Elf> {
         let is_right = |file: &Elf| file.build_id.as_deref() == Some(build_id);
         let given =
             self.given.iter().map(|(file, _)| file).filter(|file| is_right(file) && file.has_symbol_table);

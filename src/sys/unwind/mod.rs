@@ -4,7 +4,7 @@
 //! may run inside `malloc` and in a signal handler, on any registers.
 
 mod cache;
-mod modules;
+pub(super) mod modules;
 mod registers;
 mod rule;
 mod stack;
@@ -24,7 +24,7 @@ pub(super) const DEEPEST: usize = 128;
 
 /// Call before the first walk. False if memory cannot be probed here, as under some emulators.
 pub(super) fn prepare() -> bool {
-    modules::prepare();
+    modules::prepare(false);
     stack::prepare()
 }
 

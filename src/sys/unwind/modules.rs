@@ -1,12 +1,13 @@
 //! Finds the program or library that holds an address, without the loader's lock.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
 use super::stack;
+use crate::sys::identity::PAGE;
 use crate::sys::mix;
 
-const MOST_AT_START: usize = 256;
+const MAX_AT_START: usize = 256;
 
 /// glibc's `_dl_find_object`, from 2.35 on. It is safe in a signal handler.
 type FindObject = unsafe extern "C" fn(*mut c_void, *mut FoundObject) -> c_int;
@@ -15,9 +16,18 @@ static LOADER: OnceLock<Loader> = OnceLock::new();
 
 struct Loader {
     find_object: Option<FindObject>,
-    /// The program first. The others are used only without `find_object`.
-    at_start: [Module; MOST_AT_START],
+    /// The program first, and then the others by address.
+    at_start: [Module; MAX_AT_START],
     count: usize,
+    /// Otherwise `dlopen` may have loaded some of them.
+    is_before_main: bool,
+}
+
+/// The start of glibc's `struct link_map`, which is public.
+#[repr(C)]
+struct LinkMap {
+    bias: u64,
+    name: *const c_char,
 }
 
 #[repr(C)]
@@ -32,24 +42,48 @@ struct FoundObject {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Module {
+pub(in crate::sys) struct Module {
     start: u64,
     end: u64,
     /// The address of `.eh_frame_hdr`, or zero.
     pub(super) table_index: u64,
     pub(super) identity: u64,
+    /// The address of its [`LinkMap`], or zero.
+    link_map: u64,
 }
 
 impl Module {
-    pub(super) const NONE: Self = Self { start: 0, end: 0, table_index: 0, identity: 0 };
+    pub(in crate::sys) const NONE: Self = Self { start: 0, end: 0, table_index: 0, identity: 0, link_map: 0 };
 
     fn new(start: u64, end: u64, table_index: u64) -> Self {
-        Self { start, end, table_index, identity: mix(table_index ^ mix(end)) }
+        Self { start, end, table_index, identity: mix(table_index ^ mix(end)), link_map: 0 }
     }
 
     #[inline(always)]
-    pub(super) fn holds(&self, address: u64) -> bool {
+    pub(in crate::sys) fn holds(&self, address: u64) -> bool {
         (self.start..self.end).contains(&address)
+    }
+
+    pub(in crate::sys) fn start(&self) -> u64 {
+        self.start
+    }
+
+    /// The page of headers or code at `distance` from the module's start.
+    pub(in crate::sys) fn page(&self, distance: u64) -> Option<&[u8]> {
+        let page = self.start.checked_add(distance).filter(|page| page.is_multiple_of(PAGE as u64))?;
+        // SAFETY: as in `bytes_from`. The slice is the one page that was probed.
+        (self.holds(page) && stack::is_readable(page))
+            .then(|| unsafe { std::slice::from_raw_parts(page as *const u8, PAGE) })
+    }
+
+    /// What the loader calls it.
+    pub(in crate::sys) fn path(&self) -> &[u8] {
+        // SAFETY: a module stays loaded while its code is on the stack, and glibc keeps its link map and
+        // its name until it has been unmapped.
+        unsafe {
+            let name = (self.link_map as *const LinkMap).as_ref().map(|map| map.name);
+            name.filter(|name| !name.is_null()).map_or(&[], |name| CStr::from_ptr(name).to_bytes())
+        }
     }
 
     /// The module's memory from one of its unwind sections on.
@@ -62,16 +96,19 @@ impl Module {
     }
 }
 
-pub(super) fn prepare() {
+/// Only the first call counts.
+pub(in crate::sys) fn prepare(is_before_main: bool) {
     LOADER.get_or_init(|| {
         // SAFETY: the symbol, where it exists, has this signature; a null pointer becomes `None`.
         let find_object = unsafe {
             let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"_dl_find_object".as_ptr());
             std::mem::transmute::<*mut c_void, Option<FindObject>>(symbol)
         };
-        let mut loader = Loader { find_object, at_start: [Module::NONE; MOST_AT_START], count: 0 };
+        let mut loader =
+            Loader { find_object, at_start: [Module::NONE; MAX_AT_START], count: 0, is_before_main };
         // SAFETY: `note_module` expects a `Loader`, which outlives the call.
         unsafe { libc::dl_iterate_phdr(Some(note_module), (&raw mut loader).cast()) };
+        loader.at_start[1..loader.count.max(1)].sort_unstable_by_key(|module| module.start);
         loader
     });
 }
@@ -90,7 +127,7 @@ unsafe extern "C" fn note_module(info: *mut libc::dl_phdr_info, _size: usize, lo
         of_type(libc::PT_GNU_EH_FRAME).map(address).next().unwrap_or(0),
     );
     loader.count += 1;
-    c_int::from(loader.count == MOST_AT_START)
+    c_int::from(loader.count == MAX_AT_START)
 }
 
 pub(in crate::sys) fn follows_late_libraries() -> bool {
@@ -98,11 +135,20 @@ pub(in crate::sys) fn follows_late_libraries() -> bool {
 }
 
 #[inline]
-pub(super) fn program() -> Module {
+pub(in crate::sys) fn program() -> Module {
     LOADER.get().map_or(Module::NONE, |loader| loader.at_start[0])
 }
 
-pub(super) fn find(address: u64) -> Option<Module> {
+/// The library that holds `address`, if it is one that cannot be unloaded.
+pub(in crate::sys) fn permanent(address: u64) -> Option<Module> {
+    let loader = LOADER.get()?;
+    let libraries = loader.at_start.get(1..loader.count)?;
+    let library = libraries[..libraries.partition_point(|library| library.start <= address)].last()?;
+    let is_libc = || library.holds(libc::getpid as *const () as u64);
+    (library.holds(address) && (loader.is_before_main || is_libc())).then_some(*library)
+}
+
+pub(in crate::sys) fn find(address: u64) -> Option<Module> {
     let loader = LOADER.get()?;
     let Some(find_object) = loader.find_object.filter(|_| !loader.at_start[0].holds(address)) else {
         return loader.at_start[..loader.count].iter().copied().find(|module| module.holds(address));
@@ -110,5 +156,8 @@ pub(super) fn find(address: u64) -> Option<Module> {
     let mut found = FoundObject::default();
     // SAFETY: any address may be asked about, and `found` has glibc's layout on both architectures.
     let is_found = unsafe { find_object(address as *mut c_void, &raw mut found) } == 0;
-    is_found.then(|| Module::new(found.start, found.end, found.eh_frame_hdr))
+    is_found.then(|| Module {
+        link_map: found.link_map,
+        ..Module::new(found.start, found.end, found.eh_frame_hdr)
+    })
 }

@@ -1,7 +1,10 @@
 /* Prints a dump of its own true stacks and maps, so that symbols can be tested without jemalloc. */
+#define _GNU_SOURCE
 #include <execinfo.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 
 #define CALLED __attribute__((noinline))
 
@@ -33,6 +36,18 @@ CALLED static void open_session(void) {
     record(200);
     record(100);
 }
+
+#ifdef MOVED
+/* As a huge-page loader does. */
+__attribute__((constructor)) static void move_code(void) {
+    extern char etext[];
+    char *code = (char *)((size_t)record & ~4095ul);
+    size_t size = (etext - code + 4095) & ~4095ul;
+    char *copy = mmap(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mprotect(memcpy(copy, code, size), size, PROT_READ | PROT_EXEC);
+    if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, code) != code) abort();
+}
+#endif
 
 int main(int argc, char **argv) {
     printf("heap_v2/1\n");

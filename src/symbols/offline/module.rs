@@ -1,0 +1,78 @@
+//! Sorts a profile's addresses by the file that they lie in.
+
+use hashbrown::HashMap;
+
+use crate::profile::{Mapping, Profile};
+
+/// A file, however many times it was mapped.
+pub(super) struct Module {
+    /// Never empty. Neighbouring mappings are joined.
+    pub(super) ranges: Vec<Range>,
+    pub(super) is_program: bool,
+    /// Whoever wrote the profile could read the file, and has named what can be named.
+    pub(super) has_names: bool,
+}
+
+pub(super) struct Range {
+    pub(super) mapping: Mapping,
+    /// The locations without a name, and their addresses.
+    pub(super) unnamed: Vec<(usize, u64)>,
+}
+
+impl Module {
+    /// For what all of its mappings share: the path, the inode and the build ID.
+    pub(super) fn mapping(&self) -> &Mapping {
+        &self.ranges[0].mapping
+    }
+
+    pub(super) fn unnamed(&self) -> impl Iterator<Item = (usize, u64)> {
+        self.ranges.iter().flat_map(|range| range.unnamed.iter().copied())
+    }
+
+    /// The program and the C library are never unloaded, and the latter has frames that follow no call.
+    pub(super) fn may_be_unloaded(&self) -> bool {
+        let name = self.mapping().file_name();
+        !self.is_program
+            && !["libc.so", "libc-", "libpthread", "ld-"].iter().any(|start| name.starts_with(start))
+    }
+}
+
+/// jemalloc_pprof 0.8 leaves the range out, and gives addresses within the file.
+pub(super) fn is_rangeless(mapping: &Mapping) -> bool {
+    (mapping.start, mapping.end, mapping.offset) == (0, 0, 0) && !mapping.path.is_empty()
+}
+
+pub(super) fn modules_of(profile: &Profile) -> Vec<Module> {
+    let (mut modules, mut known) = (Vec::<Module>::new(), HashMap::new());
+    let mut places = Vec::new();
+    for mapping in &profile.mappings {
+        if mapping.path.starts_with('[') || mapping.start >= mapping.end && !is_rangeless(mapping) {
+            places.push(None);
+            continue;
+        }
+        let index = *known.entry((&mapping.path, mapping.inode, &mapping.build_id)).or_insert_with(|| {
+            modules.push(Module { ranges: Vec::new(), is_program: false, has_names: false });
+            modules.len() - 1
+        });
+        let ranges = &mut modules[index].ranges;
+        match ranges.last_mut().map(|last| &mut last.mapping) {
+            Some(last) if last.end == mapping.start && last.file_offset(last.end) == mapping.offset => {
+                last.end = mapping.end;
+            }
+            _ => ranges.push(Range { mapping: mapping.clone(), unnamed: Vec::new() }),
+        }
+        places.push(Some((index, ranges.len() - 1)));
+    }
+    for (index, location) in profile.locations.iter().enumerate() {
+        let Some((module, range)) = location.mapping.and_then(|mapping| places[mapping]) else { continue };
+        if location.frames.is_empty() {
+            modules[module].ranges[range].unnamed.push((index, location.address));
+        } else {
+            modules[module].has_names = true;
+        }
+    }
+    if let Some(program) = modules.iter_mut().find(|module| !module.mapping().file_name().contains(".so")) {
+        program.is_program = true;
+    }
+    modules
+}

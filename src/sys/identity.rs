@@ -1,0 +1,84 @@
+//! Tells one build of a program or library from another, by the same rule in memory and on disk.
+//! Nothing here allocates, so it may run inside `malloc`.
+
+use object::Endianness;
+use object::elf::{self, FileHeader64, ProgramHeader64};
+use object::read::elf::{FileHeader, ProgramHeader};
+
+use super::mix;
+
+/// No page is smaller.
+pub(crate) const PAGE: usize = 4096;
+/// The allocator marks an address in a library that may be unloaded with that library's number, above
+/// this many bits.
+pub(crate) const ADDRESS_BITS: u32 = 48;
+/// The mark when the table of libraries is full.
+pub(crate) const UNKNOWN_LIBRARY: u64 = 0x7fff;
+
+/// The first page of an ELF file, which is loaded unchanged.
+pub(crate) struct Head<'a> {
+    bytes: &'a [u8],
+    endian: Endianness,
+    segments: &'a [ProgramHeader64<Endianness>],
+}
+
+/// The whole pages of an executable segment.
+#[derive(Clone, Copy)]
+pub(crate) struct Code {
+    /// From the first page, when loaded.
+    pub(crate) distance: u64,
+    #[cfg_attr(not(profiling), expect(dead_code, reason = "only the allocator asks"))]
+    pub(crate) size: u64,
+    pub(crate) file_offset: u64,
+}
+
+impl<'a> Head<'a> {
+    pub(crate) fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let header = FileHeader64::<Endianness>::parse(bytes).ok()?;
+        let endian = header.endian().ok()?;
+        Some(Self { bytes, endian, segments: header.program_headers(endian, bytes).ok()? })
+    }
+
+    /// Linkers put it in the first page, though patchelf may move it out.
+    pub(crate) fn build_id(&self) -> Option<&'a [u8]> {
+        let lists = self.segments.iter().filter_map(|segment| segment.notes(self.endian, self.bytes).ok()?);
+        let mut notes = lists.flat_map(|mut list| std::iter::from_fn(move || list.next().ok()?));
+        let found = notes.find(|note| {
+            note.name() == elf::ELF_NOTE_GNU && note.n_type(self.endian) == elf::NT_GNU_BUILD_ID
+        });
+        found.map(|note| note.desc())
+    }
+
+    pub(crate) fn code(&self) -> impl Iterator<Item = Code> {
+        let (endian, page) = (self.endian, PAGE as u64);
+        let loaded = self.segments.iter().filter(move |segment| segment.p_type(endian) == elf::PT_LOAD);
+        let first = loaded.clone().next().map_or(0, |segment| segment.p_vaddr(endian) / page * page);
+        loaded.filter(move |segment| segment.p_flags(endian).contains(elf::PF_X)).map(move |segment| {
+            let lead = segment.p_vaddr(endian) % page;
+            Code {
+                distance: (segment.p_vaddr(endian) - lead).wrapping_sub(first),
+                size: lead.saturating_add(segment.p_memsz(endian)).div_ceil(page).saturating_mul(page),
+                file_offset: segment.p_offset(endian).saturating_sub(lead),
+            }
+        })
+    }
+
+    /// Never zero. It is of the build ID, or else of this page and the first page of code. Between them
+    /// those hold the file's size and layout, and all of a small library's code.
+    pub(crate) fn digest<T: AsRef<[u8]>>(
+        &self,
+        first_page_of: impl FnOnce(Code) -> Option<T>,
+    ) -> Option<u64> {
+        let digest = match self.build_id() {
+            Some(id) => hash(0, id),
+            None => hash(hash(0, self.bytes), first_page_of(self.code().next()?)?.as_ref()),
+        };
+        Some(digest | 1)
+    }
+}
+
+pub(super) fn hash(seed: u64, bytes: &[u8]) -> u64 {
+    let (words, rest) = bytes.as_chunks();
+    let words = words.iter().map(|word| u64::from_le_bytes(*word));
+    words.chain(rest.iter().map(|&byte| byte.into())).fold(seed, |hash, word| mix(hash ^ word))
+}
