@@ -50,6 +50,10 @@ in
     // {
       cargoArtifacts = craneLib.buildDepsOnly forPackage;
       dontStrip = true;
+      # An image whose `heaplens run` cannot work must not be built.
+      env = common.env // {
+        HEAPLENS_REQUIRE_AGENT = "1";
+      };
       # jemalloc's DWARF names header directories, which would pull the compiler into the image.
       nativeBuildInputs = [ pkgs.removeReferencesTo ];
       postFixup = ''

@@ -24,9 +24,7 @@ pub(super) fn preload(
     let object = if allocator == Allocator::Jemalloc { AGENT } else { AGENT_WITH_JEMALLOC };
     if object.is_empty() {
         let failure = option_env!("HEAPLENS_AGENT_FAILURE").unwrap_or_default();
-        return Err(Error::unavailable(format!(
-            "this heaplens was built without its agent ({failure}); build it again"
-        )));
+        return Err(Error::unavailable(format!("this heaplens was built without its agent: {failure}")));
     }
     let agent = launch::sealed_file(AGENT_NAME, object)
         .map_err(|cause| Error::io("put the agent in memory", &cause))?;
