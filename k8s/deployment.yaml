@@ -38,8 +38,9 @@ spec:
             - name: heaplens
               containerPort: 9334
           env:
+            # IPv4 and IPv6: the probes come to the pod's address, of whichever kind it is.
             - name: HEAPLENS_LISTEN
-              value: 0.0.0.0:9334
+              value: ":9334"
             - name: HEAPLENS_DUMP_DIR
               value: /var/lib/heaplens
           readinessProbe:

@@ -3,10 +3,12 @@
 use std::env;
 use std::fmt;
 use std::io;
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+
+use socket2::{Domain, Socket, Type};
 
 use crate::capture::{Profiler, watch};
 use crate::error::{Error, ErrorKind, Result};
@@ -15,6 +17,8 @@ use crate::sys::own::OwnWork;
 use crate::units::{self, MIB};
 
 const DEFAULT_SNAPSHOT_INTERVAL: Duration = Duration::from_secs(30);
+/// The same as std gives its listeners.
+const BACKLOG: i32 = 128;
 
 /// The builder behind [`serve`](crate::serve). Each setting's environment variable overrides it, so that a
 /// deployment has the last word.
@@ -144,7 +148,7 @@ impl Config {
 }
 
 impl Listen {
-    /// `off`, `HOST:PORT`, `:PORT` for every interface, or a bare port on loopback.
+    /// `off`, `HOST:PORT`, `:PORT` for every interface over IPv4 and IPv6, or a bare port on loopback.
     pub(crate) fn parse(text: &str) -> Result<Self> {
         let text = text.trim();
         if is_off(text) {
@@ -152,7 +156,7 @@ impl Listen {
         }
         let address = match text.strip_prefix("http://").map_or(text, |rest| rest.trim_end_matches('/')) {
             port if port.bytes().all(|byte| byte.is_ascii_digit()) => format!("127.0.0.1:{port}"),
-            port if port.starts_with(':') => format!("0.0.0.0{port}"),
+            port if port.starts_with(':') => format!("[::]{port}"),
             whole => whole.to_owned(),
         };
         let found =
@@ -175,7 +179,11 @@ impl Listen {
 
     pub(crate) fn bind(&self) -> Result<Option<TcpListener>> {
         let Self::On(addresses) = self else { return Ok(None) };
-        TcpListener::bind(&addresses[..]).map(Some).map_err(|cause| {
+        let bound = match addresses[..] {
+            [SocketAddr::V6(address)] if address.ip().is_unspecified() => bind_every_address(address.port()),
+            _ => TcpListener::bind(&addresses[..]),
+        };
+        bound.map(Some).map_err(|cause| {
             let address = addresses.first().map_or_else(|| "no address".to_owned(), SocketAddr::to_string);
             let fix = match cause.kind() {
                 io::ErrorKind::AddrInUse => "stop the program that has that port, or choose another",
@@ -188,6 +196,19 @@ impl Listen {
             )
         })
     }
+}
+
+/// One socket for IPv4 and IPv6, whatever the system's default, so that one setting suits every cluster.
+/// Where the kernel or a sandbox has no IPv6, it is for IPv4 alone.
+fn bind_every_address(port: u16) -> io::Result<TcpListener> {
+    let both = Socket::new(Domain::IPV6, Type::STREAM, None)
+        .and_then(|socket| socket.set_only_v6(false).map(|()| socket));
+    let Ok(socket) = both else { return TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)) };
+    // As std does: on Windows this option would let another program take the port.
+    socket.set_reuse_address(cfg!(unix))?;
+    socket.bind(&SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)).into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
 }
 
 fn not_an_address(subject: impl fmt::Display, cause: &io::Error) -> Error {

@@ -15,7 +15,7 @@ use crate::{Config, SpanLayer, units};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   heaplens serve --demo
-  heaplens serve --demo --listen 0.0.0.0:9334
+  heaplens serve --demo --listen :9334
 
 To profile your own program, embed the library or use `heaplens run`.")]
 pub(super) struct Args {
@@ -61,6 +61,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Where a client on this machine finds a server that listens on `address`.
+/// `[::]` takes IPv4 too, and a container may have 127.0.0.1 without `::1`.
 pub(super) fn reachable(address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, address.port()).into() } else { address }
 }

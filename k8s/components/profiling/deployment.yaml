@@ -15,7 +15,7 @@ spec:
             - name: heaplens
               containerPort: 9334
           env:
-            - {name: HEAPLENS_LISTEN, value: "0.0.0.0:9334"}
+            - {name: HEAPLENS_LISTEN, value: ":9334"}
             - {name: HEAPLENS_DUMP_DIR, value: /var/lib/heaplens}
           volumeMounts:
             - {name: heaplens-dumps, mountPath: /var/lib/heaplens}

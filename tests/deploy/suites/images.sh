@@ -67,6 +67,17 @@ test_the_demo_image_by_itself_is_unprivileged_and_turns_healthy() {
   assert_equal "heaplens $(docker inspect --format '{{index .Config.Labels "org.opencontainers.image.version"}}' "$image")" "$("$heaplens" --version)"
 }
 
+test_the_demo_image_serves_where_there_is_no_ipv6() {
+  # As on a kernel started with ipv6.disable=1: AF_INET6 (10) gives EAFNOSUPPORT (97).
+  jq -n '{defaultAction: "SCMP_ACT_ALLOW", syscalls: [{names: ["socket"], action: "SCMP_ACT_ERRNO", errnoRet: 97,
+    args: [{index: 0, value: 10, op: "SCMP_CMP_EQ"}]}]}' >no-ipv6.json
+  container=$(start --security-opt seccomp=no-ipv6.json "$image")
+  wait_until 60 is_healthy "$container"
+  get "http://$(address_of "$container"):9334/healthz"
+  docker logs "$container" >log 2>&1
+  assert_matches log 'listening on 0\.0\.0\.0:9334'
+}
+
 test_the_health_check_fails_when_nothing_serves() {
   container=$(start --entrypoint sleep "$image" 600)
   local status=0
