@@ -48,7 +48,8 @@
         };
         inherit (crate) checks;
         devShells.default = import ./nix/shell.nix pkgs (crane.mkLib pkgs);
-        formatter = pkgs.nixfmt;
+        # `nix fmt` names no files, and nixfmt by itself would wait on standard input.
+        formatter = pkgs.nixfmt-tree;
       }
     );
 }

@@ -42,7 +42,7 @@ let
   callerEnv = config.Env or [ ];
   defaultEnv = builtins.filter (entry: !builtins.elem (variableName entry) (map variableName callerEnv)) [
     "PATH=/bin"
-    "HEAPLENS_LISTEN=0.0.0.0:9334"
+    "HEAPLENS_LISTEN=:9334"
   ];
 
   wrapper = lib.optionals wrap [
@@ -68,8 +68,12 @@ dockerTools.buildLayeredImage {
       dockerTools.fakeNss
     ]
   );
-  # A Docker volume takes its mode from the directory it covers, so any user can write dumps there.
   extraCommands = ''
+    # `contents` are absolute links, and containerd 2.2.0 to 2.2.2 refuses to follow these two.
+    for file in etc/passwd etc/group; do
+      cp --remove-destination "$(readlink -f $file)" $file
+    done
+    # A Docker volume takes its mode from the directory it covers, so any user can write dumps there.
     mkdir -p tmp var/lib/heaplens
     chmod 1777 tmp var/lib/heaplens
   '';

@@ -44,3 +44,41 @@ test_the_lock_file_matches_the_inputs() {
   sed -i 's|nixos-[0-9.]*|nixos-unstable|' flake.nix
   if lock_is_current; then fail "a changed input went unnoticed"; fi
 }
+
+# Without these the other tests would pass on a binary that no user has.
+test_the_binary_has_the_paths_that_nixpkgs_and_crane_leave() {
+  local std='/build/rustc-[0-9.]+-src' store='/nix/store/e{32}'
+  docker run --rm --network none --entrypoint cat "$image" /bin/heaplens >heaplens
+  objcopy --dump-section .debug_line=lines --dump-section .debug_str=strings heaplens
+  cat lines strings | tr '\0' '\n' | grep -a '^/' | sort -u >directories
+  assert_matches directories "^$std$"
+  assert_matches directories "^$std/vendor/hashbrown-[0-9.]+(/|$)"
+  assert_matches directories "^$store-vendor-cargo-deps/[0-9a-f]{64}/tokio-[0-9.]+(/|$)"
+  assert_matches directories "^$store-cargo-package-tokio-[0-9.]+$"
+  if grep -a '^/rustc/' directories; then fail "rustup's paths are left"; fi
+
+  container=$(start --network none "$image")
+  wait_until 60 is_healthy "$container"
+  docker exec "$container" cat /proc/1/maps >maps
+  assert_matches maps ' /nix/store/\w+-glibc.*/lib/libc\.so\.6$'
+}
+
+# containerd 2.2.0 to 2.2.2 cannot start an image in which they are absolute links.
+test_the_user_and_group_files_are_regular_files() {
+  container=$(docker create --label "$run_id=$test_name" "$image")
+  docker export "$container" | tar -tv bin/heaplens etc >listing
+  assert_matches listing '^l.* bin/heaplens -> /nix/store/'
+  assert_matches listing '^-r..r..r.. .* etc/passwd$'
+  assert_matches listing '^-r..r..r.. .* etc/group$'
+  assert_equal "$(docker run --rm --network none --entrypoint perl "$image" -e 'print scalar getpwuid $<')" nobody
+}
+
+test_an_agent_that_does_not_link_fails_the_build() {
+  cp -r "$checkout" broken
+  local checkout=$PWD/broken
+  echo 'void absent(void); __attribute__((constructor)) static void call(void) { absent(); }' >>"$checkout/agent/thread.c"
+  commit_all "$checkout"
+  if nix_on "$checkout" build .#image --no-link --print-build-logs 2>log; then fail "the image was built"; fi
+  # The log passes through a filter that may still be writing.
+  wait_until 10 grep -E 'error.*agent was not built.*undefined reference to .absent.*Build heaplens again' log
+}

@@ -3,6 +3,9 @@ let
   inherit (builtins) getEnv;
   inherit (pkgs) lib stdenv;
 
+  # Where the files of crates.io are in a binary that crane built, once it has erased the store path's hash.
+  vendored = "/nix/store/eeeeeeeeeeeeeeeeeeeeeeeeeeeeeeee-vendor-cargo-deps/${builtins.hashString "sha256" "registry+https://github.com/rust-lang/crates.io-index"}";
+
   # Runs `script` in a copy of `src`, on top of the target directory in `cargoArtifacts`.
   # Sources and vendored crates are always at the same paths, so cargo finds that work fresh.
   runCargo =
@@ -40,6 +43,7 @@ let
       )
       ''
         export RUSTFLAGS="-C link-arg=-Wl,--build-id=none ''${RUSTFLAGS-}"
+        RUSTFLAGS+=" -C link-arg=-Wl,-rpath,${stdenv.cc.libc}/lib --remap-path-prefix=/build/vendor/crates=${vendored}"
         export CARGO_HOME=/build/cargo-home CARGO_NET_OFFLINE=true
         ln -s ${import ./vendor.nix pkgs "${original}/Cargo.lock"} vendor
         install -D vendor/config.toml $CARGO_HOME/config.toml
@@ -86,7 +90,9 @@ in
       cargo build --release --locked --message-format json-render-diagnostics |
         jq -r '.executable // empty' | xargs cp -t $out/bin
       ${if args.doCheck or true then "cargo test --release --locked" else ""}
-      ${pkgs.removeReferencesTo}/bin/remove-references-to -t $(readlink ../vendor) $out/bin/*
+      ${pkgs.removeReferencesTo}/bin/remove-references-to \
+        $(find ../vendor ../vendor/crates/* -maxdepth 0 -type l -printf '-t %l ') $out/bin/*
+      python3 ${./move-std.py} "/build/rustc-$(rustc --version | cut -d' ' -f2)-src" $out/bin/*
       ${if args.dontStrip or false then "" else "strip -S $out/bin/*"}
       ${args.postFixup or ""}
       ${pkgs.standIn.copyHostLibraries}

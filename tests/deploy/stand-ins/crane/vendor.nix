@@ -1,4 +1,6 @@
 # The sources that a Cargo.lock names, in $out/crates, and the cargo configuration that selects them.
+# As in crane, each crate of a registry is a link to a store path of its own, which becomes the
+# directory of its compile units.
 pkgs: lockFile:
 let
   inherit (builtins) concatStringsSep elemAt filter;
@@ -15,11 +17,13 @@ let
         recursive = false;
         sha256 = package.checksum;
       };
+      unpacked = pkgs.runCommand "cargo-package-${name}" { } ''
+        mkdir $out
+        tar -xzf ${archive} -C $out --strip-components=1 --no-same-owner
+        echo '{"files":{},"package":"${package.checksum}"}' >$out/.cargo-checksum.json
+      '';
     in
-    ''
-      tar -xzf ${archive} -C $out/crates
-      echo '{"files":{},"package":"${package.checksum}"}' >$out/crates/${name}/.cargo-checksum.json
-    '';
+    "ln -s ${unpacked} $out/crates/${name}\n";
 
   fromGit =
     package:
@@ -33,12 +37,12 @@ let
       };
     in
     ''
-      cp -r --no-preserve=mode ${checkout} $out/crates/${package.name}
-      echo '{"files":{},"package":null}' >$out/crates/${package.name}/.cargo-checksum.json
+      cp -r --no-preserve=mode ${checkout} $out/crates/${package.name}-${package.version}
+      echo '{"files":{},"package":null}' >$out/crates/${package.name}-${package.version}/.cargo-checksum.json
       echo 'source.${package.name} = { git = "${url}", replace-with = "vendor" }' >>$out/config.toml
     '';
 in
-pkgs.runCommand "vendor" { } ''
+pkgs.runCommand "vendor-cargo-deps" { } ''
   mkdir -p $out/crates
   echo 'source.crates-io.replace-with = "vendor"' >$out/config.toml
   echo 'source.vendor.directory = "/build/vendor/crates"' >>$out/config.toml

@@ -1,5 +1,5 @@
 # Writes a gzipped docker-archive, as dockerTools.buildLayeredImage does, in two layers:
-# the closure, then the links to `contents` with the work of `extraCommands`.
+# the closure, then absolute links to `contents` with the work of `extraCommands`.
 # shellcheck shell=bash disable=SC2154 # The variables are the derivation's attributes.
 pack() { tar --sort=name --mtime=@1 --owner=0 --group=0 --numeric-owner --format=gnu "$@"; }
 

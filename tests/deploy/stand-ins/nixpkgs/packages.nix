@@ -36,7 +36,7 @@ let
   # Host programs need the host's libraries. They go to $out/fhs, which the image lays over /.
   # No /bin/sh or /usr/bin/env reaches the image unless the flake asks for it.
   copyHostLibraries = ''
-    for library in $(ldd $out/bin/* 2>/dev/null | grep -P '^\t' | grep -oP '/\S+' | sort -u); do
+    for library in $(ldd $out/bin/* 2>/dev/null | grep -P '^\t' | grep -oP '/\S+' | grep -v ^/nix/store | sort -u); do
       install -D "$library" "$out/fhs$library"
     done
   '';
@@ -60,12 +60,18 @@ rec {
     hostPlatform.isAarch64 = system == "aarch64-linux";
     cc = {
       cc = runCommand "gcc" { } "mkdir $out";
-      libc.dev = runCommand "glibc-dev" { } "mkdir $out";
+      # What is built here finds these by its RUNPATH in an image, and the host's own outside one.
+      libc = runCommand "glibc" { passthru.dev = runCommand "glibc-dev" { } "mkdir $out"; } ''
+        install -D -t $out/lib /usr/lib/$(gcc -print-multiarch)/{libc.so.6,libm.so.6,libgcc_s.so.1}
+      '';
     };
   };
   runCommandCC =
     name: attributes: script:
-    runCommand name (attributes // { CC = "gcc"; }) "${script}\n${copyHostLibraries}";
+    let
+      CC = "gcc -Wl,-rpath,${stdenv.cc.libc}/lib";
+    in
+    runCommand name (attributes // { inherit CC; }) "${script}\n${copyHostLibraries}";
   writeShellScriptBin =
     name: text:
     runCommand name { text = "#!${bash}/bin/bash\n${text}"; } ''
@@ -97,7 +103,7 @@ rec {
 
   jq = nameOnly "jq";
   kubectl = nameOnly "kubectl";
-  nixfmt = nameOnly "nixfmt";
+  nixfmt-tree = nameOnly "nixfmt-tree";
   pprof = nameOnly "pprof";
   shellcheck = nameOnly "shellcheck";
 
@@ -110,6 +116,8 @@ rec {
     fakeNss = runCommand "fake-nss" { } ''
       mkdir -p $out/etc
       echo nobody:x:65534:65534::/var/empty:/bin/sh >$out/etc/passwd
+      echo nobody:x:65534: >$out/etc/group
+      echo 'hosts: files dns' >$out/etc/nsswitch.conf
     '';
     # A closed argument set: one that is not modelled here is an error.
     buildLayeredImage =
