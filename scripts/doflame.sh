@@ -2,6 +2,8 @@
 # Draws the heap of a container or pod that runs heaplens. One file, so it can be copied to any host.
 # It keeps to what bash 3.2 and the BSD tools have, for macOS.
 set -euo pipefail
+# In a UTF-8 locale BSD's sed and tr stop at a byte that is not text.
+export LC_ALL=C
 
 usage() {
   cat <<'END'
@@ -31,11 +33,11 @@ wrong_call() {
   exit 2
 }
 have() { command -v "$1" >/dev/null; }
-# For text from the service: the start of it, without what a terminal would act on.
-excerpt() { head -c 400 "$1" | LC_ALL=C tr -c ' -~' ' '; }
+# For text from the service, on standard input: the start of it, without what a terminal would act on.
+excerpt() { head -c 400 | tr -c ' -~' ' '; }
 
 out=heaplens-out engine=heaplens container='' pod='' earlier='' delay=''
-port=9334 token='' image='' client=host base_url='' proxy_path=''
+port=9334 token='' image='' client=host base_url='' proxy_path='' unreachable_hint=''
 tools='' stem='' staging='' work='' forwarder=''
 
 parse_arguments() {
@@ -127,12 +129,12 @@ find_container() {
 use_listen_address() {
   address=127.0.0.1
   [[ -n $1 ]] || return 0
-  [[ $1 != off ]] || die "$target has HEAPLENS_LISTEN=off, so it serves no profiles. Restart it with HEAPLENS_LISTEN=0.0.0.0:9334."
+  [[ $1 != off ]] || die "$target has HEAPLENS_LISTEN=off, so it serves no profiles. Restart it with HEAPLENS_LISTEN=:9334."
   [[ $1 =~ ^([][A-Za-z0-9:.-]*:)?([0-9]+)$ ]] || die "$target listens on '$1', which is not HOST:PORT."
   port=${BASH_REMATCH[2]}
   case ${BASH_REMATCH[1]} in
-    '' | : | 0.0.0.0:) ;;
-    '[::]:') address='[::1]' ;;
+    # [::] takes IPv4 too, and a container may have 127.0.0.1 without ::1.
+    '' | : | 0.0.0.0: | '[::]:') ;;
     *) address=${BASH_REMATCH[1]%:} ;;
   esac
 }
@@ -192,6 +194,7 @@ find_address_from_host() {
     address=$(inspect "$container" '{{range .NetworkSettings.Networks}}{{println .IPAddress}}{{end}}' | sed -n '/^[0-9]/{p;q;}')
     [[ -n $address ]] || die "$target has no address that this host can reach. Start it with -p 127.0.0.1::$port."
     base_url=http://$address:$port
+    unreachable_hint=" On a Mac, or with a rootless engine, also start it with -p 127.0.0.1::$port."
   fi
 }
 
@@ -201,13 +204,23 @@ read_token() {
   [[ -n $token ]] || die "$2 holds no token. Set HEAPLENS_TOKEN_FILE to a file that does."
 }
 
+# copy_out PATH FILE: follows links. Docker needs -L for that; Podman always does it, and refuses -L.
+# The command's name does not tell them apart, as `docker` may be Podman.
+copy_out() {
+  if "${docker[@]}" cp -L "$container:$1" "$2" || "${docker[@]}" cp "$container:$1" "$2"; then
+    # A link that was copied as a link would lead to a file of this host.
+    [[ -L $2 || ! -r $2 ]] || return 0
+  fi >/dev/null 2>&1
+  rm -f "$2" 2>/dev/null
+  return 1
+}
+
 read_container_token() {
   local path
   path=$(variable_of "$container" HEAPLENS_TOKEN_FILE)
   [[ -n $path ]] || return 0
   # `cp` works without a shell in the image; `exec` also sees into a tmpfs.
-  if { "${docker[@]}" cp -L "$container:$path" "$work/token" && [[ -r $work/token ]]; } >/dev/null 2>&1 ||
-    { rm -f "$work/token" && "${docker[@]}" exec "$container" cat -- "$path" >"$work/token" 2>/dev/null; }; then
+  if copy_out "$path" "$work/token" || "${docker[@]}" exec "$container" cat -- "$path" >"$work/token" 2>/dev/null; then
     read_token "$work/token" "$path in $target"
   fi
 }
@@ -215,7 +228,7 @@ read_container_token() {
 pod_field() { kubectl get pod --namespace "${pod%/*}" "$name" --output "jsonpath=$1"; }
 
 connect_to_pod() {
-  local phase listen id
+  local phase listen
   have kubectl || die "--pod needs kubectl, which is not installed."
   target="pod $pod" name=${pod#*/}
   phase=$(pod_field '{.status.phase}') || die "cannot read $target. 'kubectl get pods -n ${pod%/*}' lists the pods there."
@@ -226,19 +239,42 @@ connect_to_pod() {
   # The proxy takes the Authorization header for itself, so a token has to go by port-forward.
   proxy_path=/api/v1/namespaces/${pod%/*}/pods/$name:$port/proxy
   if ! kubectl get --request-timeout 5s --raw "$proxy_path/status" >/dev/null 2>"$work/error"; then
-    say "using port-forward, as the API server's proxy gave: $(excerpt "$work/error")"
+    say "using port-forward, as the API server's proxy gave: $(excerpt <"$work/error")"
     forward_port
   else
     client=proxy
   fi
+  find_image_of_pod
+}
 
-  # Tools never run in the pod, where they would count against its memory limit.
+# Tools never run in the pod, where they would count against its memory limit.
+find_image_of_pod() {
+  local id candidates
   for id in $(pod_field '{.status.containerStatuses[*].imageID}'); do
-    if has_tools "${id#*://}"; then
-      image=${id#*://}
-      break
-    fi
+    image=${id#*://}
+    if has_tools "$image"; then return; fi
   done
+
+  # containerd gives a digest that the local engine knows only if it pushed or pulled that image, and a
+  # tag may have moved. So the newest local images are searched for the very program that the pod runs.
+  candidates=$("${docker[@]}" images --quiet --no-trunc --filter label=heaplens.tools 2>/dev/null | uniq | sed -n 1,10p) || candidates=''
+  [[ -z $candidates ]] || fetch /hprof "$work/probe.hprof"
+  for image in $candidates; do
+    if image_has_program_of "$work/probe.hprof"; then return; fi
+  done
+  image=''
+}
+
+# A build is known by its build ID, which is near the start of the file, or else by its path in Nix's store.
+image_has_program_of() {
+  local program start build_id
+  program=$(program_of "$1")
+  start=$(code_mappings "$1" | sed -n '1{s/^0*//;s/-.*//p;}')
+  build_id=$(sed -n "s/^# build-id $start //p" "$1")
+  [[ -n $build_id || $program == /nix/store/* ]] || return 1
+  # shellcheck disable=SC2016 # Perl's variables.
+  in_image none perl -e 'open $file, "<", $ARGV[0] and read $file, $start, 1 << 20 or exit 1;
+    exit(index($start, pack "H*", $ARGV[1]) < 0)' "$program" "$build_id" </dev/null >/dev/null 2>&1
 }
 
 forward_port() {
@@ -253,7 +289,7 @@ forward_port() {
     kill -0 "$forwarder" 2>/dev/null || break
     sleep 0.2
   done
-  die "port-forward to $target failed: $(excerpt "$work/forward")" \
+  die "port-forward to $target failed: $(excerpt <"$work/forward")" \
     "You need 'get' on pods/proxy or 'create' on pods/portforward, and a service on port $port."
 }
 
@@ -271,7 +307,7 @@ fetch() {
   local curl=(curl) status
   if [[ $client == proxy ]]; then
     kubectl get --request-timeout 2m --raw "$proxy_path$1" >"$2" 2>"$work/error" ||
-      die "$target did not give $1: $(excerpt "$work/error") Its /status page may say why."
+      die "$target did not give $1: $(excerpt <"$work/error") Its /status page may say why."
     return
   fi
 
@@ -280,13 +316,13 @@ fetch() {
   printf '%s' "${token:+Authorization: Bearer $token}" |
     "${curl[@]}" --disable --silent --show-error --globoff --noproxy '*' --connect-timeout 5 --max-time 120 \
       --header @- --write-out '%{stderr}%{http_code}\n' "$base_url$1" >"$2" 2>"$work/error" ||
-    die "cannot get $1 from $target at $base_url: $(sed '/^[0-9]*$/d' "$work/error" | excerpt -)" \
-      "Check that it is up, calls heaplens::serve and has HEAPLENS_LISTEN=0.0.0.0:$port."
+    die "cannot get $1 from $target at $base_url: $(sed '/^[0-9]*$/d' "$work/error" | excerpt)" \
+      "Check that it is up, calls heaplens::serve and has HEAPLENS_LISTEN=:$port.$unreachable_hint"
   status=$(sed -n '/^[0-9][0-9][0-9]$/p' "$work/error")
   case $status in
     200) ;;
     401 | 403) die "$target answered HTTP $status: the token is missing or wrong. Set HEAPLENS_TOKEN_FILE to a file that holds it." ;;
-    *) die "$target answered $1 with HTTP $status: $(excerpt "$2") 'heaplens doctor' or its /status page may say why." ;;
+    *) die "$target answered $1 with HTTP $status: $(excerpt <"$2") 'heaplens doctor' or its /status page may say why." ;;
   esac
 }
 
@@ -300,10 +336,10 @@ take_dump() {
 # ---- Drawing
 
 # The /proc/PID/maps lines of a dump's executable files. The first is the program's.
-code_mappings() { LC_ALL=C sed -n '/^[0-9a-f]*-[0-9a-f]* ..x. [^/]* \//p' "$1"; }
-code_files() { code_mappings "$1" | LC_ALL=C sed 's|^[^/]*||'; }
+code_mappings() { sed -n '/^[0-9a-f]*-[0-9a-f]* ..x. [^/]* \//p' "$1"; }
+code_files() { code_mappings "$1" | sed 's|^[^/]*||'; }
 program_of() { code_files "$1" | sed -n 1p; }
-build_of() { program_of "$1" && LC_ALL=C sed -n '/^# build-id /{s/.* //p;q;}' "$1"; }
+build_of() { program_of "$1" && sed -n '/^# build-id /{s/.* //p;q;}' "$1"; }
 
 choose_tools() {
   if [[ -n $image ]]; then
@@ -335,8 +371,8 @@ copy_binaries() {
   while IFS= read -r path; do
     [[ $path != */../* && $path != *' (deleted)' && ! -e $work/root$path ]] || continue
     mkdir -p "$work/root${path%/*}"
-    "${docker[@]}" cp -L "$container:$path" "$work/root$path" >/dev/null 2>&1 ||
-      say "warning: cannot copy $(excerpt - <<<"$path")out of $target, so its frames will have no names"
+    copy_out "$path" "$work/root$path" ||
+      say "warning: cannot copy $(excerpt <<<"$path")out of $target, so its frames will have no names"
   done < <(code_files "$work/after.hprof")
 }
 
@@ -379,7 +415,7 @@ fold_with_jeprof() {
   fi
   run_tool "$1.collapsed" "$dump" jeprof --collapsed "$(program_of "$work/$dump")" "$dump"
   # jeprof tags names with addresses, and keeps a prefixed jemalloc's frames, which would get a diff's colour.
-  LC_ALL=C sed -E 's/<[0-9a-f]{16}>//g; s/;_rjem_.*( [0-9]+)$/\1/' "$work/$1.collapsed" >"$work/$1.perf"
+  sed -E 's/<[0-9a-f]{16}>//g; s/;_rjem_.*( [0-9]+)$/\1/' "$work/$1.collapsed" >"$work/$1.perf"
 }
 
 draw_with_jeprof() {

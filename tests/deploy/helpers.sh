@@ -52,15 +52,34 @@ link_programs() {
 }
 
 # Makes ./bin, the whole PATH of doflame.sh: no perl and no heaplens unless a test adds them.
-# Its `docker ps` lists this test's containers only, whatever else the engine is running.
+# Its `docker` lists this test's containers and this run's images only, whatever else the engine has.
+# Its `head` takes `-` for the name of a file, as BSD's does.
 make_bare_host() {
-  link_programs bin bash cat cp curl date head mkdir mktemp mv rm sed sleep tail tr wc
+  link_programs bin bash cat cp curl date mkdir mktemp mv rm sed sleep tail tr uniq wc
   cat >bin/docker <<END
 #!/bin/sh
 [ "\$1" = ps ] && set -- "\$@" --filter label=$run_id=$test_name
+[ "\$1" = images ] && set -- "\$@" --filter reference=$run_id
 exec $(command -v docker) "\$@"
 END
-  chmod +x bin/docker
+  cat >bin/head <<END
+#!/bin/sh
+case " \$* " in *' - '*) echo 'head: -: No such file or directory' >&2 && exit 1 ;; esac
+exec $(command -v head) "\$@"
+END
+  chmod +x bin/docker bin/head
+}
+
+# Leaves the bare host with a `podman` and no `docker`. Its `cp` always follows links, and has no -L.
+replace_docker_by_podman() {
+  mv bin/docker engine
+  cat >bin/podman <<END
+#!/bin/sh
+[ "\$1 \$2" = 'cp -L' ] && echo "Error: unknown shorthand flag: 'L' in -L" >&2 && exit 125
+[ "\$1" = cp ] && shift && set -- cp -L "\$@"
+exec $PWD/engine "\$@"
+END
+  chmod +x bin/podman
 }
 
 # doflame ARGUMENTS...: sets $svg, $perf and $hprof. What it said is in ./stderr.

@@ -45,7 +45,7 @@ test_no_container_or_several() {
   doflame_refuses 1 'HEAPLENS_LISTEN=off' "$run_id-off"
 
   start --name "$run_id-a" --entrypoint sleep "$image" 600
-  doflame_refuses 1 'cannot get /hprof.*Check that it is up'
+  doflame_refuses 1 'cannot get /hprof.*curl: .*Check that it is up'
   start --name "$run_id-b" --entrypoint sleep "$image" 600
   doflame_refuses 1 "several containers run heaplens: $run_id-b $run_id-a. Name one"
   docker kill "$run_id-a"
@@ -73,6 +73,13 @@ test_a_container_without_network_on_a_port_from_its_flag() {
   rm bin/curl
   container=$(start --network none "$image" serve --demo --leak-rate 8MiB --listen 127.0.0.1:7001)
   wait_until 60 draws_the_leak
+}
+
+test_a_service_on_every_ipv6_address_in_a_container_without_ipv6() {
+  make_bare_host
+  start_demo --env 'HEAPLENS_LISTEN=[::]:9334' "$image"
+  is_healthy "$container"
+  draws_the_leak
 }
 
 test_the_image_that_runs_is_used_after_its_tag_has_moved() {
@@ -172,6 +179,23 @@ test_a_plain_image_with_the_hosts_tools_and_a_remapped_port() {
   link_programs bin perl jeprof addr2line c++filt nm objdump /usr/share/perl5/Devel/NYTProf/flamegraph.pl
   doflame --engine jeprof
   assert_leak_drawn "$demo_leak"
+}
+
+test_podman_copies_a_linked_token_and_the_binaries() {
+  make_bare_host
+  link_programs bin "$heaplens"
+  # As a mounted Secret has it.
+  mkdir -p secret/..data
+  echo s3cret >secret/..data/token
+  ln -s ..data/token secret/token
+  chmod -R a+rX secret
+  # shellcheck disable=SC2034 # Read by start_demo.
+  curl_options=(--header 'Authorization: Bearer s3cret')
+  start_plain_demo --volume "$PWD/secret:/run/secret:ro" --env HEAPLENS_TOKEN_FILE=/run/secret/token
+  replace_docker_by_podman
+  doflame
+  assert_leak_drawn "$demo_leak"
+  if grep -E 'cannot copy|the service draws' stderr; then fail "the binaries were not copied"; fi
 }
 
 test_a_plain_image_with_no_tools_and_an_unpublished_port() {

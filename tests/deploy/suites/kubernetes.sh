@@ -18,6 +18,42 @@ apply_strictly() {
 
 has_ended() { ! grep -q '^State:.S' "/proc/$1/status"; }
 
+# Tags $run_id:rebuilt, which is newer than $image and has another program at the same path.
+make_image_of_another_build() {
+  local copy
+  copy=$(docker create --label "$run_id=$test_name" "$image")
+  docker cp /bin/true "$copy:$(docker inspect --format '{{index .Config.Entrypoint 0}}' "$image")"
+  docker commit "$copy" "$run_id:rebuilt"
+}
+
+# In a network namespace of its own, whose one address besides loopback is IPv6.
+test_the_probes_reach_a_pod_that_has_only_an_ipv6_address() {
+  local listen server
+  require ip nsenter unshare
+  read_deployment
+  listen=$(jq -r '.containers[0].env[] | select(.name == "HEAPLENS_LISTEN").value' pod.json)
+  assert_equal "$(docker inspect "$image" | jq -r '.[0].Config.Env[] | select(test("^HEAPLENS_LISTEN="))')" "HEAPLENS_LISTEN=$listen"
+
+  export HEAPLENS_LISTEN=$listen
+  unshare --net sh -c 'ip link set lo up && ip address add 2001:db8::2/64 dev lo nodad && exec "$@"' sh "$heaplens" serve >url &
+  server=$!
+  # shellcheck disable=SC2064 # The variable is gone by then.
+  trap "kill $server" EXIT
+  wait_until 30 test -s url
+  in_pod() { nsenter --target "$server" --net "$@"; }
+  in_pod curl --fail --silent --show-error --noproxy '*' \
+    "http://[2001:db8::2]:9334$(jq -r '.containers[0].readinessProbe.httpGet.path' pod.json)"
+  in_pod "$heaplens" healthcheck
+  in_pod "$heaplens" healthcheck '[::1]:9334'
+}
+
+test_every_alloy_job_is_shared_among_the_nodes() {
+  tr -d ' \t\n' <"$repository/k8s/alloy/config.alloy" >config
+  assert_equal "$(grep -o 'clustering{enabled=true}' config | wc -l)" "$(grep -o 'pyroscope\.scrape"' config | wc -l)"
+  grep -v '^ *#' "$repository/k8s/alloy/values.yaml" | tr -d ' \n' >values
+  assert_matches values '^alloy:clustering:enabled:true'
+}
+
 test_the_component_adds_what_our_own_deployment_has() {
   overlay again k8s profiling
   diff <(render "$repository/k8s") <(render again)
@@ -55,7 +91,8 @@ test_the_api_server_accepts_the_manifests_and_admits_the_pods() {
 test_doflame_on_a_pod() {
   start_control_plane
   apply_strictly "$repository/k8s"
-  local pod earlier
+  local pod earlier digest
+  digest=$(printf %064d 1)
   pod=$(admitted_pod app.kubernetes.io/name=heaplens)
   make_bare_host
   link_programs bin kubectl
@@ -65,11 +102,22 @@ test_doflame_on_a_pod() {
   echo "through the proxy, with the pod's image in Docker"
   read_deployment
   start_demo --network "$network" "${pod_options[@]}" "$image"
-  report_running "$pod" "$container" "docker://$(docker inspect --format '{{.Id}}' "$image")"
+  report_running "$pod" "$container" "docker.io/library/import-2030-01-01@sha256:$digest"
+  make_image_of_another_build
   doflame --pod "heaplens/$pod" --engine jeprof
   assert_leak_drawn "$demo_leak"
+  report_running "$pod" "$container" "registry.example.com/heaplens@sha256:$digest"
   doflame --pod "heaplens/$pod" --diff 2s
   assert_growth_drawn "$demo_leak"
+  if grep 'the service draws' stderr; then fail "the local image was not used"; fi
+
+  echo "an image of another build is not used"
+  sed -i "s/reference=$run_id/&:rebuilt/" bin/docker
+  doflame_refuses 1 'needs a local image' --pod "heaplens/$pod" --engine jeprof
+  echo "cri-dockerd gives the engine's own ID, which needs no search"
+  report_running "$pod" "$container" "docker://$(docker inspect --format '{{.Id}}' "$image")"
+  doflame --pod "heaplens/$pod"
+  if grep 'the service draws' stderr; then fail "the local image was not used"; fi
 
   echo "through the proxy, with neither Docker nor curl"
   rm bin/docker bin/curl
