@@ -22,6 +22,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `tracing` | `SpanLayer`, and tracking reports as `tracing` events |
+//! | `inferno` | `renderer=inferno`: the classic flamegraph |
 //! | `unprefixed` | jemalloc also replaces C's `malloc`, so what C libraries allocate is seen |
 //! | `jemalloc_pprof` (default) | Sampling is switched through that crate's `PROF_CTL`; holds jemalloc at 0.7 |
 //! | `cli` (default) | The `heaplens` command |

@@ -20,6 +20,7 @@ pub struct FlamegraphOptions {
     metric: Option<String>,
     focus: Option<String>,
     ignore: Option<String>,
+    skip: Option<String>,
     group_by: Option<String>,
     all_frames: bool,
     style: Style,
@@ -102,6 +103,11 @@ impl FlamegraphOptions {
         Self { ignore: Some(pattern.into()), ..self }
     }
 
+    /// Credits the callers of the functions that match this regular expression.
+    pub fn skip(self, pattern: impl Into<String>) -> Self {
+        Self { skip: Some(pattern.into()), ..self }
+    }
+
     /// Puts each stack under its `span` or its `thread`.
     pub fn group_by(self, label: impl Into<String>) -> Self {
         Self { group_by: Some(label.into()), ..self }
@@ -129,6 +135,7 @@ impl FlamegraphOptions {
             metric: self.metric.clone(),
             focus: self.focus.as_deref().map(Pattern::new).transpose()?,
             ignore: self.ignore.as_deref().map(Pattern::new).transpose()?,
+            skip: self.skip.as_deref().map(Pattern::new).transpose()?,
             group_by: self.group_by.as_deref().map(ViewOptions::parse_group).transpose()?,
             all_frames: self.all_frames,
         })

@@ -23,6 +23,8 @@ pub(crate) struct Readings {
     pub(crate) swapped: u64,
     /// The part of `anonymous` that is known to lie outside jemalloc's mappings.
     pub(crate) surely_foreign: u64,
+    /// C's `malloc` goes to another allocator, as in a Rust service without the `unprefixed` feature.
+    pub(crate) is_malloc_unseen: bool,
 }
 
 /// The memory that counts against a limit, beside that limit.
@@ -152,7 +154,7 @@ impl Breakdown {
             swapped: readings.swapped,
             cgroup,
         };
-        breakdown.explain();
+        breakdown.explain(readings.is_malloc_unseen);
         breakdown
     }
 
@@ -162,7 +164,7 @@ impl Breakdown {
         (u128::from(resident) * u128::from(readings.unreturned)).checked_div(claims).unwrap_or(0) as u64
     }
 
-    fn explain(&mut self) {
+    fn explain(&mut self, is_malloc_unseen: bool) {
         let live = self.parts.live_heap;
         let untouched = Part { key: "untouched", label: "", bytes: self.untouched };
         // Without a limit, the cgroup may be a whole machine's, and says nothing about this process.
@@ -170,7 +172,7 @@ impl Breakdown {
         let gaps = self.parts.list().into_iter().chain([untouched]);
         let largest = gaps
             .chain(beyond_rss.flat_map(|cgroup| cgroup.parts.list()))
-            .filter_map(|part| Some((part, advice(part.key)?)))
+            .filter_map(|part| Some((part, advice(part.key, is_malloc_unseen)?)))
             .max_by_key(|(part, _)| part.bytes)
             .filter(|(part, _)| part.bytes >= LEAST_GAP.max(live / 5));
         let (rss, live) = (format_bytes(self.rss), format_bytes(live));
@@ -188,7 +190,7 @@ impl Breakdown {
 }
 
 /// Follows a size, and says what it is and what to try.
-fn advice(key: &str) -> Option<&'static str> {
+fn advice(key: &str, is_malloc_unseen: bool) -> Option<&'static str> {
     Some(match key {
         "fragmentation" => {
             "of fragmentation, where a few surviving objects pin pages that are mostly free: rebuild long-lived \
@@ -200,6 +202,10 @@ fn advice(key: &str) -> Option<&'static str> {
         }
         "allocator_metadata" => "of allocator metadata: give jemalloc fewer arenas, such as `narenas:4`",
         "profiler" => "that heaplens holds: sample less often, with POST /sampling/start?interval=2MiB",
+        "outside_jemalloc" if !is_malloc_unseen => {
+            "of anonymous memory outside jemalloc (mmap, thread stacks or a runtime's own heap), which no heap \
+             profile shows: look at /proc/PID/smaps"
+        }
         "outside_jemalloc" => {
             "of anonymous memory outside jemalloc (mmap, thread stacks or a C library's malloc), which no heap \
              profile shows: look at /proc/PID/smaps, or see C's malloc with the `unprefixed` feature"
@@ -270,7 +276,7 @@ mod tests {
             #[rustfmt::skip]
             let readings = Readings {
                 allocated, profiler, fragmentation, unreturned, metadata,
-                anonymous, mapped_files, shared, swapped, surely_foreign,
+                anonymous, mapped_files, shared, swapped, surely_foreign, is_malloc_unseen: true,
             };
             let breakdown = Breakdown::new(readings, None, NO_LIMIT);
             assert_eq!(sum(&breakdown.parts.list()), breakdown.rss, "{readings:?}");

@@ -6,6 +6,7 @@ mod finding;
 pub(crate) mod local;
 mod modules;
 mod profiler;
+mod program_kind;
 #[cfg(all(profiling, feature = "cli"))]
 pub(crate) mod remote;
 mod source;

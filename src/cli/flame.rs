@@ -8,7 +8,6 @@ use super::output::Output;
 use super::source::SourceArgs;
 use super::view_args::{StyleArgs, ViewArgs};
 use crate::error::Result;
-use crate::render::flamegraph;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -40,6 +39,6 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         None => Output::Stdout,
     };
     let view = args.view.view(args.access.load_one(&args.source, &args.view.options(), Some(&output))?)?;
-    output.write(flamegraph::render(&view, &args.style.style()))?;
+    output.write(args.style.renderer.draw(&view, &args.style.style())?)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use serde::Serialize;
 
 use crate::profile::sites::{Site, SiteOptions};
-use crate::profile::{Metric, Pattern, ViewOptions};
+use crate::profile::{Metric, ViewOptions, short_name, short_path};
 use crate::units::format_count;
 
 const ROWS_IN_A_TABLE: usize = 20;
@@ -22,9 +22,6 @@ pub(super) struct SiteArgs {
     /// One row for each line, not for each function
     #[arg(long)]
     lines: bool,
-    /// Credit the callers of the functions that match, such as wrappers around malloc
-    #[arg(long, value_name = "REGEX", value_parser = Pattern::new)]
-    skip: Option<Pattern>,
 }
 
 /// The JSON fields that say which site a row is.
@@ -38,7 +35,7 @@ pub(super) struct Place<'a> {
 
 impl SiteArgs {
     pub(super) fn options(&self, view: &ViewOptions) -> SiteOptions {
-        SiteOptions { by_line: self.lines, group_by: view.group_by, wrappers: self.skip.clone() }
+        SiteOptions { by_line: self.lines, group_by: view.group_by }
     }
 
     /// The sites that get a row, and the rest.
@@ -56,13 +53,15 @@ impl<'a> Place<'a> {
 
 /// The cells under the headings of the group, the function and the location.
 pub(super) fn place_cells(site: &Site) -> [String; 3] {
-    let location = site.frame.source().map(|source| match site.other_lines {
+    let location = site.frame.source().map(|source| short_path(&source).to_owned()).map(|source| match site
+        .other_lines
+    {
         0 => source,
         1 => format!("{source} and 1 more line"),
         count => format!("{source} and {count} more lines"),
     });
     let group = site.group.as_deref().unwrap_or_default();
-    [group.to_owned(), site.frame.function.to_string(), location.unwrap_or_default()]
+    [group.to_owned(), short_name(&site.frame.function).into_owned(), location.unwrap_or_default()]
 }
 
 pub(super) fn remainder_cells(rest: &[Site]) -> [String; 3] {

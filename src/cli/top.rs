@@ -19,7 +19,7 @@ const EXAMPLES: &str = "\
 Examples:
   heaplens top http://127.0.0.1:9334
   heaplens top app.heap --binary target/release/app --lines
-  heaplens top redis.heap --skip '^z(try)?[mc]alloc'
+  heaplens top redis.heap --skip '^_?sds'
   heaplens top heap.pb.gz --metric inuse_objects --json";
 
 /// List the functions that hold the most memory

@@ -11,8 +11,10 @@ use super::client::{Client, TokenArgs};
 use super::output::Output;
 use super::stop_signal::StopSignal;
 use super::url::Url;
+use super::view_args::SkipArgs;
 use super::{service, terminal};
 use crate::error::{Error, Result};
+use crate::profile::{short_name, short_path};
 use crate::render::table::{Align, Table, Tone};
 use crate::units::{self, format_bytes, format_count, format_duration};
 
@@ -45,6 +47,8 @@ pub(super) struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
+    skip: SkipArgs,
+    #[command(flatten)]
     token: TokenArgs,
 }
 
@@ -71,7 +75,8 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     let inputs = Vec::from_iter(args.token.file());
     let output = args.output.as_deref().map(|path| Output::new(path, &inputs)).transpose()?;
     let client = args.token.client()?;
-    let is_on = |url: &Url| result(&client, url)?["active"].as_bool().ok_or_else(|| not_tracking(url));
+    let is_on =
+        |url: &Url| result(&client, url, &args.skip)?["active"].as_bool().ok_or_else(|| not_tracking(url));
     let (url, was_on) = service::locate(&client, &args.url, is_on)?;
     let url = &url;
     let sizes = [("min_alloc_size", args.min_alloc_size), ("backtrace_every", args.backtrace_every)];
@@ -90,10 +95,10 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     }
 
     if let Some(output) = &output {
-        output.write(client.get(&url.join("/tracking"))?)?;
+        output.write(client.get(&args.skip.added_to(url.join("/tracking")))?)?;
     }
     if !output.is_some_and(|output| output.is_stdout()) {
-        let result = result(&client, url)?;
+        let result = result(&client, url, &args.skip)?;
         match args.json {
             true => terminal::print_json(&result)?,
             false => print(&Listing::deserialize(result).map_err(|_| not_tracking(url))?)?,
@@ -102,8 +107,9 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn result(client: &Client, url: &Url) -> Result<Value> {
-    serde_json::from_slice(&client.get(&url.join("/tracking?format=json"))?).map_err(|_| not_tracking(url))
+fn result(client: &Client, url: &Url, skip: &SkipArgs) -> Result<Value> {
+    serde_json::from_slice(&client.get(&skip.added_to(url.join("/tracking?format=json")))?)
+        .map_err(|_| not_tracking(url))
 }
 
 fn not_tracking(url: &Url) -> Error {
@@ -126,8 +132,15 @@ fn print(listing: &Listing) -> Result<()> {
     );
     for site in listing.sites.iter().take(MAX_ROWS) {
         let oldest = format_duration(Duration::try_from_secs_f64(site.oldest_seconds).unwrap_or_default());
-        let cells = [format_bytes(site.bytes), format_count(site.objects), oldest, site.function.clone()];
-        let details = [&site.span, &site.thread, &site.location].map(|text| text.clone().unwrap_or_default());
+        let cells = [
+            format_bytes(site.bytes),
+            format_count(site.objects),
+            oldest,
+            short_name(&site.function).into_owned(),
+        ];
+        let details =
+            [site.span.as_deref(), site.thread.as_deref(), site.location.as_deref().map(short_path)];
+        let details = details.map(|text| text.unwrap_or_default().to_owned());
         table.row(Tone::Plain, cells.into_iter().chain(details));
     }
     if listing.sites.len() > MAX_ROWS {

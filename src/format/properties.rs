@@ -147,7 +147,7 @@ proptest! {
         let view = View::new(&profile, &options).unwrap();
         prop_assert_eq!(totals(&view.profile), totals(&profile));
         prop_assert_eq!(totals(&profile.largest(limit)), totals(&profile));
-        let sites = Site::all(&view, None, &SiteOptions { by_line, group_by: options.group_by, wrappers: None });
+        let sites = Site::all(&view, None, &SiteOptions { by_line, group_by: options.group_by });
         prop_assert_eq!(Amount::of(&sites).value, profile.total(1));
         let reversed = read(&folded::write(&view, true)).unwrap();
         prop_assert_eq!(reversed.total(0), profile.total(1));

@@ -66,6 +66,11 @@ impl Profile {
         self.metrics.iter().position(|metric| metric.name == name)
     }
 
+    /// As against one of CPU time.
+    pub(super) fn is_of_memory(&self) -> bool {
+        self.metrics.iter().all(|metric| metric.unit != "nanoseconds")
+    }
+
     pub(super) fn metric_names(&self) -> String {
         self.metrics.iter().map(|metric| metric.name.as_str()).collect::<Vec<_>>().join(", ")
     }

@@ -1,19 +1,26 @@
 //! The model that every reader fills and every renderer draws.
 
+mod blame;
 mod diff;
+mod gaps;
 mod metric;
 pub(crate) mod names;
 #[cfg(feature = "cli")]
 mod noise;
 mod origin;
-mod owners;
+mod pattern;
+mod role;
+mod rust_name;
 mod samples;
 pub(crate) mod sampling;
+mod short_name;
 mod shrink;
 #[cfg(feature = "cli")]
 pub(crate) mod sites;
 mod tidy;
+pub(crate) mod trace;
 mod view;
+mod wrappers;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -21,12 +28,14 @@ use std::time::{Duration, SystemTime};
 
 use hashbrown::HashMap;
 
+pub(crate) use blame::{Blame, NO_STACK};
 pub(crate) use metric::{Metric, Period};
-pub(crate) use origin::Origin;
-pub(crate) use owners::Owners;
+pub(crate) use origin::{Origin, Program, dependency_crate, is_installed, short_path};
+pub(crate) use pattern::Pattern;
 pub(crate) use samples::{Sample, Samples};
+pub(crate) use short_name::short_name;
 pub(crate) use shrink::REMAINDER;
-pub(crate) use view::{Pattern, View, ViewOptions};
+pub(crate) use view::{View, ViewOptions};
 
 /// The label that holds a sample's tracing span path.
 pub(crate) const SPAN_LABEL: &str = "span";
@@ -43,11 +52,16 @@ pub(crate) struct Profile {
     pub(crate) period: Option<Period>,
     pub(crate) time: Option<SystemTime>,
     pub(crate) duration: Option<Duration>,
+    /// The values are what changed between two profiles.
+    pub(crate) is_change: bool,
     pub(crate) mappings: Vec<Mapping>,
+    pub(crate) program: Arc<Program>,
     pub(crate) locations: Vec<Location>,
     pub(crate) samples: Samples,
     /// What a reader of the numbers must be told, as whole sentences.
     pub(crate) notes: Vec<String>,
+    /// What another tool left in a pprof file for its own use. It is passed on, and not shown.
+    pub(crate) comments: Vec<String>,
 }
 
 /// An executable range of a process's address space, and the file behind it.
@@ -98,6 +112,8 @@ pub(crate) struct LocationId(pub(crate) u32);
 pub(crate) struct Label {
     pub(crate) key: Arc<str>,
     pub(crate) value: Arc<str>,
+    /// For a number, as Go's `bytes` label is: its unit, which may be empty.
+    pub(crate) unit: Option<Arc<str>>,
 }
 
 impl Profile {
@@ -113,7 +129,10 @@ impl Profile {
             time: self.time,
             duration: self.duration,
             mappings: self.mappings.clone(),
+            is_change: self.is_change,
+            program: self.program.clone(),
             notes: self.notes.clone(),
+            comments: self.comments.clone(),
             ..Self::new(self.metrics.clone())
         }
     }
@@ -208,6 +227,19 @@ impl Frame {
         Self { function: function.into(), ..Self::default() }
     }
 
+    /// `0x1a2b`, `module+0x1a2b` or `[a remainder]`.
+    pub(crate) fn is_unnamed(&self) -> bool {
+        let name = &*self.function;
+        name.is_empty() || name.starts_with("0x") || name.contains("+0x") || name.starts_with('[')
+    }
+
+    /// `cart::{async_fn#0}` may be any async function in cart.rs: line tables keep no more of its name.
+    pub(crate) fn may_share_its_name(&self) -> bool {
+        self.function
+            .rsplit_once('#')
+            .is_some_and(|(_, number)| number.ends_with('}') && !number.contains(':'))
+    }
+
     /// `file:line`, as far as they are known.
     pub(crate) fn source(&self) -> Option<String> {
         match (&*self.file, self.line) {
@@ -226,7 +258,7 @@ impl LocationId {
 
 impl Label {
     pub(crate) fn new(key: &str, value: &str) -> Self {
-        Self { key: key.into(), value: value.into() }
+        Self { key: key.into(), value: value.into(), unit: None }
     }
 }
 

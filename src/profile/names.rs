@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
+use super::origin::Origins;
 use super::{LocationId, Origin, View};
 
 /// Distinct stacks of names, sorted by name so that those with a common root are neighbours.
@@ -30,12 +31,10 @@ impl<'a> NamedStacks<'a> {
         let profile = &view.profile;
         let location_frames: Vec<_> =
             profile.locations.iter().map(|location| profile.frames(location)).collect();
-        let mut origins = HashMap::new();
+        let (rule, mut origins) = (Origins::new(profile), HashMap::new());
         for (location, frames) in profile.locations.iter().zip(&location_frames) {
             for frame in frames.iter() {
-                origins
-                    .entry(frame.function.clone())
-                    .or_insert_with(|| Origin::of(frame, profile.mapping_of(location)));
+                origins.entry(frame.function.clone()).or_insert_with(|| rule.of(frame, location.mapping));
             }
         }
         let mut names: Vec<(Arc<str>, Origin)> = origins.into_iter().collect();

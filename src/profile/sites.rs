@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::noise::Noise;
-use super::{Frame, Owners, Pattern, View};
+use super::{Frame, View};
 
 /// What makes one site.
 #[derive(Clone, Debug, Default)]
@@ -15,8 +15,6 @@ pub(crate) struct SiteOptions {
     pub(crate) by_line: bool,
     /// Each value of this label is.
     pub(crate) group_by: Option<&'static str>,
-    /// Functions that only pass allocations on.
-    pub(crate) wrappers: Option<Pattern>,
 }
 
 /// A function, and what is credited to it.
@@ -117,7 +115,7 @@ impl Amount {
 
 fn credit(view: &View, options: &SiteOptions, is_continued: bool, mut add: impl FnMut(Key, Amount)) {
     let profile = &view.profile;
-    let owners = Owners::skipping(profile, options.wrappers.as_ref());
+    let blame = view.blame();
     let noise = Noise::meter(view, is_continued);
     let heap = profile.objects_and_bytes(view.metric);
     for sample in profile.samples.iter().filter(|sample| is_continued || sample.values[view.metric] != 0) {
@@ -128,8 +126,7 @@ fn credit(view: &View, options: &SiteOptions, is_continued: bool, mut add: impl 
             objects_and_bytes: heap.map(|(objects, bytes)| (sample.values[objects], sample.values[bytes])),
             noise: noise.as_ref().map(|noise| noise(sample)),
         };
-        let owner = owners.of(sample.stack).cloned().unwrap_or_default();
-        add((owner, group.map(|label| label.value.clone())), amount);
+        add((blame.frame(sample.stack), group.map(|label| label.value.clone())), amount);
     }
 }
 

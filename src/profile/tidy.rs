@@ -1,99 +1,107 @@
-//! Cuts allocator frames from the leaf and folds runtime plumbing away. Values are not touched.
+//! Cuts the allocator's and the skipped frames from the leaf, and folds runtime plumbing away. Values are
+//! not touched.
 
-use super::{Frame, Location, LocationId, Origin, Profile};
+use hashbrown::HashMap;
+
+use super::blame::Position;
+use super::origin::Origins;
+use super::role::Role;
+use super::{Blame, Location, LocationId, Origin, Profile, ViewOptions};
 
 /// Maps one profile's stacks to tidy stacks of another, deciding once for each location.
 pub(super) struct Tidier<'a> {
     from: &'a Profile,
-    fates: Vec<Fate>,
-    keep_all: bool,
-}
-
-#[derive(Clone, Default)]
-struct Fate {
-    /// How many of its frames, from the innermost, are the allocator's.
-    allocator_frames: usize,
-    frame_count: usize,
-    /// libc's thread start has no exported name, but at the root it can be nothing else.
-    is_unnamed_libc: bool,
-    /// The tidy location as a caller and as the leaf, once made. The inner `None` means folded away.
-    made: [Option<Option<LocationId>>; 2],
+    blame: Blame<'a>,
+    origins: Origins<'a>,
+    cuts_allocator: bool,
+    has_skip: bool,
+    keeps_all: bool,
+    /// For each location, once it is decided: its tidy form as a caller, or `None` if it is folded away.
+    callers: Vec<Option<Option<LocationId>>>,
+    /// The tidy form of a leaf from this frame on, where that differs from its form as a caller.
+    leaves: HashMap<(LocationId, usize), LocationId>,
 }
 
 impl<'a> Tidier<'a> {
-    /// In a CPU profile, time in the allocator is a finding, so `cut_allocator` is off.
-    pub(super) fn new(from: &'a Profile, cut_allocator: bool, keep_all: bool) -> Self {
-        let fate = |location: &Location| {
-            let frames = from.frames(location);
-            let outermost = frames.iter().rposition(|frame| cut_allocator && frame.is_allocator());
-            Fate {
-                allocator_frames: outermost.map_or(0, |index| index + 1),
-                frame_count: frames.len(),
-                is_unnamed_libc: location.frames.is_empty()
-                    && from
-                        .mapping_of(location)
-                        .is_some_and(|module| Origin::of_module(module) == Origin::Standard),
-                made: [None; 2],
-            }
-        };
-        Self { from, fates: from.locations.iter().map(fate).collect(), keep_all }
+    pub(super) fn new(from: &'a Profile, options: &ViewOptions) -> Self {
+        Self {
+            from,
+            blame: Blame::new(from, options.skip.as_ref()),
+            origins: Origins::new(from),
+            // In a CPU profile, time in the allocator is a finding.
+            cuts_allocator: from.is_of_memory(),
+            has_skip: options.skip.is_some(),
+            keeps_all: options.all_frames,
+            callers: vec![None; from.locations.len()],
+            leaves: HashMap::new(),
+        }
     }
 
-    /// The frames of a location that lie outside the allocator.
-    pub(super) fn caller_frames(&self, id: LocationId) -> Vec<Frame> {
-        self.from.frames(self.from.location(id))[self.fates[id.index()].allocator_frames..].to_vec()
+    pub(super) fn blame(&self) -> &Blame<'a> {
+        &self.blame
     }
 
-    /// The part of `stack` that lies outside the allocator; the outermost frame if nothing does.
-    pub(super) fn callers<'s>(&self, stack: &'s [LocationId]) -> &'s [LocationId] {
-        let Some(entry) = stack.iter().rposition(|id| self.fates[id.index()].allocator_frames > 0) else {
-            return stack;
-        };
-        let fate = &self.fates[stack[entry].index()];
-        let first = entry + usize::from(fate.allocator_frames == fate.frame_count);
-        &stack[first.min(stack.len() - 1)..]
+    /// Where the frames outside the allocator start. It may lie past the end of the stack.
+    pub(super) fn outside_allocator(&self, stack: &[LocationId]) -> Position {
+        if self.cuts_allocator { self.blame.outside_allocator(stack) } else { Position::default() }
     }
 
     /// Appends the tidy form of `stack` to `tidy`, adding the locations it needs to `into`.
     pub(super) fn apply(&mut self, stack: &[LocationId], into: &mut Profile, tidy: &mut Vec<LocationId>) {
-        let mut stack = stack;
-        if !self.keep_all {
-            stack = self.callers(stack);
-            while let [inner @ .., root] = stack
-                && !inner.is_empty()
-                && (self.fates[root.index()].is_unnamed_libc || self.made(*root, false, into).is_none())
-            {
-                stack = inner;
-            }
+        if self.keeps_all {
+            tidy.extend(stack.iter().filter_map(|&id| self.caller(id, into)));
+            return;
         }
-        for (depth, &id) in stack.iter().enumerate() {
-            tidy.extend(self.made(id, depth == 0, into));
+        let mut start = self.outside_allocator(stack);
+        if self.has_skip {
+            start = self.blame.first_kept(stack, start);
         }
+        let Some((&leaf, mut callers)) = stack[start.depth..].split_first() else { return };
+        while let [inner @ .., root] = callers
+            && (self.is_unnamed_libc(*root) || self.caller(*root, into).is_none())
+        {
+            callers = inner;
+        }
+        tidy.extend(self.leaf(leaf, start.frame, into));
+        tidy.extend(callers.iter().filter_map(|&id| self.caller(id, into)));
     }
 
-    fn made(&mut self, id: LocationId, is_leaf: bool, into: &mut Profile) -> Option<LocationId> {
-        let role = usize::from(is_leaf && !self.keep_all);
-        if let Some(made) = self.fates[id.index()].made[role] {
+    /// libc's thread start has no exported name, but at the root it can be nothing else.
+    fn is_unnamed_libc(&self, id: LocationId) -> bool {
+        let location = self.from.location(id);
+        location.frames.is_empty() && self.origins.of_module(location.mapping) == Some(Origin::Standard)
+    }
+
+    fn caller(&mut self, id: LocationId, into: &mut Profile) -> Option<LocationId> {
+        if let Some(made) = self.callers[id.index()] {
             return made;
         }
-        let made = self.make(id, is_leaf).map(|location| into.add_location(location));
-        self.fates[id.index()].made[role] = Some(made);
-        made
+        let made = self.make(id, None).map(|location| into.add_location(location));
+        *self.callers[id.index()].insert(made)
     }
 
     /// The leaf keeps its innermost frame even if that is plumbing: then the runtime itself allocated.
-    fn make(&self, id: LocationId, is_leaf: bool) -> Option<Location> {
-        let location = self.from.location(id);
-        if self.keep_all || location.frames.is_empty() {
+    fn leaf(&mut self, id: LocationId, first: usize, into: &mut Profile) -> Option<LocationId> {
+        if first == 0 && self.blame.marks(id)[0].role != Role::Plumbing {
+            return self.caller(id, into);
+        }
+        if !self.leaves.contains_key(&(id, first)) {
+            let made = into.add_location(self.make(id, Some(first))?);
+            self.leaves.insert((id, first), made);
+        }
+        self.leaves.get(&(id, first)).copied()
+    }
+
+    fn make(&self, id: LocationId, leaf_frame: Option<usize>) -> Option<Location> {
+        let (location, marks) = (self.from.location(id), self.blame.marks(id));
+        let is_kept = |at: usize| {
+            Some(at) == leaf_frame || at >= leaf_frame.unwrap_or(0) && marks[at].role != Role::Plumbing
+        };
+        if self.keeps_all || (0..location.frames.len()).all(is_kept) {
             return Some(location.clone());
         }
-        let skipped = self.fates[id.index()].allocator_frames.min(location.frames.len() - 1);
-        let kept: Vec<Frame> = location.frames[skipped..]
-            .iter()
-            .enumerate()
-            .filter(|(depth, frame)| (is_leaf && *depth == 0) || !frame.is_plumbing())
-            .map(|(_, frame)| frame.clone())
-            .collect();
-        (!kept.is_empty()).then(|| Location { frames: kept.into(), ..location.clone() })
+        let kept =
+            location.frames.iter().enumerate().filter(|(at, _)| is_kept(*at)).map(|(_, frame)| frame.clone());
+        Some(Location { frames: kept.collect(), ..location.clone() }).filter(|tidy| !tidy.frames.is_empty())
     }
 }

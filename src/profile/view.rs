@@ -1,13 +1,11 @@
 //! What a person asked to see of a profile: one metric of the matching stacks, tidied.
 
 use hashbrown::HashMap;
-use regex_lite::{Regex, RegexBuilder};
 
+use super::blame::Position;
 use super::tidy::Tidier;
-use super::{Frame, Location, LocationId, Metric, Profile, SPAN_LABEL, Sample, THREAD_LABEL};
+use super::{Blame, Location, Metric, NO_STACK, Pattern, Profile, SPAN_LABEL, Sample, THREAD_LABEL};
 use crate::error::{Error, Result};
-
-const UNNAMED_SHARE: &str = "% of the total has a frame with no name";
 
 /// The options that routes, commands and the library share.
 #[derive(Clone, Debug, Default)]
@@ -17,46 +15,20 @@ pub(crate) struct ViewOptions {
     pub(crate) focus: Option<Pattern>,
     /// Drop the stacks that match.
     pub(crate) ignore: Option<Pattern>,
+    /// Credit the callers of the functions that match.
+    pub(crate) skip: Option<Pattern>,
     /// Keep the allocator's and the runtime's frames.
     pub(crate) all_frames: bool,
     /// The label whose value becomes each stack's root.
     pub(crate) group_by: Option<&'static str>,
 }
 
-/// A regular expression for function and span names.
-#[derive(Clone, Debug)]
-pub(crate) struct Pattern(Regex);
-
 /// A profile ready to be shown. It keeps every metric; `metric` is the one to draw.
 #[derive(Clone, Debug)]
 pub(crate) struct View {
     pub(crate) profile: Profile,
     pub(crate) metric: usize,
-}
-
-impl Pattern {
-    const LONGEST: usize = 1024;
-
-    pub(crate) fn new(text: &str) -> Result<Self> {
-        if text.len() > Self::LONGEST {
-            return Err(Error::invalid_option(format!(
-                "a pattern may be {} bytes long; shorten it",
-                Self::LONGEST
-            )));
-        }
-        // Async functions are named `f::{{closure}}`, and people paste such names.
-        let compile = |text: &str| RegexBuilder::new(text).size_limit(1 << 16).build();
-        let escaped = text.replace("{{closure}}", r"\{\{closure\}\}");
-        compile(&escaped).map(Self).map_err(|cause| {
-            Error::invalid_option(format!(
-                "{text:?} is not a regular expression ({cause}); put a backslash before ( [ {{ + * to match them"
-            ))
-        })
-    }
-
-    pub(super) fn is_match(&self, text: &str) -> bool {
-        self.0.is_match(text)
-    }
+    pub(crate) options: ViewOptions,
 }
 
 impl ViewOptions {
@@ -71,22 +43,21 @@ impl ViewOptions {
 impl View {
     pub(crate) fn new(from: &Profile, options: &ViewOptions) -> Result<Self> {
         let metric = from.choose_metric(options.metric.as_deref())?;
-        let is_heap = from.metrics.iter().all(|metric| metric.unit != "nanoseconds");
-        let mut tidier = Tidier::new(from, is_heap, options.all_frames);
-        let matcher = |pattern| Matcher::new(pattern, from, &tidier, options.group_by);
+        let mut tidier = Tidier::new(from, options);
+        let matcher = |pattern| Matcher::new(pattern, from, options.group_by);
         let (focus, ignore) = (options.focus.as_ref().map(matcher), options.ignore.as_ref().map(matcher));
 
-        let mut profile = from.emptied();
+        let mut profile = Profile { program: from.program_with_main(), ..from.emptied() };
         let mut headings = HashMap::new();
         let mut stack = Vec::new();
         for sample in from.samples.iter() {
-            let matches = |matcher: &Matcher<'_>| matcher.matches(sample, tidier.callers(sample.stack));
+            let matches = |matcher: &Matcher| matcher.matches(sample, tidier.outside_allocator(sample.stack));
             if !focus.as_ref().is_none_or(matches) || ignore.as_ref().is_some_and(matches) {
                 continue;
             }
             stack.clear();
             tidier.apply(sample.stack, &mut profile, &mut stack);
-            let no_stack = stack.is_empty().then(|| "[no stack]".to_owned());
+            let no_stack = stack.is_empty().then(|| NO_STACK.to_owned());
             let groups = options.group_by.map(|key| group_headings(sample, key)).unwrap_or_default();
             for name in no_stack.into_iter().chain(groups) {
                 let heading = headings.entry(name);
@@ -95,12 +66,15 @@ impl View {
             profile.samples.add(&stack, sample.labels, sample.values);
         }
 
-        let mut view = Self { profile, metric };
-        if view.profile.samples.len() == 0 && from.samples.len() > 0 {
-            view.profile.note("No stack is left after focus and ignore; they match function and span names.");
+        profile.notes.retain(|note| !Profile::is_about_gaps(note));
+        if profile.samples.len() == 0 && from.samples.len() > 0 {
+            profile.note("No stack is left after focus and ignore; they match function and span names.");
+        } else {
+            let gaps =
+                [from.why_nobody_is_blamed(metric, tidier.blame()), profile.why_names_are_missing(metric)];
+            profile.notes.extend(gaps.into_iter().flatten());
         }
-        view.note_unnamed_share();
-        Ok(view)
+        Ok(Self { profile, metric, options: options.clone() })
     }
 
     pub(crate) fn metric(&self) -> &Metric {
@@ -111,34 +85,8 @@ impl View {
         self.profile.total(self.metric)
     }
 
-    fn note_unnamed_share(&mut self) {
-        // A stored profile carries the note of the view that it was written from.
-        self.profile.notes.retain(|note| !note.contains(UNNAMED_SHARE));
-        let profile = &self.profile;
-        let (mut unnamed, mut all) = (0.0, 0.0);
-        let mut modules: Vec<&str> = Vec::new();
-        for sample in profile.samples.iter() {
-            let weight = sample.values[self.metric].unsigned_abs() as f64;
-            all += weight;
-            let mut locations = sample.stack.iter().map(|&id| profile.location(id));
-            if let Some(location) = locations.find(|location| location.frames.is_empty() && weight > 0.0) {
-                unnamed += weight;
-                let module = profile.mapping_of(location).map_or("", |mapping| mapping.file_name());
-                if modules.len() < 3 && !module.is_empty() && !modules.contains(&module) {
-                    modules.push(module);
-                }
-            }
-        }
-        if unnamed > 0.0 {
-            let place =
-                if modules.is_empty() { String::new() } else { format!(" (in {})", modules.join(", ")) };
-            let note = format!(
-                "{:.1}{UNNAMED_SHARE}{place}. Deploy the file unstripped, install its debug \
-                 symbols, or give the unstripped file to `heaplens flame --binary`.",
-                100.0 * unnamed / all
-            );
-            self.profile.note(note);
-        }
+    pub(crate) fn blame(&self) -> Blame<'_> {
+        Blame::new(&self.profile, self.options.skip.as_ref())
     }
 }
 
@@ -152,36 +100,38 @@ fn group_headings(sample: Sample<'_>, key: &str) -> Vec<String> {
 }
 
 /// Judges the frames outside the allocator, folded or not, so that `all_frames` changes no total.
-struct Matcher<'a> {
-    pattern: &'a Regex,
-    by_location: Vec<bool>,
+struct Matcher {
+    pattern: Pattern,
+    /// For each location: the outermost of its frames that matches.
+    by_location: Vec<Option<u32>>,
     group_by: Option<&'static str>,
 }
 
-impl<'a> Matcher<'a> {
-    fn new(
-        Pattern(pattern): &'a Pattern,
-        from: &Profile,
-        tidier: &Tidier<'_>,
-        group_by: Option<&'static str>,
-    ) -> Self {
-        let mut by_name = HashMap::new();
-        let mut matches =
-            |frame: Frame| *by_name.entry(frame.function).or_insert_with_key(|name| pattern.is_match(name));
-        let by_location = (0..from.locations.len() as u32)
-            .map(|index| tidier.caller_frames(LocationId(index)).into_iter().any(&mut matches))
-            .collect();
+impl Matcher {
+    fn new(pattern: &Pattern, from: &Profile, group_by: Option<&'static str>) -> Self {
+        let (pattern, mut by_name) = (pattern.for_profile(from), HashMap::new());
+        let outermost = |location| {
+            let found = from.frames(location).iter().rposition(|frame| {
+                *by_name.entry(frame.function.clone()).or_insert_with_key(|name| pattern.is_match(name))
+            });
+            found.map(|frame| frame as u32)
+        };
+        let by_location = from.locations.iter().map(outermost).collect();
         Self { pattern, by_location, group_by }
     }
 
-    fn matches(&self, sample: Sample<'_>, callers: &[LocationId]) -> bool {
+    fn matches(&self, sample: Sample<'_>, start: Position) -> bool {
         // The main thread is named after the program, so unless threads are shown only a whole name counts.
         let thread_matches = |name: &str| {
-            self.pattern
-                .find(name)
-                .is_some_and(|found| self.group_by == Some(THREAD_LABEL) || found.len() == name.len())
+            self.pattern.matches_all_of(name)
+                || self.group_by == Some(THREAD_LABEL) && self.pattern.is_match(name)
         };
-        callers.iter().any(|id| self.by_location[id.index()])
+        let frame_matches = |(depth, id): (usize, &super::LocationId)| {
+            self.by_location[id.index()]
+                .is_some_and(|frame| Position { depth, frame: frame as usize } >= start)
+        };
+        sample.stack.iter().enumerate().any(frame_matches)
+            || start.depth == sample.stack.len() && self.pattern.as_str() == NO_STACK
             || sample.label(SPAN_LABEL).is_some_and(|path| self.pattern.is_match(path))
             || sample.label(THREAD_LABEL).is_some_and(thread_matches)
     }
@@ -190,7 +140,7 @@ impl<'a> Matcher<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::Label;
+    use crate::profile::{Label, LocationId};
 
     fn service() -> Profile {
         Profile::of_stacks(&[
@@ -210,9 +160,9 @@ mod tests {
     #[test]
     fn the_allocator_and_the_plumbing_go_but_every_byte_stays() {
         let expected = [
-            ("malloc".to_owned(), 11),
+            ("[no stack]".to_owned(), 11),
             ("shop::cart;alloc::vec::Vec<T>::push".to_owned(), 5),
-            ("shop::login;tokio::runtime::task::new_task".to_owned(), 7),
+            ("shop::login;tokio::runtime::spawn;tokio::runtime::task::new_task".to_owned(), 7),
         ];
         assert_eq!(stacks(&service(), &ViewOptions::default()), expected);
         let all_frames = ViewOptions { all_frames: true, ..ViewOptions::default() };
@@ -234,6 +184,16 @@ mod tests {
                 assert_eq!(total(ViewOptions { ignore: pattern, ..options }), 23 - matching, "{text}");
             }
         }
+    }
+
+    #[test]
+    fn skipped_frames_are_cut_from_the_leaf_only() {
+        let profile = Profile::of_stacks(&[("main;load;grab;strdup", 1), ("main;grab;refill", 2)]);
+        let options = ViewOptions { skip: Pattern::new("grab").ok(), ..ViewOptions::default() };
+        assert_eq!(
+            stacks(&profile, &options),
+            [("main;grab;refill".to_owned(), 2), ("main;load".to_owned(), 1)]
+        );
     }
 
     #[test]

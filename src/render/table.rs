@@ -23,6 +23,7 @@ pub(crate) enum Tone {
 pub(crate) struct Table {
     aligns: Vec<Align>,
     rows: Vec<(Tone, Vec<String>)>,
+    has_headings: bool,
 }
 
 /// Writes text so that a terminal shows it and does not obey it.
@@ -44,9 +45,14 @@ impl Tone {
 
 impl Table {
     pub(crate) fn new(columns: &[(&str, Align)]) -> Self {
-        let mut table = Self { aligns: columns.iter().map(|(_, align)| *align).collect(), rows: Vec::new() };
+        let aligns: Vec<Align> = columns.iter().map(|(_, align)| *align).collect();
+        let mut table = Self { has_headings: true, ..Self::without_headings(&aligns) };
         table.row(Tone::Strong, columns.iter().map(|(heading, _)| heading));
         table
+    }
+
+    pub(crate) fn without_headings(aligns: &[Align]) -> Self {
+        Self { aligns: aligns.to_vec(), rows: Vec::new(), has_headings: false }
     }
 
     /// Cells may hold any text.
@@ -62,7 +68,7 @@ impl Table {
         const WIDEST: usize = 64;
         let width = |column: usize| {
             let lengths = self.rows.iter().map(|(_, cells)| cells[column].chars().count());
-            let is_used = lengths.clone().skip(1).any(|length| length > 0);
+            let is_used = lengths.clone().skip(self.has_headings.into()).any(|length| length > 0);
             lengths.filter(|length| *length <= WIDEST).max().filter(|_| is_used)
         };
         let widths: Vec<Option<usize>> = (0..self.aligns.len()).map(width).collect();

@@ -19,7 +19,6 @@ const MAX_CODE_BYTES: u64 = 16 << 10;
 impl ModuleFiles {
     /// Rust's `CRATE::main`, or else C's `main`, with its file if there is DWARF. `None` for a library or a
     /// stripped program. It reads the whole symbol table, so the answer is worth keeping.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub(crate) fn main_frame(&self) -> Option<Frame> {
         let read =
             |file: &_| Table::all_of(file, &Budget::new(Some(BUDGET_BYTES))).iter().flat_map(mains).collect();

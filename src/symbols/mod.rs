@@ -14,6 +14,7 @@ mod names;
 #[cfg(feature = "cli")]
 mod offline;
 mod paths;
+mod program;
 mod resolve;
 mod table;
 #[cfg(all(test, profiling))]
@@ -35,7 +36,7 @@ use self::resolve::Strings;
 #[cfg(all(profiling, feature = "cli"))]
 pub(crate) use self::{elf::Parsed, linkage::loader_of, linkage::needed_libraries};
 use crate::error::Result;
-use crate::profile::{Frame, Mapping, Profile};
+use crate::profile::{Frame, Mapping, Profile, Program};
 use crate::units::format_bytes;
 
 /// Past this many remembered addresses, the cache starts afresh.
@@ -49,6 +50,8 @@ pub(crate) struct Symbolizer {
     finder: Box<dyn Finder>,
     /// By module, then by file offset, so that answers hold wherever the module is loaded.
     answers: HashMap<ModuleKey, HashMap<u64, Answer>>,
+    /// Of the latest program that was read. Under `heaplens run` the process may become another.
+    program: Option<(ModuleKey, Arc<Program>)>,
     strings: Strings,
     dwarf_loads: u64,
 }
@@ -64,7 +67,7 @@ struct Answer {
 
 impl Symbolizer {
     pub(crate) fn new(finder: Box<dyn Finder>) -> Self {
-        Self { finder, answers: HashMap::new(), strings: Strings::default(), dwarf_loads: 0 }
+        Self { finder, answers: HashMap::new(), program: None, strings: Strings::default(), dwarf_loads: 0 }
     }
 
     /// How many batches of addresses have been looked up in DWARF.
@@ -112,7 +115,11 @@ impl Symbolizer {
             if let Some(shortfall) = budget.shortfall() {
                 profile.note(shortfall_note(shortfall, &mapping, &budget));
             }
-            let Some(answers) = self.answers.get(&module_key(&mapping)) else { continue };
+            let key = module_key(&mapping);
+            if let Some((_, program)) = self.program.as_ref().filter(|(own, _)| *own == key) {
+                profile.program = program.clone();
+            }
+            let Some(answers) = self.answers.get(&key) else { continue };
             for (&index, offset) in locations.iter().zip(&offsets) {
                 if let Some(answer) = answers.get(offset) {
                     profile.locations[index].frames = answer.frames.clone();
@@ -132,6 +139,12 @@ impl Symbolizer {
             budget.give_up(Shortfall::Memory);
         }
         let may_improve = budget.shortfall().is_none();
+        if may_improve
+            && self.program.as_ref().is_none_or(|(own, _)| *own != module_key(mapping))
+            && let Some(program) = files.program()
+        {
+            self.program = Some((module_key(mapping), program.into()));
+        }
         let mut wanted: Vec<(u64, u64)> = offsets
             .iter()
             .filter(|offset| answers.get(*offset).is_none_or(|answer| answer.is_provisional && may_improve))

@@ -98,7 +98,7 @@ fn a_cut_archive_gives_no_cut_count() {
 #[test]
 fn an_empty_heap_is_a_result() {
     let desk = Desk::with(&[("empty", "heap_v2/524288\n  t*: 0: 0 [0: 0]\n\nMAPPED_LIBRARIES:\n")]);
-    assert_eq!(desk.run("heaplens top empty").quiet(), "inuse_space: 0 B\n");
+    assert_eq!(desk.run("heaplens top empty").warns("no live block was sampled"), "inuse_space: 0 B\n");
     assert_eq!(desk.json("heaplens convert empty --to pprof | heaplens diff - empty")["change"], 0);
 }
 

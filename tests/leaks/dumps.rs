@@ -51,7 +51,7 @@ fn the_rate_is_per_second_if_the_dates_tell_and_otherwise_per_dump() {
     paths.sort_by(|a, b| b.cmp(a));
     let copied =
         heaplens(&[vec!["leaks", "--json"], paths.iter().map(|path| text(path)).collect()].concat()).json();
-    assert_eq!(copied["summary"], "0x1000 is leaking 6.0 MiB/dump ± 0% (from 12 dumps).");
+    assert_eq!(copied["summary"], "0x1000 is leaking 6.0 MiB/dump ± 0%. Judged from 12 dumps.");
     assert!(copied["suspects"][0]["bytes_per_second"].is_null());
 }
 
@@ -63,7 +63,7 @@ fn strays_a_cut_dump_and_another_process_are_left_out_aloud() {
     fs::write(dir.path().join("README"), "Taken during the incident.\n").unwrap();
     let outcome = heaplens(&["leaks", text(dir.path())]);
     assert!(
-        outcome.stdout.starts_with("0x1000 is leaking 6.0 MiB/dump ± 0% (from 12 dumps)"),
+        outcome.stdout.starts_with("0x1000 is leaking 6.0 MiB/dump ± 0%.\nJudged from 12 dumps."),
         "{}",
         outcome.stdout
     );

@@ -54,6 +54,7 @@ impl History {
         let interval = heap.period.as_ref().map_or(1, |period| period.value.max(1) as u64);
         self.snapshots.push(Snapshot::new(time, interval, used, entries.filter(|entry| entry.bytes > 0)));
         self.stacks.period.clone_from(&heap.period);
+        self.stacks.program.clone_from(&heap.program);
 
         while self.snapshots.len() > MOST_SNAPSHOTS
             || (self.snapshots.len() > FEWEST_SNAPSHOTS && self.size() > MOST_BYTES)
@@ -86,7 +87,7 @@ impl History {
     pub(crate) fn growth_since(&self, time: f64, now: &Profile) -> Option<(Profile, f64)> {
         let distance = |snapshot: &&Snapshot| (snapshot.time - time).abs();
         let before = self.snapshots.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
-        let mut growth = Profile::new(Metric::live_heap());
+        let mut growth = Profile { is_change: true, ..Profile::new(Metric::live_heap()) };
         (growth.period, growth.time, growth.notes) = (now.period.clone(), now.time, now.notes.clone());
 
         let metrics = [now.metric_index("inuse_objects")?, now.metric_index("inuse_space")?];
@@ -124,7 +125,8 @@ impl History {
         }
         by_release.into_iter().for_each(|stack| is_used[stack] = true);
 
-        let mut stacks = Profile { period: self.stacks.period.clone(), ..Profile::default() };
+        let (period, program) = (self.stacks.period.clone(), self.stacks.program.clone());
+        let mut stacks = Profile { period, program, ..Profile::default() };
         let mut importer = Importer::new(&stacks, &self.stacks);
         let (mut new_index, mut swings) = (vec![0; is_used.len()], Vec::new());
         for (old, sample) in self.stacks.samples.iter().enumerate().filter(|(old, _)| is_used[*old]) {

@@ -14,7 +14,7 @@ use self::sites::{Site, Survey};
 pub(crate) use self::trend::FEWEST_POINTS;
 use self::trend::Trend;
 use super::history::History;
-use crate::profile::Profile;
+use crate::profile::{Pattern, Profile, short_name};
 use crate::units::format_bytes;
 
 /// A report lists at most this many suspects, and as many plateaus.
@@ -48,22 +48,23 @@ impl Terms {
 pub(crate) fn judge_unnamed(
     history: &mut History,
     terms: Terms,
+    skip: Option<&Pattern>,
     name: impl FnOnce(&mut Profile),
 ) -> LeakReport {
     // Names are costly and rationed, and `too-early` needs none.
     if terms.wait(history).is_some() {
-        return judge(history, terms);
+        return judge(history, terms, skip);
     }
     let unnamed = history.stacks().locations.clone();
     name(history.stacks_mut());
-    let report = judge(history, terms);
+    let report = judge(history, terms, skip);
     let stacks = history.stacks_mut();
     (stacks.locations, stacks.notes) = (unnamed, Vec::new());
     report
 }
 
 /// Judges a history whose stacks have their names.
-pub(crate) fn judge(history: &History, terms: Terms) -> LeakReport {
+pub(crate) fn judge(history: &History, terms: Terms, skip: Option<&Pattern>) -> LeakReport {
     let snapshots = history.snapshots();
     let first = snapshots.first().map_or(0.0, |snapshot| snapshot.time);
     let moments: Vec<Moment> = (snapshots.iter())
@@ -91,10 +92,10 @@ pub(crate) fn judge(history: &History, terms: Terms) -> LeakReport {
     if report.wait.is_none() {
         let sustained = if terms.unit == Unit::Seconds { SUSTAINED_SECONDS } else { f64::INFINITY };
         let shortest = terms.least_span.max(sustained.min(observed / 5.0));
-        list_sites(&Survey::new(history, shortest), &mut report);
+        list_sites(&Survey::new(history, shortest, skip), &mut report);
         // Only a live history, which has a least span, can be waited for.
         if report.suspects.is_empty() && terms.least_span > 0.0 && shortest > terms.least_span {
-            wait_for_newcomer(&Survey::new(history, terms.least_span), shortest, &mut report);
+            wait_for_newcomer(&Survey::new(history, terms.least_span, skip), shortest, &mut report);
         }
     }
     // The notes are about names, and matter only if a site that is shown lacks its place.
@@ -116,6 +117,7 @@ fn wait_for_newcomer(survey: &Survey<'_>, shortest: f64, report: &mut LeakReport
     let Some((function, growth)) = climbers.max_by_key(|(_, growth)| growth.bytes as u64) else { return };
     let age = report.observed - report.history[growth.start].at;
     let (bytes, time) = (format_bytes(growth.bytes as u64), report.unit.format(age));
+    let function = short_name(&function);
     report.newcomer =
         Some(format!("{function} has gained {bytes} in the last {time}, which may be a leak or a burst"));
     report.wait = Some((shortest - age).max(30.0).ceil());
@@ -134,7 +136,8 @@ fn list_sites(survey: &Survey<'_>, report: &mut LeakReport) {
             function: site.function.to_string(),
             location: place.location,
             span: place.span,
-            stack: place.stack,
+            stack: place.frames.iter().map(|frame| frame.function.clone()).collect(),
+            frames: place.frames,
             bytes: site.bytes.last().map_or(0, |bytes| *bytes as u64),
             growth: growth.min(site.bytes.last().copied().unwrap_or(0.0)) as u64,
             series: site.bytes.iter().map(|bytes| *bytes as u64).collect(),
@@ -179,7 +182,7 @@ mod tests {
                 None,
             );
         }
-        judge(&history, TERMS)
+        judge(&history, TERMS, None)
     }
 
     fn shop(step: i64) -> Profile {
@@ -201,8 +204,8 @@ mod tests {
         report.hold_against(Pressure { used: 300 << 20, limit: Some(512 << 20) });
         assert_eq!(
             report.summary,
-            "shop::remember is leaking 1.0 MiB/s ± 13%; the 512.0 MiB limit is about 3 min 30 s away \
-             (from 13 snapshots over 2 min)."
+            "shop::remember is leaking 1.0 MiB/s ± 13%. The 512.0 MiB limit is about 3 min 30 s away. \
+             Judged from 13 snapshots over 2 min."
         );
         assert_eq!(report.suspects[0].site.stack, ["shop::remember", "shop::main"]);
         assert_eq!(
@@ -239,6 +242,42 @@ mod tests {
             report.suspects.iter().map(|suspect| &suspect.site.function).collect::<Vec<_>>(),
             ["shop::decode"]
         );
+    }
+
+    #[test]
+    fn a_swinging_buffer_does_not_hide_a_leak_through_the_same_function() {
+        for (helper, suspect) in [("xmalloc", "keep"), ("grab", "grab")] {
+            let report = report(30, |step| {
+                let (leak, buffer) =
+                    (format!("main;keep;{helper};malloc"), format!("main;flush;{helper};malloc"));
+                Profile::of_stacks(&[(&leak, step * 4 * MIB), (&buffer, step * 7 % 11 * 60 * MIB)])
+            });
+            let [Suspect { site, .. }] = &report.suspects[..] else { panic!("{helper}: {}", report.summary) };
+            assert_eq!(
+                (&*site.function, site.bytes, &site.stack[..2]),
+                (suspect, 116 * MIB as u64, &[helper, "keep"].map(String::from)[..])
+            );
+        }
+    }
+
+    #[test]
+    fn a_cache_whose_entries_move_to_another_caller_is_no_leak() {
+        let report = report(30, |step| {
+            Profile::of_stacks(&[("warm_up;load", (60 - step) * 4 * MIB), ("refresh;load", step * 4 * MIB)])
+        });
+        assert_eq!(report.verdict, Verdict::None);
+    }
+
+    #[test]
+    fn the_allocators_frames_are_no_common_caller() {
+        let report = report(20, |step| {
+            let stacks: Vec<String> = (0..step * 5)
+                .map(|kind| format!("serve;kind_{kind};_rjem_malloc;_rjem_je_prof_backtrace"))
+                .collect();
+            Profile::of_stacks(&stacks.iter().map(|stack| (stack.as_str(), MIB / 2)).collect::<Vec<_>>())
+        });
+        let site = &report.suspects[0].site;
+        assert_eq!((&*site.function, site.frames.iter().position(|frame| frame.blamed)), ("serve", Some(1)));
     }
 
     #[test]

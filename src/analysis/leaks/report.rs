@@ -5,6 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::breakdown::Pressure;
+use crate::profile::short_name;
+use crate::profile::trace::TraceFrame;
 use crate::units::{format_bytes, format_duration};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +66,9 @@ pub(crate) struct Grower {
     pub(crate) span: Option<String>,
     /// The stack that grew most, innermost first.
     pub(crate) stack: Vec<String>,
+    /// The same, with lines. An older service does not send it.
+    #[serde(default)]
+    pub(crate) frames: Vec<TraceFrame>,
     /// Live now.
     pub(crate) bytes: u64,
     pub(crate) growth: u64,
@@ -102,7 +107,39 @@ impl Unit {
     }
 }
 
+impl Grower {
+    pub(crate) fn trace(&self) -> Vec<TraceFrame> {
+        if !self.frames.is_empty() {
+            return self.frames.clone();
+        }
+        let blamed = self.stack.iter().position(|function| *function == self.function);
+        let frame = |(at, function): (usize, &String)| {
+            let blamed = Some(at) == blamed;
+            let location = self.location.clone().filter(|_| blamed);
+            TraceFrame { function: function.clone(), location, own: false, blamed }
+        };
+        self.stack.iter().enumerate().map(frame).collect()
+    }
+
+    /// What to make of a site that is not the user's.
+    pub(crate) fn caveat(&self) -> Option<&'static str> {
+        let blamed = self.frames.iter().find(|frame| frame.blamed)?;
+        (!blamed.own && blamed.location.is_some()).then_some(
+            "A library allocated this by itself. Look for code of yours that keeps what it is handed, such as a \
+             slice of a request's buffer.",
+        )
+    }
+}
+
 impl Suspect {
+    fn headline(&self) -> String {
+        const MAX_PLACE_LENGTH: usize = 32;
+        let place = self.site.location.as_deref().and_then(|location| location.rsplit(['/', '\\']).next());
+        let place = place.filter(|place| place.chars().count() <= MAX_PLACE_LENGTH);
+        let place = place.map(|place| format!(" at {place}")).unwrap_or_default();
+        format!("{} is leaking {}{place}.", short_name(&self.site.function), self.format_rate())
+    }
+
     /// `1.0 MiB/s ± 12%`, in the shortest period in which it comes to a size worth reading.
     pub(crate) fn format_rate(&self) -> String {
         let rate = self.bytes_per_second.or(self.bytes_per_dump).unwrap_or(0.0);
@@ -131,13 +168,7 @@ impl LeakReport {
 
     /// Sets the verdict and its summary from the rest.
     pub(crate) fn conclude(&mut self) {
-        let basis = match (self.unit, self.history.len()) {
-            (_, 0) => "no history".to_owned(),
-            // Thinning may have left fewer than were read.
-            (Unit::Dumps, _) => self.unit.format(self.observed + 1.0),
-            (Unit::Seconds, 1) => "one snapshot".to_owned(),
-            (Unit::Seconds, count) => format!("{count} snapshots over {}", self.unit.format(self.observed)),
-        };
+        let basis = self.basis();
         (self.verdict, self.summary) = match (self.wait, &self.suspects[..]) {
             (Some(wait), _) => {
                 let next = match self.unit {
@@ -150,17 +181,35 @@ impl LeakReport {
             (None, []) => {
                 (Verdict::None, format!("No leak in {basis}: nothing keeps growing beyond sampling noise."))
             }
-            (None, [first, others @ ..]) => {
-                let others = match others.len() {
-                    0 => String::new(),
-                    1 => ", and one more site grows".to_owned(),
-                    count => format!(", and {count} more sites grow"),
-                };
-                let (function, rate) = (&first.site.function, first.format_rate());
-                let outlook = self.outlook().map(|outlook| format!("; {outlook}")).unwrap_or_default();
-                (Verdict::Leak, format!("{function} is leaking {rate}{others}{outlook} (from {basis})."))
-            }
+            (None, [first, ..]) => (Verdict::Leak, format!("{} {}", first.headline(), self.details())),
         };
+    }
+
+    /// The summary as one line and, for a leak, a second.
+    pub(crate) fn headline_and_details(&self) -> (String, Option<String>) {
+        match self.suspects.first().filter(|_| self.verdict == Verdict::Leak) {
+            Some(first) => (first.headline(), Some(self.details())),
+            None => (self.summary.clone(), None),
+        }
+    }
+
+    fn details(&self) -> String {
+        let others = match self.suspects.len() {
+            0 | 1 => String::new(),
+            2 => "One more site grows. ".to_owned(),
+            count => format!("{} more sites grow. ", count - 1),
+        };
+        format!("{others}{}Judged from {}.", self.outlook().unwrap_or_default(), self.basis())
+    }
+
+    fn basis(&self) -> String {
+        match (self.unit, self.history.len()) {
+            (_, 0) => "no history".to_owned(),
+            // Thinning may have left fewer than were read.
+            (Unit::Dumps, _) => self.unit.format(self.observed + 1.0),
+            (Unit::Seconds, 1) => "one snapshot".to_owned(),
+            (Unit::Seconds, count) => format!("{count} snapshots over {}", self.unit.format(self.observed)),
+        }
     }
 
     /// Rounded down to what a forecast can know.
@@ -174,8 +223,8 @@ impl LeakReport {
     fn outlook(&self) -> Option<String> {
         let limit = format_bytes(self.limit?);
         Some(match self.seconds_to_limit? {
-            ..1.0 => format!("memory has reached the {limit} limit"),
-            _ => format!("the {limit} limit is about {} away", self.format_time_to_limit()?),
+            ..1.0 => format!("Memory has reached the {limit} limit. "),
+            _ => format!("The {limit} limit is about {} away. ", self.format_time_to_limit()?),
         })
     }
 }

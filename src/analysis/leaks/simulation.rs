@@ -195,7 +195,7 @@ fn simulate(leak: Option<&str>, random: &mut Rng) -> (LeakReport, f64) {
         history.record(time, &heap, None);
         before = time;
     }
-    (judge(&history, terms), size / span)
+    (judge(&history, terms, None), size / span)
 }
 
 fn histories() -> u64 {

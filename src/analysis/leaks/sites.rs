@@ -8,9 +8,8 @@ use hashbrown::HashMap;
 use super::series::Series;
 use super::trend::{self, LEAST_GROWTH, Trend};
 use crate::analysis::history::{History, Snapshot};
-use crate::profile::{
-    Frame, Metric, Origin, Owners, Profile, REMAINDER, SPAN_LABEL, View, ViewOptions, sampling,
-};
+use crate::profile::trace::TraceFrame;
+use crate::profile::{Blame, LocationId, Pattern, REMAINDER, SPAN_LABEL, sampling};
 
 /// Only this many of the largest sites are judged at once, which bounds the memory that takes.
 const MOST_SITES: usize = 1_000;
@@ -28,11 +27,12 @@ pub(super) struct Place {
     pub(super) location: Option<String>,
     pub(super) span: Option<String>,
     /// Innermost first.
-    pub(super) stack: Vec<String>,
+    pub(super) frames: Vec<TraceFrame>,
 }
 
 pub(super) struct Survey<'a> {
     history: &'a History,
+    blame: Blame<'a>,
     pub(super) times: Vec<f64>,
     shortest: f64,
     /// Each stack's bytes in the last snapshot.
@@ -40,25 +40,29 @@ pub(super) struct Survey<'a> {
 }
 
 impl<'a> Survey<'a> {
-    pub(super) fn new(history: &'a History, shortest: f64) -> Self {
+    pub(super) fn new(history: &'a History, shortest: f64, skip: Option<&Pattern>) -> Self {
         let times = history.snapshots().iter().map(|snapshot| snapshot.time).collect();
-        Self { history, times, shortest, latest: bytes_by_stack(history, history.snapshots().last()) }
+        let blame = Blame::new(history.stacks(), skip);
+        Self { history, blame, times, shortest, latest: bytes_by_stack(history, history.snapshots().last()) }
     }
 
-    /// Judges the stacks, each credited to the innermost function of the application.
+    fn stack(&self, index: usize) -> &'a [LocationId] {
+        self.history.stacks().samples.get(index).stack
+    }
+
+    /// Judges the stacks, each credited to the function that is blamed for it.
     pub(super) fn sites(&self) -> Vec<Site> {
-        let stacks = self.history.stacks();
-        let owners = Owners::new(stacks);
-        let owner = |stack: usize| match owners.of(stacks.samples.get(stack).stack) {
-            Some(frame) => (frame.function.clone(), frame.may_share_its_name().then_some(frame)),
-            None => ("[no stack]".into(), None),
+        let owner = |stack: usize| {
+            let frame = self.blame.frame(self.stack(stack));
+            (frame.function.clone(), frame.may_share_its_name().then_some(frame))
         };
         let groups = group((0..self.latest.len()).map(|stack| (owner(stack), stack)));
         let owned = groups.into_iter().map(|((function, _), stacks)| (function, stacks));
         // The remainder grows whenever there is less room to tell stacks apart.
         let mut sites = self.judge(owned.filter(|(function, _)| &**function != REMAINDER).collect());
 
-        self.uncover_lines(&mut sites, &owners);
+        self.uncover_lines(&mut sites);
+        let mut sites: Vec<Site> = sites.into_iter().flat_map(|site| self.split_by_caller(site)).collect();
 
         let mut is_explained = vec![false; self.latest.len()];
         for site in sites.iter().filter(|site| site.trend != Trend::Neither || !self.is_thin(site)) {
@@ -69,10 +73,9 @@ impl<'a> Survey<'a> {
     }
 
     /// One line's cache or churn may hide a leak on another line of the same function.
-    fn uncover_lines(&self, sites: &mut Vec<Site>, owners: &Owners) {
-        let samples = &self.history.stacks().samples;
+    fn uncover_lines(&self, sites: &mut Vec<Site>) {
         let lines_of = |site: &Site| {
-            let lines = group(site.stacks.iter().map(|&stack| (owners.of(samples.get(stack).stack), stack)));
+            let lines = group(site.stacks.iter().map(|&stack| (self.blame.frame(self.stack(stack)), stack)));
             let lines = if lines.len() > 1 { lines } else { Vec::new() };
             lines.into_iter().map(|(_, stacks)| (site.function.clone(), stacks)).collect::<Vec<_>>()
         };
@@ -85,6 +88,36 @@ impl<'a> Survey<'a> {
         sites.extend(lines);
     }
 
+    /// One caller's swings may hide another's leak in a wrapper whose name does not give it away. In a stripped
+    /// program the blamed address may be deep in the allocator, so there each stack is judged apart.
+    fn split_by_caller(&self, site: Site) -> Vec<Site> {
+        if site.trend != Trend::Neither {
+            return vec![site];
+        }
+        let caller = |index: usize| {
+            let stack = self.stack(index);
+            if self.blame.frame(stack).is_unnamed() {
+                Err(stack)
+            } else {
+                Ok(self.blame.caller(stack).function)
+            }
+        };
+        let callers = group(site.stacks.iter().map(|&stack| (caller(stack), stack)));
+        if callers.len() < 2 {
+            return vec![site];
+        }
+        let parts =
+            self.judge(callers.into_iter().map(|(_, stacks)| (site.function.clone(), stacks)).collect());
+        // A cache's entries may only be moving from one caller to another, and then the whole does not rise.
+        let lifts_the_whole = |part: &Site| {
+            let Trend::Leak(growth) = part.trend else { return false };
+            let (early, late) = site.bytes[growth.start..].split_at((site.bytes.len() - growth.start) / 2);
+            let trough = |points: &[f64]| points.iter().copied().fold(f64::INFINITY, f64::min);
+            trough(late) - trough(early) >= growth.bytes / 5.0
+        };
+        if parts.iter().any(lifts_the_whole) { parts } else { vec![site] }
+    }
+
     /// Too few samples to show a trend by itself.
     fn is_thin(&self, site: &Site) -> bool {
         let interval = self.history.snapshots().last().map_or(1, |snapshot| snapshot.interval) as f64;
@@ -93,22 +126,13 @@ impl<'a> Survey<'a> {
 
     /// A function that leaks through many callees, of which none stands out.
     fn common_caller(&self, thin: impl Iterator<Item = usize>) -> Option<Site> {
-        let stacks = self.history.stacks();
-        let own_functions: Vec<Vec<&Arc<str>>> = (stacks.locations.iter())
-            .map(|location| {
-                let is_own =
-                    |frame: &&Frame| Origin::of(frame, stacks.mapping_of(location)) == Origin::Application;
-                location.frames.iter().filter(is_own).map(|frame| &frame.function).collect()
-            })
-            .collect();
-        let callers =
-            |stack: usize| stacks.samples.get(stack).stack.iter().flat_map(|id| &own_functions[id.index()]);
+        let callers = |stack: usize| self.blame.own_callers(self.stack(stack)).map(|frame| &frame.function);
         let groups = group(thin.flat_map(|stack| callers(stack).map(move |name| (Arc::clone(name), stack))));
         let sites = self.judge(groups);
         let most = sites.iter().map(Site::leaked).fold(0.0, f64::max);
         // Every caller of the culprit grows with it, so take the one with the fewest frames below it.
         let depth = |site: &Site| {
-            let below = |&stack: &usize| callers(stack).position(|name| **name == site.function).unwrap_or(0);
+            let below = |&stack: &usize| callers(stack).position(|name| *name == site.function).unwrap_or(0);
             site.stacks.iter().map(below).sum::<usize>() as f64 / site.stacks.len() as f64
         };
         let culprits = sites.into_iter().filter(|site| most > 0.0 && site.leaked() >= 0.75 * most);
@@ -170,19 +194,15 @@ impl<'a> Survey<'a> {
         let is_mostly_in_span = in_span.map(|&stack| gain(stack)).sum::<f64>()
             > 0.5 * site.stacks.iter().map(|&stack| gain(stack)).sum::<f64>();
 
-        let mut alone =
-            Profile { mappings: stacks.mappings.clone(), ..Profile::new(vec![Metric::inuse_space()]) };
-        let ids: Vec<_> =
-            sample.stack.iter().map(|&id| alone.add_location(stacks.location(id).clone())).collect();
-        alone.samples.add(&ids, &[], &[1]);
-        let tidy = View::new(&alone, &ViewOptions::default()).map_or(alone, |view| view.profile);
-        let locations = tidy.samples.iter().flat_map(|sample| sample.stack);
-        let frames: Vec<Frame> =
-            locations.flat_map(|&id| tidy.frames(tidy.location(id)).into_owned()).collect();
+        // A common caller takes the blame from the frame that the stack alone would give it to.
+        let mut frames = self.blame.trace(sample.stack);
+        let inner = frames.iter().position(|frame| frame.blamed).unwrap_or(0);
+        let blamed = (inner..frames.len()).find(|&at| frames[at].function == *site.function).unwrap_or(inner);
+        frames.iter_mut().enumerate().for_each(|(at, frame)| frame.blamed = at == blamed);
         Place {
-            location: frames.iter().find(|frame| frame.function == site.function).and_then(Frame::source),
+            location: frames[blamed].location.clone(),
             span: span.filter(|_| is_mostly_in_span).map(str::to_owned),
-            stack: frames.iter().map(|frame| frame.function.to_string()).collect(),
+            frames,
         }
     }
 }

@@ -4,12 +4,15 @@ use std::fs;
 use std::os::unix::process::parent_id;
 use std::path::Path;
 
+use crate::capture::program_kind::ProgramKind;
 use crate::capture::{Finding, Severity};
 use crate::error::Error;
+use crate::symbols::Elf;
 use crate::sys::stats::AllocatorStats;
 use crate::units::{KIB, MIB, format_bytes};
 
 const MOST_NAMED: usize = 5;
+pub(super) const GO_ALLOCATOR: &str = "Go's";
 const PROFILE_A_CHILD: &str =
     "To profile a child, have the wrapper `exec` it, or put `heaplens run --` directly before it.";
 
@@ -28,12 +31,17 @@ pub(super) fn private_allocator(name: &str) -> Finding {
         format!(
             "The program has its own private allocator ({name}), and profiles show only what goes to malloc."
         ),
-        "Build it with the system allocator; or use the heaplens library in Rust, or net/http/pprof in Go.",
+        if name == GO_ALLOCATOR {
+            "Import net/http/pprof, and give heaplens the URL of /debug/pprof/heap."
+        } else {
+            "Build it with the system allocator; or if it is in Rust, with the heaplens library."
+        },
     )
 }
 
 pub(super) fn outside_malloc(proc_dir: &Path, stats: &AllocatorStats) -> Option<Finding> {
     let outside = anonymous_bytes(proc_dir)?.saturating_sub(stats.resident);
+    let kind = || Elf::open(&proc_dir.join("exe")).map_or(ProgramKind::Other, |file| ProgramKind::of(&file));
     (outside > stats.resident.max(16 * MIB)).then(|| {
         Finding::new(
             Severity::Warning,
@@ -42,7 +50,7 @@ pub(super) fn outside_malloc(proc_dir: &Path, stats: &AllocatorStats) -> Option<
                  directly, or by a private allocator.",
                 format_bytes(outside)
             ),
-            "Make the program use malloc if it can; for Python, set PYTHONMALLOC=malloc.",
+            kind().how_to_see_memory_outside_malloc(),
         )
     })
 }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use memchr::memmem;
 use object::{Architecture, Object, ObjectSection, ObjectSymbol, ReadCache};
 
+use super::blind_spots::GO_ALLOCATOR;
 use super::preload::AGENT_WITH_JEMALLOC;
 use super::protocol::Exec;
 use crate::error::{Error, Result};
@@ -153,7 +154,7 @@ fn allocator_of(parsed: &Parsed, file: &Path, own_preload: &OsStr) -> Result<All
         }
     }
     if parsed.section_by_name(".go.buildinfo").is_some() {
-        return Ok(Allocator::Private("Go's"));
+        return Ok(Allocator::Private(GO_ALLOCATOR));
     }
     // Messages survive stripping. CPython has mimalloc too, but leaves it unused.
     Ok(match constants_hold(parsed, file, ["<jemalloc>: ", "mimalloc: ", "/rustc/"]) {

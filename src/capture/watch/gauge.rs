@@ -66,6 +66,7 @@ impl Gauge {
             shared: process.shared,
             swapped: process.swapped,
             surely_foreign: mappings.surely_foreign(stats.mapped),
+            is_malloc_unseen: source.is_this_process() && !cfg!(feature = "unprefixed"),
         };
         let cgroup = cgroup.map(|cgroup| {
             let claims = CgroupParts {

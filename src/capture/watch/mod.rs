@@ -21,7 +21,7 @@ use super::{Finding, Profiler, spawn_own_thread};
 use crate::analysis::breakdown::Breakdown;
 use crate::analysis::leaks::LeakReport;
 use crate::error::{Error, Result};
-use crate::profile::Profile;
+use crate::profile::{Pattern, Profile};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -71,8 +71,8 @@ impl Watch {
         self.recorder()?.growth(span)
     }
 
-    pub(crate) fn leaks(&self) -> Result<LeakReport> {
-        self.recorder()?.leaks()
+    pub(crate) fn leaks(&self, skip: Option<&Pattern>) -> Result<LeakReport> {
+        self.recorder()?.leaks(skip)
     }
 
     pub(crate) fn memory(&self) -> Result<Breakdown> {

@@ -7,10 +7,10 @@ use super::gauge::Gauge;
 use super::pace::Pace;
 use crate::analysis::history::History;
 use crate::analysis::leaks::{self, LeakReport, Terms, Unit};
-use crate::capture::binary_check::no_dwarf;
+use crate::capture::binary_check::NO_DWARF;
 use crate::capture::{Finding, Profiler, Scope, Severity, lock};
 use crate::error::{Error, Result};
-use crate::profile::Profile;
+use crate::profile::{Pattern, Profile};
 use crate::sys::own;
 use crate::units::format_duration;
 
@@ -49,19 +49,20 @@ impl Recorder {
         Duration::from_secs_f64(wait)
     }
 
-    pub(super) fn leaks(&self) -> Result<LeakReport> {
+    pub(super) fn leaks(&self, skip: Option<&Pattern>) -> Result<LeakReport> {
         let mut run = lock(&self.run);
         self.catch_up(&mut run, Pace::next_allowed);
         run.check_has_snapshots()?;
         let terms =
             Terms { unit: Unit::Seconds, least_span: run.pace.least_span(), spacing: run.pace.spacing() };
         let mut report =
-            leaks::judge_unnamed(&mut run.history, terms, |stacks| self.profiler.symbolize(stacks));
+            leaks::judge_unnamed(&mut run.history, terms, skip, |stacks| self.profiler.symbolize(stacks));
         report.notes.extend_from_slice(&run.notes);
         // The suspect may then be only the framework's function that the real one was inlined into.
         let lacks_a_line = report.suspects.iter().any(|suspect| suspect.site.location.is_none());
-        if lacks_a_line && self.profiler.findings().contains(&no_dwarf()) {
-            report.notes.push(no_dwarf().to_string());
+        if lacks_a_line {
+            let findings = self.profiler.findings();
+            report.notes.extend(findings.iter().filter(|it| it.cause == NO_DWARF).map(Finding::to_string));
         }
         match (&run.failure, run.history.snapshots().last()) {
             (Some(failure), Some(latest)) => {

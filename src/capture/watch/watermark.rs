@@ -13,7 +13,7 @@ use crate::analysis::breakdown::Pressure;
 use crate::capture::{Finding, Profiler, Scope, Severity, lock};
 use crate::error::Error;
 use crate::format::pprof;
-use crate::profile::{Frame, Owners, Profile, View, ViewOptions};
+use crate::profile::{Blame, Frame, Profile, View, ViewOptions, short_name};
 use crate::sys::own;
 use crate::units::{MIB, format_bytes};
 
@@ -118,17 +118,19 @@ fn encode(heap: &Profile) -> Vec<u8> {
 }
 
 fn top_site(heap: &Profile) -> Option<String> {
-    let (owners, metric) = (Owners::new(heap), heap.choose_metric(None).ok()?);
-    let mut sites: HashMap<&Frame, i64> = HashMap::new();
+    let (blame, metric) = (Blame::new(heap, None), heap.choose_metric(None).ok()?);
+    let mut sites: HashMap<Frame, i64> = HashMap::new();
     for sample in heap.samples.iter() {
-        let Some(owner) = owners.of(sample.stack) else { continue };
-        let bytes = sites.entry(owner).or_default();
+        let bytes = sites.entry(blame.frame(sample.stack)).or_default();
         *bytes = bytes.saturating_add(sample.values[metric]);
     }
     let (site, bytes) = sites.into_iter().max_by_key(|(_, bytes)| *bytes)?;
     let place = site.source().map(|source| format!(" ({source})")).unwrap_or_default();
     let (bytes, total) = (format_bytes(bytes), format_bytes(heap.total(metric)));
-    Some(format!("the top site is {}{place}, with {bytes} of {total} of live heap", site.function))
+    Some(format!(
+        "the top site is {}{place}, with {bytes} of {total} of live heap",
+        short_name(&site.function)
+    ))
 }
 
 #[cfg(test)]

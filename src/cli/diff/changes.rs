@@ -66,7 +66,8 @@ impl<'a> Changes<'a> {
         // taken or only once tidied, as when one profile was saved by `convert`.
         let [before, after] = align(profiles)?.map(|profile| View::new(&profile, options));
         let tidy = align([before?.profile, after?.profile])?;
-        let [before, after] = tidy.map(|profile| View { profile, metric: view.metric });
+        let [before, after] =
+            tidy.map(|profile| View { profile, metric: view.metric, options: options.clone() });
 
         let mut sites = Site::all(&after, Some(&before), &args.options(options));
         let total = Amount::of(&sites);

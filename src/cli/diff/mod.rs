@@ -15,7 +15,7 @@ use super::terminal;
 use super::view_args::{StyleArgs, ViewArgs};
 use crate::error::{Error, Result};
 use crate::profile::Profile;
-use crate::render::flamegraph::{self, Style};
+use crate::render::flamegraph::Style;
 use crate::units::{format_duration, parse_duration};
 
 const EXAMPLES: &str = "\
@@ -64,7 +64,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     args.doubt(&before, &after).into_iter().for_each(|note| change.note(note));
     let view = args.view.view(change)?;
     if let Some(output) = &output {
-        output.write(flamegraph::render(&view, &Style { is_change: true, ..args.style.style() }))?;
+        output.write(args.style.renderer.draw(&view, &Style { is_change: true, ..args.style.style() })?)?;
     }
 
     let changes = Changes::new([before, after], &view, &args.view.options(), &args.table)?;

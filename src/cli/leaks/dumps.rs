@@ -13,7 +13,7 @@ use crate::cli::output::Output;
 use crate::cli::source::Loader;
 use crate::cli::terminal;
 use crate::error::{Error, Result};
-use crate::profile::{Profile, ViewOptions};
+use crate::profile::{Profile, View, ViewOptions};
 
 /// Dumps must be read to be put in order. Those past this many stacks are then dropped, and read again.
 const MAX_STACKS_HELD: usize = 200_000;
@@ -90,8 +90,9 @@ pub(super) fn judge(files: Vec<Candidate>, args: &Args, output: Option<&Output>)
     };
     loader.finish(output)?;
 
-    let mut leaks = leaks::judge(&history, Terms { unit, least_span: 0.0, spacing: 1.0 });
-    leaks.notes = [notes, heap.notes.clone()].concat();
+    let mut leaks =
+        leaks::judge(&history, Terms { unit, least_span: 0.0, spacing: 1.0 }, args.skip.pattern.as_ref());
+    leaks.notes = [notes, View::new(&heap, &args.view_options())?.profile.notes].concat();
     let [before, after] = [first, last].map(|dump| dump.stamp.path.to_string_lossy().into_owned());
     let next = ["diff", &before, &after, "-o", "growth.svg"].map(str::to_owned);
     Ok(Evidence {

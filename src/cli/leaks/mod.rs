@@ -15,6 +15,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::output::Output;
 use super::source::{SourceArgs, url_of};
 use super::terminal;
+use super::view_args::SkipArgs;
 use crate::analysis::breakdown::Breakdown;
 use crate::analysis::leaks::{LeakReport, Verdict};
 use crate::calendar::Utc;
@@ -47,6 +48,8 @@ pub(super) struct Args {
     #[arg(long)]
     fail_on_leak: bool,
     #[command(flatten)]
+    skip: SkipArgs,
+    #[command(flatten)]
     access: SourceArgs,
 }
 
@@ -72,7 +75,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     let files = if url.is_some() { Vec::new() } else { dumps::list(&args.sources)? };
     let output = args.output.as_deref().map(|path| output(&args, path, &files)).transpose()?;
     let evidence = match url {
-        Some(url) => service::ask(&url, &args.access, output.is_some())?,
+        Some(url) => service::ask(&url, &args, output.is_some())?,
         None => dumps::judge(files, &args, output.as_ref())?,
     };
 
@@ -84,10 +87,15 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     }
     let verdict = evidence.leaks.verdict;
     match output {
-        Some(output) => output.write(evidence.into_page()?)?,
+        Some(output) => output.write(evidence.into_page(&args.view_options())?)?,
         None if args.json || evidence.next.is_empty() => {}
         None => {
-            let words: Vec<String> = evidence.next.iter().map(|word| terminal::shell_word(word)).collect();
+            let words: Vec<String> = evidence
+                .next
+                .into_iter()
+                .chain(args.skip.words())
+                .map(|word| terminal::shell_word(&word))
+                .collect();
             terminal::hint(&format!("next: heaplens {}", words.join(" ")));
         }
     }
@@ -107,8 +115,14 @@ fn output(args: &Args, path: &Path, files: &[dumps::Candidate]) -> Result<Output
     Ok(output)
 }
 
+impl Args {
+    fn view_options(&self) -> ViewOptions {
+        ViewOptions { skip: self.skip.pattern.clone(), ..ViewOptions::default() }
+    }
+}
+
 impl Evidence {
-    fn into_page(self) -> Result<String> {
+    fn into_page(self, options: &ViewOptions) -> Result<String> {
         let embed = |text: &str, name: &str, bytes: &[u8]| {
             let url = format!("data:application/octet-stream;base64,{}", BASE64_STANDARD.encode(bytes));
             Link::download(text, &url, name)
@@ -119,7 +133,7 @@ impl Evidence {
         let mut svg = None;
         if let Some(heap) = &self.heap {
             downloads.push(embed("The heap (pprof)", "heap.pb.gz", &pprof::write_for_scrapers(heap)));
-            svg = Some(flamegraph::render(&View::new(heap, &ViewOptions::default())?, &Style::default()));
+            svg = Some(flamegraph::render(&View::new(heap, options)?, &Style::default()));
         }
         Ok(report::render(&Page {
             subject: &self.subject,

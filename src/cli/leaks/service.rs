@@ -5,12 +5,11 @@ use std::time::SystemTime;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::Evidence;
+use super::{Args, Evidence};
 use crate::analysis::leaks::LeakReport;
 use crate::capture::Finding;
 use crate::cli::client::Client;
 use crate::cli::service::locate;
-use crate::cli::source::SourceArgs;
 use crate::cli::terminal;
 use crate::cli::url::Url;
 use crate::error::{Error, Result};
@@ -23,9 +22,11 @@ struct Status {
 }
 
 /// Only the verdict must be had. A page does without whatever else the service cannot give.
-pub(super) fn ask(url: &Url, access: &SourceArgs, is_for_a_page: bool) -> Result<Evidence> {
+pub(super) fn ask(url: &Url, args: &Args, is_for_a_page: bool) -> Result<Evidence> {
+    let Args { access, skip, .. } = args;
     let client = access.token.client()?;
-    let (url, leaks) = locate(&client, url, |url| get_json::<LeakReport>(&client, &url.join("/leaks")))?;
+    let (url, leaks) =
+        locate(&client, url, |url| get_json::<LeakReport>(&client, &skip.added_to(url.join("/leaks"))))?;
     let base = url.join("");
     let next = ["leaks", &base.to_string(), "-o", "report.html"].map(str::to_owned).into();
     let mut evidence = Evidence {

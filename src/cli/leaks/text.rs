@@ -1,10 +1,10 @@
 //! The verdict for a terminal.
 
 use crate::analysis::leaks::{Grower, LeakReport, Verdict};
+use crate::profile::trace::{TraceFrame, TraceRow, trace_rows};
+use crate::profile::{short_name, short_path};
 use crate::render::table::{Align, Printable, Table, Tone};
 use crate::units::format_bytes;
-
-const MOST_FRAMES: usize = 12;
 
 pub(super) fn render(report: &LeakReport, colour: bool) -> String {
     let tone = match report.verdict {
@@ -12,21 +12,18 @@ pub(super) fn render(report: &LeakReport, colour: bool) -> String {
         Verdict::None => Tone::Good,
         Verdict::TooEarly => Tone::Caution,
     };
-    let mut text = tone.paint(&Printable(&report.summary).to_string(), colour) + "\n";
+    let (headline, details) = report.headline_and_details();
+    let mut text = tone.paint(&Printable(&headline).to_string(), colour) + "\n";
+    text.extend(details.map(|details| format!("{}\n", Printable(&details))));
     if let Some(first) = report.suspects.first() {
         let rows =
             report.suspects.iter().map(|it| (&it.site, it.format_rate(), report.unit.format(it.growing_for)));
         text += &format!(
-            "\n{}\nThe stack that grew most, innermost first:\n",
-            table("GROWING FOR", rows).render(colour)
+            "\n{}\nThe stack that grew most, innermost first:\n{}",
+            table("GROWING FOR", rows).render(colour),
+            stack(&first.site.trace(), colour)
         );
-        for frame in first.site.stack.iter().take(MOST_FRAMES) {
-            let tone = if *frame == first.site.function { Tone::Strong } else { Tone::Plain };
-            text += &format!("  {}\n", tone.paint(&Printable(frame).to_string(), colour));
-        }
-        if let Some(more @ 1..) = first.site.stack.len().checked_sub(MOST_FRAMES) {
-            text += &format!("  and {more} more, which --json gives\n");
-        }
+        text.extend(first.site.caveat().map(|caveat| format!("{caveat}\n")));
     }
     if !report.levelled_off.is_empty() {
         let rows =
@@ -36,6 +33,25 @@ pub(super) fn render(report: &LeakReport, colour: bool) -> String {
     text
 }
 
+fn stack(frames: &[TraceFrame], colour: bool) -> String {
+    let mut table = Table::without_headings(&[Align::Left; 3]);
+    for row in trace_rows(frames) {
+        match row {
+            TraceRow::Folded(text, _) => table.row(Tone::Quiet, [" ", &format!("… {text}")]),
+            TraceRow::Frame(frame) => {
+                let (tone, mark) = match frame {
+                    TraceFrame { blamed: true, .. } => (Tone::Strong, ">"),
+                    TraceFrame { own: true, .. } => (Tone::Plain, " "),
+                    _ => (Tone::Quiet, " "),
+                };
+                let location = frame.location.as_deref().map_or("", short_path);
+                table.row(tone, [mark, &short_name(&frame.function), location]);
+            }
+        }
+    }
+    table.render(colour)
+}
+
 /// Each row is a site, its rate and a time.
 fn table<'a>(time_heading: &str, rows: impl Iterator<Item = (&'a Grower, String, String)>) -> Table {
     let numbers = ["LIVE", "GROWTH", "RATE", time_heading].map(|heading| (heading, Align::Right));
@@ -43,8 +59,9 @@ fn table<'a>(time_heading: &str, rows: impl Iterator<Item = (&'a Grower, String,
     let mut table = Table::new(&[&numbers[..], &names].concat());
     for (site, rate, time) in rows {
         let (live, growth) = (format_bytes(site.bytes), format!("+{}", format_bytes(site.growth)));
-        let [span, location] = [&site.span, &site.location].map(|text| text.clone().unwrap_or_default());
-        table.row(Tone::Plain, [live, growth, rate, time, site.function.clone(), span, location]);
+        let (span, location) =
+            (site.span.as_deref().unwrap_or(""), site.location.as_deref().map_or("", short_path));
+        table.row(Tone::Plain, [&live, &growth, &rate, &time, &*short_name(&site.function), span, location]);
     }
     table
 }

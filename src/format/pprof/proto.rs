@@ -28,6 +28,21 @@ pub(crate) struct Profile {
     pub(crate) comment: Vec<i64>,
     #[prost(int64, tag = "14")]
     pub(crate) default_sample_type: i64,
+    /// Ours. Other readers skip a field that they do not know.
+    #[prost(message, optional, tag = "9334")]
+    pub(crate) program: Option<Program>,
+}
+
+/// What tells the program's own code from its dependencies. Its strings stand in place, since a tool that
+/// passes the field on may renumber the table.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Program {
+    #[prost(string, tag = "1")]
+    pub(crate) main_function: String,
+    #[prost(string, tag = "2")]
+    pub(crate) main_file: String,
+    #[prost(string, repeated, tag = "3")]
+    pub(crate) dependencies: Vec<String>,
 }
 
 // Field numbers in `Profile`, for reading and writing one record at a time.

@@ -11,7 +11,7 @@ use super::proto;
 use crate::error::{Error, Result};
 use crate::format::gzip::{self, Gunzip};
 use crate::format::limits;
-use crate::profile::{Frame, Label, Location, LocationId, Mapping, Metric, Period, Profile};
+use crate::profile::{Frame, Label, Location, LocationId, Mapping, Metric, Period, Profile, Program};
 
 const MOST_METRICS: usize = 64;
 const MOST_LABELS: usize = 1_000;
@@ -42,7 +42,8 @@ fn read_plain(bytes: &[u8]) -> Result<Profile> {
         }
         limits::check_count(message.sample_type.len(), MOST_METRICS, "sample types, the limit")?;
         let tables = [message.mapping.len(), message.location.len(), message.function.len(), inlined_frames];
-        let lists = [message.string_table.len(), message.comment.len()];
+        let crates = message.program.as_ref().map_or(0, |program| program.dependencies.len());
+        let lists = [message.string_table.len(), message.comment.len(), crates];
         tables.into_iter().chain(lists).try_for_each(limits::check_entries)
     })?;
     if message.sample_type.is_empty() || message.string_table.first().is_none_or(|first| !first.is_empty()) {
@@ -121,7 +122,17 @@ fn read_header(message: &proto::Profile, strings: &Strings) -> Result<Profile> {
         profile.period = Some(Period { metric: strings.metric(value_type)?, value: message.period });
     }
     for &comment in message.comment.iter().take(MOST_COMMENTS) {
-        profile.note(strings.copy(comment)?);
+        let text = strings.copy(comment)?;
+        if is_for_people(&text) {
+            profile.note(text);
+        } else {
+            profile.comments.push(text);
+        }
+    }
+    if let Some(program) = &message.program {
+        let main = Frame { file: program.main_file.as_str().into(), ..Frame::named(&program.main_function) };
+        let dependencies = program.dependencies.iter().cloned().collect();
+        profile.program = Program { main: (!main.function.is_empty()).then_some(main), dependencies }.into();
     }
     limits::check_mappings(message.mapping.len())?;
     for mapping in &message.mapping {
@@ -139,6 +150,11 @@ fn read_header(message: &proto::Profile, strings: &Strings) -> Result<Profile> {
         });
     }
     Ok(profile)
+}
+
+/// Our notes are whole sentences. Other tools keep settings in their comments, such as `executableInfo=3;0;0`.
+fn is_for_people(comment: &str) -> bool {
+    comment.contains(' ') && comment.trim_end().ends_with('.') && !comment.starts_with('#')
 }
 
 fn read_locations(
@@ -208,7 +224,8 @@ fn read_samples(
             let is_number = label.str == 0 && (label.num != 0 || label.num_unit != 0);
             let value =
                 if is_number { label.num.to_string().into() } else { strings.get(label.str)?.clone() };
-            labels.push(Label { key: strings.get(label.key)?.clone(), value });
+            let unit = is_number.then(|| strings.get(label.num_unit).cloned()).transpose()?;
+            labels.push(Label { key: strings.get(label.key)?.clone(), value, unit });
         }
         profile.samples.add(&stack, &labels, &sample.value);
         limits::check_entries(profile.samples.len())
@@ -231,6 +248,22 @@ mod tests {
         assert_eq!(back.to_stacks(0), profile.to_stacks(0));
         assert!(back.location(back.samples.get(1).stack[0]).frames.is_empty());
         assert_eq!(back.samples.get(1).label("span"), Some("login"));
+    }
+
+    #[test]
+    fn numbers_comments_and_the_programs_crates_come_back_as_they_were() {
+        let mut profile = Profile::of_stacks(&[("main", 3)]);
+        let number = Label { unit: Some("bytes".into()), ..Label::new("size", "4096") };
+        profile.samples.add(&[LocationId(0)], &[number, Label::new("port", "80")], &[4]);
+        profile.program =
+            Program { main: Some(Frame::named("shop::main")), dependencies: ["lru".into()].into() }.into();
+        (profile.notes, profile.comments) = (vec!["It is late.".into()], vec!["executableInfo=3;0;0".into()]);
+        let back = read(&write(&profile)).unwrap();
+        assert_eq!(back.samples.get(1).labels, profile.samples.get(1).labels);
+        assert_eq!(
+            (back.notes, back.comments, back.program),
+            (profile.notes, profile.comments, profile.program)
+        );
     }
 
     #[test]

@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 use prost::Message;
 
 use super::proto;
-use crate::profile::{Frame, Location, Metric, Profile};
+use crate::profile::{Frame, Label, Location, Metric, Profile, Program};
 
 /// Pyroscope's default limits on one profile.
 const SCRAPER_MAX_SAMPLES: usize = 16_000;
@@ -54,11 +54,7 @@ fn encode(profile: &Profile) -> Vec<u8> {
             message.location_id.push(*written);
         }
         message.value.extend_from_slice(sample.values);
-        message.label.extend(sample.labels.iter().map(|label| proto::Label {
-            key: tables.string(&label.key),
-            str: tables.string(&label.value),
-            ..proto::Label::default()
-        }));
+        message.label.extend(sample.labels.iter().map(|label| tables.label(label)));
         prost::encoding::message::encode(proto::SAMPLE_TAG, &message, &mut bytes);
     }
     bytes.extend(tables.message.encode_to_vec());
@@ -84,7 +80,14 @@ impl Tables {
         tables.message.sample_type = profile.metrics.iter().map(|metric| tables.value_type(metric)).collect();
         tables.message.default_sample_type =
             tables.string(profile.default_metric.as_deref().unwrap_or_default());
-        tables.message.comment = profile.notes.iter().map(|note| tables.string(note)).collect();
+        tables.message.comment =
+            profile.notes.iter().chain(&profile.comments).map(|text| tables.string(text)).collect();
+        let Program { main, dependencies } = &*profile.program;
+        tables.message.program = (*profile.program != Program::default()).then(|| proto::Program {
+            main_function: main.iter().map(|main| &*main.function).collect(),
+            main_file: main.iter().map(|main| &*main.file).collect(),
+            dependencies: dependencies.iter().cloned().collect(),
+        });
         if let Some(period) = &profile.period {
             tables.message.period_type = Some(tables.value_type(&period.metric));
             tables.message.period = period.value;
@@ -109,6 +112,14 @@ impl Tables {
             table.push(text.as_bytes().to_vec());
             table.len() as i64 - 1
         })
+    }
+
+    fn label(&mut self, label: &Label) -> proto::Label {
+        let key = self.string(&label.key);
+        match label.unit.as_ref().zip(label.value.parse().ok()) {
+            Some((unit, num)) => proto::Label { key, num, num_unit: self.string(unit), str: 0 },
+            None => proto::Label { key, str: self.string(&label.value), num: 0, num_unit: 0 },
+        }
     }
 
     fn value_type(&mut self, metric: &Metric) -> proto::ValueType {

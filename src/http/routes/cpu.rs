@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::graph::Graph;
+use super::graph::{self, Graph};
 use super::{Call, LONGEST_RECORDING, Later, go};
 use crate::capture::local::cpu::{COLLECT_EVERY, Recording};
 use crate::error::{Error, Result};
@@ -17,7 +17,10 @@ const SHORTEST_SPAN: Duration = Duration::from_millis(100);
 const DEFAULT_FREQUENCY: u32 = 99;
 
 pub(super) fn pprof(app: Arc<App>, call: Call) -> Later {
-    Box::pin(record(app, call, |_, profile| go::for_scrapers(profile)))
+    Box::pin(async move {
+        let skip = graph::skip(&call.params)?;
+        record(app, call, |_, profile| go::for_scrapers(profile, skip)).await
+    })
 }
 
 pub(super) fn flamegraph(app: Arc<App>, call: Call) -> Later {

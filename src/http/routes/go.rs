@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::{Call, LONGEST_RECORDING, Later};
+use super::{Call, LONGEST_RECORDING, Later, graph};
 use crate::capture::Scope;
 use crate::error::{Error, Result};
 use crate::format::pprof;
 use crate::http::App;
 use crate::http::reply::Reply;
-use crate::profile::{Metric, Period, Profile, View, ViewOptions};
+use crate::profile::{Metric, Pattern, Period, Profile, View, ViewOptions};
 
 /// `gc` and `debug` mean nothing here, but Go's clients send them.
-pub(super) const PARAMS: &[&str] = &["seconds", "gc", "debug"];
+pub(super) const PARAMS: &[&str] = &["seconds", "skip", "gc", "debug"];
 
 pub(super) fn heap(app: Arc<App>, call: Call) -> Later {
     Box::pin(serve_heap(app, call, "inuse_space"))
@@ -24,9 +24,12 @@ pub(super) fn allocs(app: Arc<App>, call: Call) -> Later {
 
 async fn serve_heap(app: Arc<App>, call: Call, metric: &'static str) -> Result<Reply> {
     let seconds = call.params.duration("seconds", Duration::ZERO..=LONGEST_RECORDING)?;
-    let profiler = app.profiler.clone();
+    let (profiler, skip) = (app.profiler.clone(), graph::skip(&call.params)?);
     let Some(span) = seconds.filter(|span| !span.is_zero()) else {
-        return app.queue.run(move || for_scrapers(having(profiler.heap(Scope::Whole)?, metric)?)).await;
+        return app
+            .queue
+            .run(move || for_scrapers(having(profiler.heap(Scope::Whole)?, metric)?, skip))
+            .await;
     };
 
     let _place = app.timed_place()?;
@@ -46,7 +49,7 @@ async fn serve_heap(app: Arc<App>, call: Call, metric: &'static str) -> Result<R
         profiler.symbolize(&mut before);
         let change = Profile::diff(&before, &after)?;
         drop((before, after));
-        for_scrapers(change)
+        for_scrapers(change, skip)
     };
     app.queue.run_admitted(end).await
 }
@@ -62,8 +65,8 @@ fn having(mut profile: Profile, metric: &str) -> Result<Profile> {
     Ok(profile)
 }
 
-pub(super) fn for_scrapers(profile: Profile) -> Result<Reply> {
-    let view = View::new(&profile, &ViewOptions::default())?;
+pub(super) fn for_scrapers(profile: Profile, skip: Option<Pattern>) -> Result<Reply> {
+    let view = View::new(&profile, &ViewOptions { skip, ..ViewOptions::default() })?;
     drop(profile);
     Ok(Reply::pprof(pprof::write_for_scrapers(&view.profile)))
 }

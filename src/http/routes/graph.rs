@@ -8,17 +8,28 @@ use crate::http::App;
 use crate::http::params::Params;
 use crate::http::reply::{Reply, TEXT};
 use crate::profile::{Pattern, Profile, View, ViewOptions};
-use crate::render::flamegraph::{self, Style};
+use crate::render::flamegraph::{Renderer, Style};
 use crate::units::MIB;
 
-pub(super) const PARAMS: &[&str] =
-    &["format", "metric", "focus", "ignore", "reverse", "all_frames", "title", "group_by"];
+pub(super) const PARAMS: &[&str] = &[
+    "format",
+    "metric",
+    "focus",
+    "ignore",
+    "skip",
+    "reverse",
+    "all_frames",
+    "title",
+    "group_by",
+    "renderer",
+];
 const LONGEST_FOLDED: u64 = 64 * MIB;
 
 pub(super) struct Graph {
     pub(super) format: Format,
     pub(super) options: ViewOptions,
     pub(super) style: Style,
+    renderer: Renderer,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,6 +37,11 @@ pub(super) enum Format {
     Svg,
     Folded,
     Pprof,
+}
+
+/// Also for the routes that take no other option of a view.
+pub(super) fn skip(params: &Params) -> Result<Option<Pattern>> {
+    params.parsed("skip", Pattern::new)
 }
 
 impl Graph {
@@ -42,6 +58,7 @@ impl Graph {
             metric: params.text("metric").map(str::to_owned),
             focus: params.parsed("focus", Pattern::new)?,
             ignore: params.parsed("ignore", Pattern::new)?,
+            skip: skip(params)?,
             all_frames: params.flag("all_frames")?,
             group_by: None,
         };
@@ -50,6 +67,7 @@ impl Graph {
             format,
             options,
             style: Style { title, reverse: params.flag("reverse")?, ..Style::default() },
+            renderer: params.parsed("renderer", Renderer::parse)?.unwrap_or_default(),
         })
     }
 
@@ -57,7 +75,9 @@ impl Graph {
         let mut view = View::new(&profile, &self.options).map_err(|error| error.about("metric"))?;
         drop(profile);
         Ok(match self.format {
-            Format::Svg => Reply::new("image/svg+xml; charset=utf-8", flamegraph::render(&view, &self.style)),
+            Format::Svg => {
+                Reply::new("image/svg+xml; charset=utf-8", self.renderer.draw(&view, &self.style)?)
+            }
             Format::Pprof => {
                 view.profile.default_metric = Some(view.metric().name.clone());
                 Reply::pprof(pprof::write(&view.profile))

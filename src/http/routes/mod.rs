@@ -75,8 +75,8 @@ macro_rules! inside {
 }
 
 pub(super) static ROUTES: &[Route] = &[
-    route("/", Read, &[], Work(report::page)),
-    route("/leaks", Read, &[], Work(report::leaks)),
+    route("/", Read, &[&["skip"]], Work(report::page)),
+    route("/leaks", Read, &[&["skip"]], Work(report::leaks)),
     route("/memory", Read, &[], Work(memory::memory)),
     route("/metrics", Read, &[], Work(memory::metrics)),
     route("/saved", Read, &[graph::PARAMS, &["name"]], Work(saved::saved)),

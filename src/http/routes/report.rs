@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::{Call, saved};
+use super::{Call, graph, saved};
 use crate::calendar::Utc;
 use crate::capture::{Finding, Scope};
 use crate::error::Result;
@@ -12,17 +12,18 @@ use crate::profile::{View, ViewOptions};
 use crate::render::flamegraph::{self, Style};
 use crate::render::report::{self, Link, Live, Page, Warning};
 
-pub(super) fn leaks(app: &App, _call: &Call) -> Result<Reply> {
-    Reply::json(&app.watch.leaks()?)
+pub(super) fn leaks(app: &App, call: &Call) -> Result<Reply> {
+    Reply::json(&app.watch.leaks(graph::skip(&call.params)?.as_ref())?)
 }
 
 /// Whatever cannot be had is left out. The page is where people go to learn why.
-pub(super) fn page(app: &App, _call: &Call) -> Result<Reply> {
+pub(super) fn page(app: &App, call: &Call) -> Result<Reply> {
+    let options = ViewOptions { skip: graph::skip(&call.params)?, ..ViewOptions::default() };
     // First, before drawing has used any.
     let memory = app.watch.memory();
-    let leaks = app.watch.leaks();
+    let leaks = app.watch.leaks(options.skip.as_ref());
     let svg = (app.profiler.heap(Scope::Live))
-        .and_then(|heap| View::new(&heap, &ViewOptions::default()))
+        .and_then(|heap| View::new(&heap, &options))
         .map(|view| flamegraph::render(&view, &Style::default()));
     let mut warnings: Vec<Warning> = app.findings().into_iter().filter_map(Finding::into_warning).collect();
     if warnings.is_empty() {

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 use crate::profile::names::{NamedStacks, Row};
 
 /// A frame narrower than this share of the graph is under a third of a pixel.
-const THINNEST_SHARE: f64 = 1.0 / 4_000.0;
+pub(super) const THINNEST_SHARE: f64 = 1.0 / 4_000.0;
 /// What a frame adds to the SVG, apart from its name.
 const BYTES_PER_FRAME: usize = 190;
 const MOST_BYTES: usize = 3 << 20;
@@ -26,6 +26,8 @@ pub(super) enum Content {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Block {
     pub(super) content: Content,
+    /// An index into the blocks, below this one's own.
+    pub(super) parent: Option<usize>,
     pub(super) depth: usize,
     pub(super) start: u128,
     pub(super) width: u128,
@@ -34,11 +36,12 @@ pub(super) struct Block {
 
 /// Positive and negative stacks grow from separate roots, so that they cannot cancel in a parent.
 /// The widest frames are opened first, until the size budget is spent.
-pub(super) fn lay_out(stacks: &NamedStacks) -> Vec<Block> {
+pub(super) fn lay_out(stacks: &NamedStacks, thinnest_share: f64) -> Vec<Block> {
     let (grown, released): (Vec<&Row>, Vec<&Row>) = stacks.rows.iter().partition(|row| row.value > 0);
-    let thinnest = (width_of(&grown) + width_of(&released)) as f64 * THINNEST_SHARE;
+    let thinnest = (width_of(&grown) + width_of(&released)) as f64 * thinnest_share;
     let root = |rows, start, is_release| Block {
         content: Content::Root,
+        parent: None,
         depth: 0,
         start,
         width: width_of(rows),
@@ -55,7 +58,7 @@ pub(super) fn lay_out(stacks: &NamedStacks) -> Vec<Block> {
     while let Some((_, id)) = unopened.pop() {
         let (parent, rows) = placed[id];
         let name_of = |row: &Row| stacks.stack(row).nth(parent.depth);
-        let mut next = Block { depth: parent.depth + 1, ..parent };
+        let mut next = Block { parent: Some(id), depth: parent.depth + 1, ..parent };
         let (mut thin_frames, mut thin_width) = (0, 0);
         let mut rest = rows;
         while let Some(name) = rest.first().map(|row| name_of(row)) {

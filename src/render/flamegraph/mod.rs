@@ -1,16 +1,22 @@
 //! A view as one self-contained SVG. It reads without its script, which adds zoom and search.
 
+mod fold;
+#[cfg(feature = "inferno")]
+mod inferno;
 mod layout;
 
 use std::fmt::{self, Write};
 
+use self::fold::Folds;
 use self::layout::{Block, Content};
 use super::Escaped;
+use crate::error::{Error, Result};
 use crate::profile::names::NamedStacks;
+use crate::profile::trace::describe_run;
 use crate::profile::{Origin, View};
 use crate::units;
 
-// zoom.js repeats the width, the margin and the character width.
+// zoom.js repeats these four.
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;
 const CHARACTER_WIDTH: f64 = 6.7;
@@ -26,21 +32,48 @@ pub(crate) struct Style {
     pub(crate) is_change: bool,
 }
 
+/// What draws the graph.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Renderer {
+    #[default]
+    Heaplens,
+    #[cfg(feature = "inferno")]
+    Inferno,
+}
+
+impl Renderer {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        match text {
+            "heaplens" => Ok(Self::Heaplens),
+            #[cfg(feature = "inferno")]
+            "inferno" => Ok(Self::Inferno),
+            #[cfg(not(feature = "inferno"))]
+            "inferno" => Err(Error::unavailable(
+                "this build has no inferno; turn on heaplens' `inferno` feature, or draw it elsewhere with \
+                 `heaplens flame URL --renderer inferno`",
+            )),
+            _ => {
+                Err(Error::invalid_option(format!("{text:?} is not a renderer; choose heaplens or inferno")))
+            }
+        }
+    }
+
+    pub(crate) fn draw(self, view: &View, style: &Style) -> Result<String> {
+        let graph = Graph::new(view, style);
+        match self {
+            // inferno takes an empty profile for an error, where ours says why it is empty.
+            #[cfg(feature = "inferno")]
+            Self::Inferno if graph.whole > 0 => {
+                inferno::render(view, &graph.stacks, graph.title(), &graph.summary())
+            }
+            _ => Ok(graph.svg()),
+        }
+    }
+}
+
 /// The root is at the top, so that a deep graph opens on its total rather than on empty space.
 pub(crate) fn render(view: &View, style: &Style) -> String {
-    let stacks = NamedStacks::new(view, style.reverse);
-    let blocks = layout::lay_out(&stacks);
-    let graph = Graph {
-        view,
-        style,
-        is_change: style.is_change || blocks.iter().any(|block| block.is_release),
-        whole: blocks.iter().filter(|block| block.content == Content::Root).map(|root| root.width).sum(),
-        stacks,
-    };
-    let mut svg = String::new();
-    // Writing to a `String` cannot fail.
-    let _ = graph.write(&mut svg, &blocks);
-    svg
+    Graph::new(view, style).svg()
 }
 
 struct Graph<'a> {
@@ -51,12 +84,31 @@ struct Graph<'a> {
     whole: u128,
 }
 
-impl Graph<'_> {
+impl<'a> Graph<'a> {
+    fn new(view: &'a View, style: &'a Style) -> Self {
+        let stacks = NamedStacks::new(view, style.reverse);
+        Self {
+            view,
+            style,
+            is_change: style.is_change || stacks.rows.iter().any(|row| row.value < 0),
+            whole: stacks.rows.iter().map(|row| u128::from(row.value.unsigned_abs())).sum(),
+            stacks,
+        }
+    }
+
+    fn svg(&self) -> String {
+        let mut svg = String::new();
+        // Writing to a `String` cannot fail.
+        let _ = self.write(&mut svg, &layout::lay_out(&self.stacks, layout::THINNEST_SHARE));
+        svg
+    }
+
     fn write(&self, svg: &mut String, blocks: &[Block]) -> fmt::Result {
+        let folds =
+            if self.view.options.all_frames { Folds::none(blocks) } else { Folds::of(blocks, &self.stacks) };
         let notes: Vec<String> = self.view.profile.notes.iter().flat_map(|note| wrap(note)).collect();
         let top = 84 + 16 * notes.len();
-        let height = top + ROW_HEIGHT * (blocks.iter().map(|block| block.depth).max().unwrap_or(0) + 2);
-        let title = self.style.title.as_deref().unwrap_or(self.default_title());
+        let height = top + ROW_HEIGHT * (folds.rows.iter().max().unwrap_or(&0) + 2);
         writeln!(
             svg,
             r#"<svg xmlns="http://www.w3.org/2000/svg" class="flamegraph" viewBox="0 0 {WIDTH} {height}" width="100%" style="--height: {:.1}vw" preserveAspectRatio="xMinYMin" data-total="{}">"#,
@@ -65,7 +117,7 @@ impl Graph<'_> {
         )?;
         writeln!(svg, "<style>{}</style>", include_str!("style.css"))?;
         writeln!(svg, r#"<rect class="paper" width="{WIDTH}" height="{height}"/>"#)?;
-        writeln!(svg, r#"<text class="heading" x="{MARGIN}" y="26">{}</text>"#, Escaped(title))?;
+        writeln!(svg, r#"<text class="heading" x="{MARGIN}" y="26">{}</text>"#, Escaped(self.title()))?;
         writeln!(svg, r#"<text class="quiet" x="{MARGIN}" y="46">{}</text>"#, Escaped(&self.summary()))?;
         self.write_legend(svg)?;
         for (line, note) in notes.iter().enumerate() {
@@ -78,11 +130,27 @@ impl Graph<'_> {
         }
         writeln!(svg, r#"<text id="details" class="quiet" x="{MARGIN}" y="{}"> </text>"#, top - 10)?;
         writeln!(svg, r#"<g id="frames">"#)?;
-        blocks.iter().try_for_each(|block| self.write_block(svg, block, top))?;
+        let y_of = |id: usize| top + folds.rows[id] * ROW_HEIGHT;
+        for (id, block) in blocks.iter().enumerate().filter(|(id, _)| !folds.is_folded[*id]) {
+            self.write_block(svg, block, self.name_of(block), y_of(id), "")?;
+        }
+        // A fold's frames follow it, for the script to show in its place.
+        for run in &folds.runs {
+            let names: Vec<(String, Origin)> = run.iter().map(|&id| self.name_of(&blocks[id])).collect();
+            let heading = format!("[+] {}", describe_run(names.iter().map(|(name, _)| name.as_str())));
+            let origin = names.iter().map(|(_, origin)| *origin).max().unwrap_or(Origin::Dependency);
+            self.write_block(svg, &blocks[run[0]], (heading, origin), y_of(run[0]), r#" class="fold""#)?;
+            for (&id, name) in run.iter().zip(names) {
+                self.write_block(svg, &blocks[id], name, y_of(id), r#" class="folded" display="none""#)?;
+            }
+        }
         writeln!(svg, "</g>\n<script><![CDATA[\n{}]]></script>\n</svg>", include_str!("zoom.js"))
     }
 
-    fn default_title(&self) -> &str {
+    fn title(&self) -> &str {
+        if let Some(title) = &self.style.title {
+            return title;
+        }
         match self.view.metric().name.as_str() {
             _ if self.is_change => "What grew and what was released",
             "inuse_space" => "Live heap",
@@ -133,8 +201,8 @@ impl Graph<'_> {
         Ok(())
     }
 
-    fn write_block(&self, svg: &mut String, block: &Block, top: usize) -> fmt::Result {
-        let (name, origin) = match block.content {
+    fn name_of(&self, block: &Block) -> (String, Origin) {
+        match block.content {
             Content::Root if block.is_release => ("released".to_owned(), Origin::Application),
             Content::Root if self.is_change => ("grew".to_owned(), Origin::Application),
             Content::Root => ("all".to_owned(), Origin::Unnamed),
@@ -143,7 +211,17 @@ impl Graph<'_> {
                 let (name, origin) = &self.stacks.names[id as usize];
                 (name.chars().take(layout::LONGEST_NAME).collect(), *origin)
             }
-        };
+        }
+    }
+
+    fn write_block(
+        &self,
+        svg: &mut String,
+        block: &Block,
+        (name, origin): (String, Origin),
+        y: usize,
+        attributes: &str,
+    ) -> fmt::Result {
         let (sign, class) = match (self.is_change, block.is_release, origin) {
             (true, true, Origin::Application) => ("-", "shrank"),
             (true, true, _) => ("-", "shrank faint"),
@@ -159,12 +237,11 @@ impl Graph<'_> {
         let width_share = if self.whole == 0 && !block.is_release { 1.0 } else { share(block.width) };
         let (x, width) =
             (MARGIN + share(block.start) * (WIDTH - 2.0 * MARGIN), width_share * (WIDTH - 2.0 * MARGIN));
-        let y = top + block.depth * ROW_HEIGHT;
         let value =
             format!("{sign}{}", self.view.metric().format(i64::try_from(block.width).unwrap_or(i64::MAX)));
         write!(
             svg,
-            "<g><title>{} ({}, {:.2}%)</title>",
+            "<g{attributes}><title>{} ({}, {:.2}%)</title>",
             Escaped(&name),
             Escaped(&value),
             100.0 * width_share
@@ -185,6 +262,8 @@ fn fit(name: &str, value: &str, width: f64) -> Option<String> {
         Some(format!("{name} {value}"))
     } else if length <= columns {
         Some(name.to_owned())
+    } else if let Some(count) = name.strip_prefix("[+] ").and_then(|rest| rest.split(' ').next()) {
+        [format!("[+] {count} frames"), "[+]".to_owned()].into_iter().find(|label| label.len() <= columns)
     } else {
         (columns >= 4).then(|| std::iter::once('…').chain(name.chars().skip(length - columns + 1)).collect())
     }
@@ -249,6 +328,34 @@ mod tests {
     fn thin_frames_merge_into_a_remainder_with_their_bytes() {
         let svg = draw(&[("p;big", 1 << 20), ("p;x", 3), ("p;y;z", 4)], &Style::default());
         assert!(titles(&svg).contains(&"[2 smaller] (7 B, 0.00%)".to_owned()));
+    }
+
+    #[test]
+    fn a_run_of_dependency_frames_takes_one_row_unless_something_branches_off() {
+        let run = "hyper::a;tower::b;tower::c;tower::d";
+        let stacks =
+            [(&*format!("{run};shop::add;{run};alloc::vec::push"), 3), (&format!("{run};shop::keep"), 1)];
+        let svg = draw(&stacks, &Style::default());
+        let document = roxmltree::Document::parse(&svg).unwrap();
+        let shown = document.descendants().filter(|node| node.has_tag_name("title"));
+        let mut rows: Vec<(u32, &str)> = (shown
+            .filter(|title| !title.parent().unwrap().has_attribute("display")))
+        .map(|title| {
+            let y: u32 = title.next_sibling().unwrap().attribute("y").unwrap().parse().unwrap();
+            ((y - 84) / 18, title.text().unwrap().split(" (").next().unwrap())
+        })
+        .collect();
+        rows.sort_unstable();
+        let expected = [
+            (0, "all"),
+            (1, "[+] 4 frames in tower, hyper"),
+            (2, "shop::add"),
+            (2, "shop::keep"),
+            (3, "hyper::a"),
+            (4, "[+] 3 frames in tower"),
+            (5, "alloc::vec::push"),
+        ];
+        assert_eq!(rows, expected);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::fmt::{self, Write};
 
 use crate::analysis::leaks::{LeakReport, Unit};
+use crate::profile::short_name;
 use crate::render::Escaped;
 use crate::units::format_bytes;
 
@@ -112,7 +113,7 @@ pub(super) fn write_section(html: &mut String, report: &LeakReport) -> fmt::Resu
     }
     write!(html, r#"<li class="heap">Sampled heap</li>"#)?;
     if let Some(suspect) = report.suspects.first() {
-        write!(html, r#"<li class="suspect">{}</li>"#, Escaped(&suspect.site.function))?;
+        write!(html, r#"<li class="suspect">{}</li>"#, Escaped(&short_name(&suspect.site.function)))?;
     }
     if let (Some(far), None) = (report.limit, limit) {
         write!(html, "<li>The limit, {}, is far above</li>", format_bytes(far))?;

@@ -72,7 +72,8 @@ impl Page<'_> {
             Ok(Verdict::TooEarly) => ("too-early", "Too early"),
             Err(_) => ("unknown", "No verdict"),
         };
-        let summary = self.leaks.map_or_else(Error::to_string, |leaks| leaks.summary.clone());
+        let (headline, details) =
+            self.leaks.map_or_else(|error| (error.to_string(), None), LeakReport::headline_and_details);
         let subject = Escaped(self.subject);
         writeln!(
             html,
@@ -84,8 +85,11 @@ impl Page<'_> {
 <button id="copy" hidden>Copy summary</button></div>"#,
             include_str!("style.css"),
             self.time,
-            Escaped(&summary),
+            Escaped(&headline),
         )?;
+        if let Some(details) = details {
+            writeln!(html, r#"<p id="details-of-verdict" class="quiet">{}</p>"#, Escaped(&details))?;
+        }
         self.write_figures(html)?;
         writeln!(html, "</section>")?;
         self.write_warnings(html)?;
@@ -215,7 +219,8 @@ mod tests {
         let hostile = "\"><img src=x>";
         let mut history = History::default();
         for step in 0..8 {
-            let leaks = leaks::judge(&history, Terms { unit: Unit::Dumps, least_span: 0.0, spacing: 1.0 });
+            let leaks =
+                leaks::judge(&history, Terms { unit: Unit::Dumps, least_span: 0.0, spacing: 1.0 }, None);
             let html = render(&Page {
                 subject: hostile,
                 time: Utc::of(std::time::UNIX_EPOCH),

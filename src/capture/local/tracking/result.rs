@@ -10,8 +10,9 @@ use super::{Options, Run};
 use crate::capture::Profiler;
 use crate::capture::local::sites::{SHORT_OF_MEMORY, SiteReader, most_stacks};
 use crate::error::Result;
+use crate::profile::trace::TraceFrame;
 use crate::profile::{
-    Label, Location, Metric, Owners, Profile, REMAINDER, SPAN_LABEL, Sample, THREAD_LABEL, View, ViewOptions,
+    Blame, Label, Location, Metric, Profile, REMAINDER, SPAN_LABEL, Sample, THREAD_LABEL, View, ViewOptions,
 };
 use crate::sys::sites::SiteId;
 use crate::sys::tracker::{self, Crossing};
@@ -98,6 +99,8 @@ struct Place {
     location: Option<String>,
     /// Innermost first.
     stack: Vec<String>,
+    /// The same, with lines.
+    frames: Vec<TraceFrame>,
     span: Option<String>,
     thread: Option<String>,
 }
@@ -177,11 +180,9 @@ impl Tracked {
         }
         let mut ranked: Vec<_> = by_site.into_values().collect();
         ranked.sort_by_key(|(_, holding)| Reverse(holding.bytes));
-        let owners = Owners::new(&view.profile);
-        let site = |&(sample, holding): &(Sample<'_>, Holding)| Site {
-            place: Place::of(sample, &view, &owners),
-            holding,
-        };
+        let blame = view.blame();
+        let site =
+            |&(sample, holding): &(Sample<'_>, Holding)| Site { place: Place::of(sample, &blame), holding };
         Ok(serde_json::json!(Listing {
             tracked: self,
             bytes: ranked.iter().map(|(_, holding)| holding.bytes).sum(),
@@ -239,9 +240,9 @@ impl Report {
             profiler.symbolize(&mut profile);
         }
         let Ok(view) = numbered_view(&profile, &ViewOptions::default()) else { return Vec::new() };
-        let (owners, samples) = (Owners::new(&view.profile), rows(&view).collect::<BTreeMap<_, _>>());
+        let (blame, samples) = (view.blame(), rows(&view).collect::<BTreeMap<_, _>>());
         let report = |(crossing, row): (&Crossing, usize)| {
-            let place = Place::of(*samples.get(&row)?, &view, &owners);
+            let place = Place::of(*samples.get(&row)?, &blame);
             Some(Self {
                 place,
                 bytes: crossing.bytes,
@@ -268,14 +269,13 @@ impl Report {
 }
 
 impl Place {
-    fn of(sample: Sample<'_>, view: &View, owners: &Owners) -> Self {
-        let owner = owners.of(sample.stack);
-        let frames =
-            sample.stack.iter().flat_map(|&id| view.profile.frames(view.profile.location(id)).into_owned());
+    fn of(sample: Sample<'_>, blame: &Blame<'_>) -> Self {
+        let (blamed, frames) = (blame.frame(sample.stack), blame.whole_trace(sample.stack));
         Self {
-            function: owner.map(|frame| frame.function.to_string()).unwrap_or_default(),
-            location: owner.and_then(|frame| frame.source()),
-            stack: frames.map(|frame| frame.function.to_string()).collect(),
+            function: blamed.function.to_string(),
+            location: blamed.source(),
+            stack: frames.iter().map(|frame| frame.function.clone()).collect(),
+            frames,
             span: sample.label(SPAN_LABEL).map(str::to_owned),
             thread: sample.label(THREAD_LABEL).map(str::to_owned),
         }

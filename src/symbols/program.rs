@@ -1,0 +1,80 @@
+//! What a program's file says of whose code is in it, with or without DWARF.
+
+use std::collections::BTreeSet;
+
+use memchr::memmem;
+use object::read::elf::SectionHeader;
+
+use super::file::ElfFile;
+use super::{Elf, ModuleFiles};
+use crate::profile::{Program, dependency_crate};
+
+const PIECE_BYTES: u64 = 128 << 10;
+const MAX_PATH_BYTES: usize = 512;
+/// Constants beyond this are embedded data, and reading them would only fill the page cache.
+const MAX_CONSTANT_BYTES: u64 = 64 << 20;
+
+impl ModuleFiles {
+    /// `None` for a library. It reads the symbol table and the constants, so the answer is worth keeping.
+    pub(super) fn program(&self) -> Option<Program> {
+        self.binary.is_program.then(|| {
+            let main = self.main_frame();
+            let is_rust = main.as_ref().is_some_and(|main| main.function.contains("::"));
+            let dependencies = is_rust.then(|| self.binary.read(dependencies).ok()).flatten();
+            Program { main, dependencies: dependencies.unwrap_or_default() }
+        })
+    }
+}
+
+impl Elf {
+    /// Stripping leaves the compiler's name in the file, though distributions remove it.
+    pub(crate) fn is_built_by_rustc(&self) -> bool {
+        let comment = |file: &ElfFile| file.read_small(file.find(".comment")?.file_range(file.endian)?);
+        self.read(comment)
+            .ok()
+            .flatten()
+            .is_some_and(|comment| memmem::find(&comment, b"rustc version").is_some())
+    }
+}
+
+/// Each place where a crate may panic leaves its file's path among the constants.
+fn dependencies(file: &ElfFile) -> BTreeSet<String> {
+    let mut crates = BTreeSet::new();
+    let Some((start, size)) = file.find(".rodata").and_then(|section| section.file_range(file.endian)) else {
+        return crates;
+    };
+    for offset in (0..size.min(MAX_CONSTANT_BYTES)).step_by(PIECE_BYTES as usize - MAX_PATH_BYTES) {
+        let Some(piece) = file.read_small((start.saturating_add(offset), PIECE_BYTES.min(size - offset)))
+        else {
+            break;
+        };
+        crates.extend(rust_paths(&piece).filter_map(dependency_crate));
+    }
+    crates
+}
+
+/// Rust's strings have no end marks, so a path may come with the end of the text before it.
+fn rust_paths(constants: &[u8]) -> impl Iterator<Item = &str> {
+    let mut previous = 0;
+    memmem::find_iter(constants, ".rs").filter_map(move |at| {
+        let end = at + ".rs".len();
+        let text =
+            &constants[std::mem::replace(&mut previous, end).max(end.saturating_sub(MAX_PATH_BYTES))..end];
+        let start = text.iter().rposition(|byte| !byte.is_ascii_graphic()).map_or(0, |before| before + 1);
+        str::from_utf8(&text[start..]).ok()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_are_found_with_and_without_end_marks() {
+        let constants = b"\0no such key/c/registry/src/i/odd-one-1.0.0/src/a.rssrc/main.rs\0\xff/app/vendor/lru/src/lib.rs\0";
+        assert_eq!(
+            rust_paths(constants).filter_map(dependency_crate).collect::<Vec<_>>(),
+            ["odd_one", "lru"]
+        );
+    }
+}
