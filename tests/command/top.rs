@@ -5,8 +5,8 @@ use crate::desk::{Desk, named_dump, site};
 const STACKS: &str = "\
 shop::main;shop::load;serde_json::parse;alloc::vec::Vec<T>::push;__rust_alloc 600
 shop::main;shop::retry;shop::load;malloc 100
-shop::main;shop::login;grab;xmalloc;malloc 200
-shop::main;shop::render;grab;xmalloc;malloc 100
+shop::main;shop::login;shop::grab;xmalloc;malloc 200
+shop::main;shop::render;shop::grab;xmalloc;malloc 100
 ";
 
 #[test]
@@ -14,7 +14,7 @@ fn memory_is_credited_to_own_code_and_the_rows_add_up() {
     let desk = Desk::with(&[("input", STACKS)]);
     assert_eq!(
         desk.run("heaplens top input").quiet(),
-        "inuse_space: 1000 B\n\nBYTES  SHARE  FUNCTION\n700 B  70.0%  shop::load\n300 B  30.0%  grab\n"
+        "inuse_space: 1000 B\n\nBYTES  SHARE  FUNCTION\n700 B  70.0%  shop::load\n300 B  30.0%  shop::grab\n"
     );
     let table = desk.run("heaplens top input --skip grab -n 1").quiet();
     assert!(table.ends_with("700 B  70.0%  shop::load\n300 B  30.0%  [2 more; raise --limit]\n"), "{table}");
