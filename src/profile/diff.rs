@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hashbrown::{DefaultHashBuilder, HashMap, HashSet, HashTable};
 
-use super::{Frame, Label, Location, LocationId, Profile, Sample};
+use super::{Frame, Label, Location, LocationId, Mapping, Profile, Sample};
 use crate::error::{Error, Result};
 
 /// The samples of two profiles, sorted into sets that match. No stack is copied.
@@ -162,6 +162,7 @@ impl<'a> Matching<'a> {
             }
         }
         let mut copies = self.sides.each_ref().map(|side| vec![None; side.profile.locations.len()]);
+        let mut mappings = total.mappings.iter().cloned().zip(0..).collect();
         let mut stack = Vec::new();
         for (&leader, values) in self.leaders.iter().zip(sums.chunks(width)) {
             if values.iter().all(|value| *value == 0) {
@@ -170,18 +171,27 @@ impl<'a> Matching<'a> {
             let (side, sample) = (leader.0, self.sample(leader));
             stack.clear();
             for &id in sample.stack {
-                stack.push(*copies[side][id.index()].get_or_insert_with(|| self.copy(side, id, &mut total)));
+                stack.push(
+                    *copies[side][id.index()]
+                        .get_or_insert_with(|| self.copy(side, id, &mut mappings, &mut total)),
+                );
             }
             total.samples.add(&stack, sample.labels, values);
         }
         total
     }
 
-    fn copy(&self, side: usize, id: LocationId, into: &mut Profile) -> LocationId {
+    fn copy(
+        &self,
+        side: usize,
+        id: LocationId,
+        mappings: &mut HashMap<Mapping, usize>,
+        into: &mut Profile,
+    ) -> LocationId {
         let profile = self.sides[side].profile;
         let location = self.detail.comparable(profile, profile.location(id));
         let mapping = profile.mapping_of(&location).map(|mapping| {
-            into.mappings.iter().position(|known| known == mapping).unwrap_or_else(|| {
+            *mappings.entry(mapping.clone()).or_insert_with(|| {
                 into.mappings.push(mapping.clone());
                 into.mappings.len() - 1
             })
