@@ -93,3 +93,27 @@ impl Elf {
         })
     }
 }
+
+#[cfg(all(profiling, feature = "cli"))]
+impl super::ProcessFiles {
+    /// A dump's mapping of moved code has no file offset. This adds mappings that do.
+    pub(crate) fn place_moved_code(&self, profile: &mut crate::profile::Profile) {
+        for index in 0..profile.mappings.len() {
+            let whole = &profile.mappings[index];
+            let Some(file) = (whole.offset == 0).then(|| self.open(whole).ok()).flatten() else { continue };
+            if file
+                .placement(whole)
+                .is_none_or(|(placement, _)| placement != Placement::Bias(file.bias(whole)))
+            {
+                continue;
+            }
+            let mut parts = file.mappings_within(whole);
+            parts.retain(|part| part.file_offset(0) != whole.file_offset(0));
+            for location in profile.locations.iter_mut().filter(|location| location.mapping == Some(index)) {
+                let part = parts.iter().position(|part| (part.start..part.end).contains(&location.address));
+                location.mapping = Some(part.map_or(index, |part| profile.mappings.len() + part));
+            }
+            profile.mappings.extend(parts);
+        }
+    }
+}

@@ -78,7 +78,15 @@ impl<'a> Head<'a> {
 }
 
 pub(super) fn hash(seed: u64, bytes: &[u8]) -> u64 {
-    let (words, rest) = bytes.as_chunks();
-    let words = words.iter().map(|word| u64::from_le_bytes(*word));
-    words.chain(rest.iter().map(|&byte| byte.into())).fold(seed, |hash, word| mix(hash ^ word))
+    // Four chains at once, since each step waits for a multiplication.
+    let (blocks, rest) = bytes.as_chunks::<32>();
+    let mut lanes = [seed; 4];
+    for block in blocks {
+        for (lane, word) in lanes.iter_mut().zip(block.as_chunks().0) {
+            *lane = mix(*lane ^ u64::from_le_bytes(*word));
+        }
+    }
+    let last_words =
+        rest.chunks(8).map(|bytes| bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)));
+    lanes.into_iter().chain(last_words).fold(0, |hash, word| mix(hash ^ word))
 }

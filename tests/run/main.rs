@@ -5,6 +5,7 @@ mod channel;
 #[path = "../common/mod.rs"]
 mod common;
 mod container;
+mod libraries;
 mod profiles;
 mod refusals;
 mod support;

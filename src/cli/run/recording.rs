@@ -95,6 +95,7 @@ impl Recording {
         profile.default_metric = Some("inuse_space".to_owned());
         profile.notes.extend(notes);
         let files = ProcessFiles::new(self.profiler.source().proc_dir());
+        files.place_moved_code(&mut profile);
         Symbolizer::new(Box::new(files)).symbolize(&mut profile, self.profiler.room());
 
         let view = View::new(&profile, &ViewOptions::default())?;

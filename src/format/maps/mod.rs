@@ -57,7 +57,7 @@ impl Reader {
     pub(super) fn add(&mut self, line: &str) {
         let Some(region) = Region::parse(line) else { return };
         let continues = self.latest.as_ref().is_some_and(|latest| is_same_load(latest, &region.mapping));
-        // A library that is loaded from memory starts with its headers, not with code.
+        // Executable memory with a name may be a copy, or the start of a library that was loaded from it.
         if is_anonymous(&region.mapping) || region.is_memfd() && region.is_code && !continues {
             return self.add_copy(region);
         }
@@ -89,7 +89,7 @@ impl Reader {
             _ if !is_code => {}
             Some(last) if last.end == mapping.start && last.path == mapping.path => last.end = mapping.end,
             // JIT code lies anywhere. Of that, only the latest region could matter.
-            Some(last) if last.path.is_empty() => *last = mapping,
+            Some(last) if last.path.is_empty() && mapping.path.is_empty() => *last = mapping,
             _ => {
                 self.count += usize::from(!mapping.path.is_empty());
                 self.copies.push(mapping);
@@ -102,7 +102,7 @@ impl Reader {
         let (Some(load), Some(latest)) = (self.loads.last_mut(), &self.latest) else { return };
         if let (Some(start), Some(copy)) = (load.base, self.copies.last()) {
             load.code.push(Mapping { start, end: copy.end, offset: 0, ..latest.clone() });
-            load.is_moved = true;
+            load.is_moved |= copy.path != latest.path;
         }
         self.copies.clear();
     }
