@@ -2,6 +2,7 @@
 
 mod damage;
 mod main_frame;
+mod names;
 mod oracle;
 
 use std::path::{Path, PathBuf};
@@ -61,6 +62,17 @@ fn addresses_in(path: &Path, count: usize) -> Vec<u64> {
     addresses.sort_unstable();
     addresses.dedup();
     addresses
+}
+
+/// Of the first function whose symbol contains `name`.
+fn symbol_range(path: &Path, name: &str) -> std::ops::Range<u64> {
+    let bytes = std::fs::read(path).unwrap();
+    let file = object::File::parse(&bytes[..]).unwrap();
+    let mut functions = file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text);
+    let symbol = functions
+        .find(|symbol| symbol.name().is_ok_and(|it| it.contains(name) && !it.contains(".cold")))
+        .unwrap();
+    symbol.address()..symbol.address() + symbol.size()
 }
 
 #[track_caller]

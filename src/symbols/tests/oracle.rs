@@ -51,6 +51,14 @@ fn this_program_reads_as_addr2line_reads_it() {
     assert_agrees_with_loader(&std::env::current_exe().unwrap(), 10_000, Some(16 << 20));
 }
 
+/// Across crates, an inlined call refers to an entry in another unit.
+#[test]
+fn so_does_one_that_was_built_with_fat_lto() {
+    let workshop = Workshop::with(&[("app.rs", "fn main() { println!(\"{:?}\", std::env::args()) }")]);
+    workshop.run("rustc -O -g -Cdwarf-version=5 -Clto=fat -Ccodegen-units=1 app.rs");
+    assert_agrees_with_loader(&workshop.path("app"), 3_000, Some(16 << 20));
+}
+
 #[test]
 fn so_does_every_form_of_dwarf() {
     assert_builds_agree(&[
