@@ -3,6 +3,9 @@
 #[path = "../../tests/common/mod.rs"]
 mod common;
 mod heap;
+mod large;
+#[path = "../../tests/lines/library.rs"]
+mod library;
 mod meter;
 
 use std::process::Command;
@@ -16,6 +19,11 @@ const WARM_RUNS: usize = 5;
 
 fn main() {
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+        [large, library, functions] if large == "large" => {
+            large::measure(library.as_ref(), functions.parse().unwrap())
+        }
+        // Cargo adds `--bench`.
+        [large, _] if large == "large" => large::compare(),
         [tool, output, stacks] => measure(tool, output, stacks.parse().unwrap()),
         _ => compare(),
     }

@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use std::ptr::null_mut;
 
 pub struct Cost {
-    resident_before: f64,
+    pub resident_before: f64,
 }
 
 impl Cost {
