@@ -18,7 +18,11 @@ pub(super) fn demangle(symbol: &str) -> Option<String> {
     let parsed =
         Symbol::with_tail(symbol.as_bytes()).ok().filter(|(_, tail)| tail.is_empty() || may_have_tail);
     let whole = parsed.and_then(|(parsed, _)| print(&parsed));
-    Some(tidy(&whole.or_else(|| outline(symbol))?))
+    let before_requires_clause = || {
+        let mut cuts = symbol.match_indices('Q').take(MAX_CUTS);
+        cuts.find_map(|(cut, _)| print(&Symbol::new(&symbol.as_bytes()[..cut]).ok()?))
+    };
+    Some(tidy(&whole.or_else(before_requires_clause).or_else(|| outline(symbol))?))
 }
 
 fn print(symbol: &Symbol<&[u8]>) -> Option<String> {
@@ -104,6 +108,7 @@ mod tests {
             ("_ZN4shop3bigIiQgtstT_Li2EEEvS1_", "shop::big<int>"),
             ("_ZN4shop4CartIiE3putEiQsr3stdE8integralIT_E", "shop::Cart<int>::put"),
             ("_ZN4shop4CartIiEF4swapERS1_S2_Qsr3stdE8integralIT_E", "shop::Cart<int>::swap"),
+            ("_ZN4shop4CartIiED2EvQoontu24__has_trivial_destructorT_Entu4__okS1_E", "shop::Cart<int>::~Cart"),
             ("_ZN4shop5fixedITnDaLi3EEEvv", "shop::fixed<3>"),
         ] {
             assert_eq!(demangle(symbol), name);
