@@ -23,7 +23,7 @@ use super::resolve::{self, Strings};
 use super::{Elf, ModuleFiles, names};
 use crate::error::{Error, Result};
 use crate::format::maps;
-use crate::profile::{Frame, Mapping, Profile};
+use crate::profile::{Frame, Mapping, Profile, Program};
 
 /// Where a profile came from.
 #[derive(Default)]
@@ -47,6 +47,8 @@ pub(crate) struct Offline {
 
 struct Known {
     files: ModuleFiles,
+    /// `None` for a library.
+    program: Option<Arc<Program>>,
     /// By link address.
     answers: HashMap<u64, Arc<[Frame]>>,
 }
@@ -194,13 +196,17 @@ impl Offline {
         if !self.known.contains_key(&path) {
             let files = self.search.complete(binary, mapping);
             self.files_read.extend(files.debug.iter().chain([&files.binary]).map(|file| file.path.clone()));
-            self.known.insert(path.clone(), Known { files, answers: HashMap::new() });
+            let program = files.program().map(Arc::new);
+            self.known.insert(path.clone(), Known { files, program, answers: HashMap::new() });
         }
         Ok(Some((path, wanted)))
     }
 
     fn resolve(&mut self, path: PathBuf, wanted: &[(usize, u64)], profile: &mut Profile) -> Result<()> {
-        let Some(Known { files, answers }) = self.known.get_mut(&path) else { return Ok(()) };
+        let Some(Known { files, program, answers }) = self.known.get_mut(&path) else { return Ok(()) };
+        if let Some(program) = program.as_ref().filter(|program| program.main.is_some()) {
+            profile.program = program.clone();
+        }
         let mut new: Vec<u64> =
             wanted.iter().map(|&(_, link)| link).filter(|at| !answers.contains_key(at)).collect();
         if !new.is_empty() {
