@@ -91,4 +91,6 @@ pub mod __private {
     pub use crate::cli::main;
     #[cfg(profiling)]
     pub use crate::sys::allocator::{Allocator, OPTIONS, before_main};
+    #[cfg(all(profiling, feature = "cli"))]
+    pub use crate::sys::command_allocator::CommandAllocator;
 }

@@ -1,6 +1,6 @@
 //! The `heaplens` command.
 
-heaplens::allocator!();
+heaplens::__declare_allocator!(CommandAllocator);
 
 fn main() -> std::process::ExitCode {
     heaplens::__private::main()

@@ -75,3 +75,14 @@ impl Program {
         )
     }
 }
+
+/// One stack in each of `count` libraries, whose files are missing.
+pub fn with_mappings(count: usize) -> String {
+    let starts = (0..count as u64).map(|index| LOAD_ADDRESS + 2 * PAGE * index);
+    let stacks: String =
+        starts.clone().map(|start| format!("@ {:#x}\n t*: 1: 64 [0: 0]\n", start + 16)).collect();
+    let maps: String = starts
+        .map(|start| format!("{start:x}-{:x} r-xp 00000000 00:00 0 /none/lib{start:x}.so\n", start + PAGE))
+        .collect();
+    format!("heap_v2/524288\n t*: {count}: {} [0: 0]\n{stacks}MAPPED_LIBRARIES:\n{maps}", 64 * count)
+}

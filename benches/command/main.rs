@@ -12,6 +12,7 @@ use std::{env, fs};
 const HEAPLENS: &str = env!("CARGO_BIN_EXE_heaplens");
 const LEAST_SPEEDUP: f64 = 50.0;
 const MOST_MIB: f64 = 200.0;
+const MAX_GROWTH: f64 = 20.0;
 /// With `--all-frames`, heaplens draws every frame that the peer does.
 const VARIANTS: [&str; 2] = ["flame", "flame --all-frames"];
 
@@ -65,11 +66,38 @@ fn main() -> ExitCode {
         ));
     }
 
+    verdicts.extend(scaling(dir));
+
     println!();
     verdicts
         .iter()
         .for_each(|(is_met, claim)| println!("{} {claim}", if *is_met { "met   " } else { "MISSED" }));
     if verdicts.iter().all(|(is_met, _)| *is_met) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Near the readers' limits, ten times the input may cost a little over ten times as much.
+fn scaling(dir: &Path) -> Vec<(bool, String)> {
+    let folded =
+        |count: usize| (0..count).map(|at| format!("main;route_{};step_{at} 1\n", at % 1_000)).collect();
+    let inputs: [(&str, usize, &dyn Fn(usize) -> String); 2] =
+        [("folded", 4_900_000, &folded), ("mappings", 60_000, &dump::with_mappings)];
+    let mut verdicts = Vec::new();
+    for (name, largest, input) in inputs {
+        for command in ["top", "flame"] {
+            let [small, large] = [largest / 10, largest].map(|count| {
+                fs::write(dir.join("input"), input(count)).unwrap();
+                let script = format!(r#"ulimit -v 3000000; "$HEAPLENS" {command} input >out.svg"#);
+                measure(dir, count, &format!("heaplens {command}, {name}"), &script, 1)
+            });
+            let (time, memory) =
+                (large.cpu_seconds / small.cpu_seconds.max(0.01), large.peak_mib / small.peak_mib);
+            let claim = format!(
+                "{command}, {name}: ten times the input takes {time:.0} times the CPU, {memory:.0} times the memory (target {MAX_GROWTH})"
+            );
+            verdicts.push((time.max(memory) <= MAX_GROWTH, claim));
+        }
+    }
+    verdicts
 }
 
 fn flame(dir: &Path, stacks: usize, variant: &str, runs: u32) -> Cost {

@@ -3,8 +3,6 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use hashbrown::HashMap;
-
 use super::origin::Origins;
 use super::{LocationId, Origin, View};
 
@@ -15,7 +13,9 @@ pub(crate) struct NamedStacks<'a> {
     /// Each stack, with a value other than zero.
     pub(crate) rows: Vec<Row<'a>>,
     /// In the order that stacks are read. Spelled out, stacks would be several times the profile's size.
-    location_names: Vec<Vec<u32>>,
+    location_names: Vec<u32>,
+    /// Where each location's names start, and where the last one's end.
+    starts: Vec<u32>,
     reverse: bool,
 }
 
@@ -29,27 +29,28 @@ impl<'a> NamedStacks<'a> {
     /// Stacks start at the root, or at the leaf if `reverse`.
     pub(crate) fn new(view: &'a View, reverse: bool) -> Self {
         let profile = &view.profile;
-        let location_frames: Vec<_> =
-            profile.locations.iter().map(|location| profile.frames(location)).collect();
-        let (rule, mut origins) = (Origins::new(profile), HashMap::new());
-        for (location, frames) in profile.locations.iter().zip(&location_frames) {
-            for frame in frames.iter() {
-                origins.entry(frame.function.clone()).or_insert_with(|| rule.of(frame, location.mapping));
+        let origins = Origins::new(profile);
+        // Each frame with its place in `location_names`, sorted to number the names without a table of them.
+        let (mut frames, mut starts) = (Vec::with_capacity(profile.locations.len()), vec![0]);
+        for (index, location) in profile.locations.iter().enumerate() {
+            let own = profile.frames(location);
+            for depth in 0..own.len() {
+                let at = if reverse { depth } else { own.len() - 1 - depth };
+                frames.push((own[at].function.clone(), frames.len() as u32, (index as u32, at as u32)));
             }
+            starts.push(frames.len() as u32);
         }
-        let mut names: Vec<(Arc<str>, Origin)> = origins.into_iter().collect();
-        names.sort_unstable();
-        let ids: HashMap<&str, u32> = names.iter().zip(0..).map(|((name, _), id)| (&**name, id)).collect();
-        let mut location_names: Vec<Vec<u32>> = location_frames
-            .iter()
-            .map(|frames| frames.iter().map(|frame| ids[&*frame.function]).collect())
-            .collect();
-        drop(ids);
-        if !reverse {
-            location_names.iter_mut().for_each(|names| names.reverse());
+        frames.sort_unstable();
+        let (mut names, mut location_names) = (Vec::<(Arc<str>, Origin)>::new(), vec![0; frames.len()]);
+        for (name, place, (location, at)) in frames {
+            if names.last().is_none_or(|(last, _)| *last != name) {
+                let location = &profile.locations[location as usize];
+                names.push((name, origins.of(&profile.frames(location)[at as usize], location.mapping)));
+            }
+            location_names[place as usize] = names.len() as u32 - 1;
         }
 
-        let mut stacks = Self { names, rows: Vec::new(), location_names, reverse };
+        let mut stacks = Self { names, rows: Vec::new(), location_names, starts, reverse };
         let rows = profile
             .samples
             .iter()
@@ -78,7 +79,9 @@ impl<'a> NamedStacks<'a> {
 
     fn names_from(&self, row: &Row<'a>, first_location: usize) -> impl Iterator<Item = u32> {
         let depths = first_location..row.locations.len();
-        depths.flat_map(|depth| &self.location_names[self.location(row, depth).index()]).copied()
+        let names_of =
+            |index: usize| &self.location_names[self.starts[index] as usize..self.starts[index + 1] as usize];
+        depths.flat_map(move |depth| names_of(self.location(row, depth).index())).copied()
     }
 
     fn compare(&self, a: &Row<'a>, b: &Row<'a>) -> Ordering {

@@ -60,6 +60,12 @@ impl Samples {
         index
     }
 
+    /// Makes room for as many as `other` has. Growing by doubling could take twice that.
+    pub(super) fn reserve_like(&mut self, other: &Self) {
+        self.rows.reserve_exact(other.rows.len());
+        self.values.reserve_exact(other.rows.len() * self.values_per_sample);
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.rows.len()
     }

@@ -1,9 +1,10 @@
 //! Adds a view up by the frames that its stacks are credited to.
 
 use std::cmp::Reverse;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use hashbrown::HashMap;
+use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::noise::Noise;
 use super::{Frame, View};
@@ -37,27 +38,59 @@ pub(crate) struct Amount {
     noise: Option<Noise>,
 }
 
-type Key = (Frame, Option<Arc<str>>);
+/// One site for each line. A profile may have millions, so each is held once, and sorted in place.
+struct Lines {
+    sites: Vec<Site>,
+    indexes: HashTable<u32>,
+    hasher: DefaultHashBuilder,
+}
+
+impl Lines {
+    fn for_views<'a>(views: impl Iterator<Item = &'a View>) -> Self {
+        let likely = views.map(|view| view.profile.samples.len().min(view.profile.locations.len())).max();
+        Self {
+            sites: Vec::with_capacity(likely.unwrap_or(0)),
+            indexes: HashTable::new(),
+            hasher: DefaultHashBuilder::default(),
+        }
+    }
+
+    fn add(&mut self, site: Site) {
+        let Self { sites, indexes, hasher } = self;
+        let hash = |site: &Site| hasher.hash_one((&site.frame, &site.group));
+        let is_same = |&index: &u32| {
+            sites[index as usize].frame == site.frame && sites[index as usize].group == site.group
+        };
+        let entry = indexes.entry(hash(&site), is_same, |&index| hash(&sites[index as usize]));
+        let index = *entry.or_insert(sites.len() as u32).get() as usize;
+        match sites.get_mut(index) {
+            Some(known) => known.amount.add(site.amount),
+            None => sites.push(site),
+        }
+    }
+}
 
 impl Site {
     /// The sites of `view`, largest first; or with an `earlier` view, the greatest change first.
     pub(crate) fn all(view: &View, earlier: Option<&View>, options: &SiteOptions) -> Vec<Self> {
-        let mut lines: HashMap<Key, Amount> = HashMap::new();
         let is_continued = earlier.is_some_and(|earlier| view.profile.continues(&earlier.profile));
-        credit(view, options, is_continued, |key, amount| lines.entry(key).or_default().add(amount));
+        let mut lines = Lines::for_views([view].into_iter().chain(earlier));
+        credit(view, options, is_continued, |site| lines.add(site));
         if let Some(earlier) = earlier {
-            credit(earlier, options, is_continued, |key, Amount { value, noise, .. }| {
+            credit(earlier, options, is_continued, |site| {
+                let Amount { value, noise, .. } = site.amount;
                 let amount =
                     Amount { before: value, noise: noise.map(Noise::subtracted), ..Amount::default() };
-                lines.entry(key).or_default().add(amount);
+                lines.add(Self { amount, ..site });
             });
         }
-        let site = |((frame, group), amount)| Self { frame, other_lines: 0, group, amount };
-        let mut sites: Vec<Self> = lines.into_iter().map(site).collect();
-        sites.sort_by(|a, b| a.rank().cmp(&b.rank()));
+        let mut sites = lines.sites;
+        drop(lines.indexes);
         if !options.by_line {
-            // The sort is stable, so a function's largest line stays its first.
-            sites.sort_by(|a, b| a.function().cmp(&b.function()));
+            // A function's largest line comes first.
+            sites.sort_unstable_by(|a, b| {
+                a.function().cmp(&b.function()).then_with(|| a.rank().cmp(&b.rank()))
+            });
             // In another build, the same line may have another number.
             let lines_compare = earlier.is_none() || is_continued;
             sites.dedup_by(|next, kept| {
@@ -69,8 +102,8 @@ impl Site {
                 }
                 is_same
             });
-            sites.sort_by(|a, b| a.rank().cmp(&b.rank()));
         }
+        sites.sort_unstable_by(|a, b| a.rank().cmp(&b.rank()));
         sites
     }
 
@@ -113,7 +146,7 @@ impl Amount {
     }
 }
 
-fn credit(view: &View, options: &SiteOptions, is_continued: bool, mut add: impl FnMut(Key, Amount)) {
+fn credit(view: &View, options: &SiteOptions, is_continued: bool, mut add: impl FnMut(Site)) {
     let profile = &view.profile;
     let blame = view.blame();
     let noise = Noise::meter(view, is_continued);
@@ -126,7 +159,8 @@ fn credit(view: &View, options: &SiteOptions, is_continued: bool, mut add: impl 
             objects_and_bytes: heap.map(|(objects, bytes)| (sample.values[objects], sample.values[bytes])),
             noise: noise.as_ref().map(|noise| noise(sample)),
         };
-        add((blame.frame(sample.stack), group.map(|label| label.value.clone())), amount);
+        let group = group.map(|label| label.value.clone());
+        add(Site { frame: blame.frame(sample.stack), other_lines: 0, group, amount });
     }
 }
 

@@ -48,6 +48,10 @@ impl View {
         let (focus, ignore) = (options.focus.as_ref().map(matcher), options.ignore.as_ref().map(matcher));
 
         let mut profile = Profile { program: from.program_with_main(), ..from.emptied() };
+        if focus.is_none() {
+            profile.samples.reserve_like(&from.samples);
+            profile.locations.reserve_exact(from.locations.len() + 1);
+        }
         let mut headings = HashMap::new();
         let mut stack = Vec::new();
         for sample in from.samples.iter() {

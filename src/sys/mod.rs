@@ -5,6 +5,8 @@
 pub(crate) mod allocator;
 #[cfg(profiling)]
 mod blocks;
+#[cfg(all(profiling, feature = "cli"))]
+pub(crate) mod command_allocator;
 #[cfg(profiling)]
 pub(crate) mod cpu;
 #[cfg(profiling)]

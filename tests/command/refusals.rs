@@ -87,3 +87,13 @@ fn a_wrong_call_exits_with_two() {
         desk.run(&format!("heaplens {arguments}")).assert_refusal(2, words);
     }
 }
+
+#[test]
+fn an_input_too_large_for_the_memory_is_refused_in_words() {
+    let desk = Desk::new();
+    // Long names fill the memory in few lines.
+    let endless =
+        r#"awk 'BEGIN { name = sprintf("%8000s", ""); gsub(/ /, "x", name); for (;;) print name n++, 1 }'"#;
+    desk.run(&format!("({endless} || true) | (ulimit -v 600000; heaplens top -)"))
+        .assert_refusal(1, "not enough memory");
+}
