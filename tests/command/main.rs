@@ -1,6 +1,7 @@
 //! The viewing commands, run as a user runs them.
 #![cfg(profiling)]
 
+mod blame;
 #[path = "../common/mod.rs"]
 mod common;
 mod desk;

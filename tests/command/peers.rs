@@ -32,7 +32,9 @@ fn redis_gives_jeprofs_total() {
          redis-cli -s socket debug populate 50000 key 1000; redis-cli -s socket shutdown; wait"
     ));
     assert!(agreed_total(&desk, "\"$(command -v redis-server)\"", "", "inuse_space") > 30 << 20);
-    let report = desk.json("heaplens top final.*.heap --focus debugCommand --skip 'alloc|sds|^redis.*0x'");
+    let top = desk.json("heaplens top final.*.heap")["sites"][0].take();
+    assert!(["_sdsnewlen", "sdsnewlen"].contains(&top["function"].as_str().unwrap()), "{top}");
+    let report = desk.json("heaplens top final.*.heap --focus debugCommand --skip sds");
     assert_eq!(report["sites"][0]["function"], "createStringObject", "{report:#}");
 }
 

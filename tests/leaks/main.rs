@@ -7,6 +7,7 @@ mod dumps;
 mod live;
 mod memory;
 mod page;
+mod testbed;
 mod watermark;
 
 use std::net::SocketAddr;

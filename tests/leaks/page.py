@@ -17,9 +17,11 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
 SERVICE = os.environ["SERVICE_URL"]
+TESTBED = os.environ["TESTBED_URL"]
 REPORT = pathlib.Path(os.environ["REPORT_FILE"]).as_uri()
 PREFIX = "/api/v1/namespaces/shop/pods/shop-0:9334/proxy"
 FULL_WIDTH = 1180
+ROW_HEIGHT = 18
 
 
 class PrefixProxy(http.server.BaseHTTPRequestHandler):
@@ -133,15 +135,43 @@ class Page(unittest.TestCase):
             self.assertAlmostEqual(share, 100 * self.width(leak) / FULL_WIDTH, delta=3)
             self.screenshot("searched")
 
-    def test_the_keyboard_copies_the_summary_opens_a_stack_and_zooms(self):
+    def test_a_click_opens_a_fold_and_reset_closes_it(self):
+        self.open(TESTBED + "/flamegraph")
+        own = self.frame("app::{async_fn#0}")
+        script = """const y = (group) => Number(group.children[1].getAttribute('y'));
+            const above = [...document.querySelectorAll('#frames .fold')].filter((group) => y(group) < y(arguments[0].parentNode));
+            const widest = above.sort((a, b) => b.children[1].getAttribute('width') - a.children[1].getAttribute('width'))[0];
+            return [widest.children[1], widest.nextElementSibling.children[1]]"""
+        fold, inside = self.browser.execute_script(script, own)
+        count = int(fold.find_element(By.XPATH, "../*[1]").get_property("textContent").split()[1])
+        closed = float(own.get_attribute("y"))
+        self.assertLess(closed - float(self.frame("all (").get_attribute("y")), 20 * ROW_HEIGHT)
+        self.assertFalse(inside.is_displayed())
+        fold.click()
+        self.assertEqual((fold.is_displayed(), inside.is_displayed()), (False, True))
+        self.assertEqual(float(own.get_attribute("y")) - closed, (count - 1) * ROW_HEIGHT)
+        height = self.browser.execute_script("return document.documentElement.viewBox.baseVal.height")
+        self.assertGreater(height, float(self.frame("model::visit_map").get_attribute("y")))
+        self.screenshot("fold-open")
+        self.press(Keys.ESCAPE)
+        self.assertEqual((fold.is_displayed(), inside.is_displayed(), float(own.get_attribute("y"))), (True, False, closed))
+
+    def test_the_top_suspects_stack_shows_the_users_lines_at_once(self):
+        self.open(TESTBED)
+        self.assertLess(self.find("h1").size["height"], 40)
+        self.assertIn("model.rs:7", self.find("#suspects .blamed").text)
+        self.assertRegex(self.find("#suspects .stack").text, r"(?s)metrics\.rs:\d+.*frames in .*app\.rs:\d+")
+        self.screenshot("testbed")
+
+    def test_the_keyboard_copies_the_summary_closes_a_stack_and_zooms(self):
         self.open(REPORT)
         self.tab_to("#copy")
         self.press(Keys.ENTER)
         self.assertEqual(self.find("#copy").text, "Copied")
         self.tab_to("#suspects summary")
-        self.assertFalse(self.find("#suspects .stack").is_displayed())
-        self.press(Keys.ENTER)
         self.assertIn("leak_receipt", self.find("#suspects .stack").text)
+        self.press(Keys.ENTER)
+        self.assertFalse(self.find("#suspects .stack").is_displayed())
 
         self.tab_to("#frames g")
         self.press(Keys.ARROW_DOWN)
@@ -179,7 +209,6 @@ class Page(unittest.TestCase):
             self.find("#tracking button").click()
             self.until(lambda: self.find("#tracking [role=status]").text.startswith(status))
 
-        self.find("#suspects summary").click()
         self.find("#suspects a").click()
         self.assertIn("What grew", self.find(".heading").text)
         self.open(url)

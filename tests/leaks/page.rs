@@ -5,11 +5,13 @@ use std::process::Command;
 use crate::common::output_of;
 use crate::heaplens;
 use crate::live::convicted_demo;
+use crate::testbed::Testbed;
 use crate::watermark::crash_demo;
 
 #[test]
-#[ignore = "needs chromium, chromium-driver and python3-selenium"]
+#[ignore = "needs chromium, chromium-driver, python3-selenium and a release build of the test bed"]
 fn the_page_works_live_behind_a_prefix_and_as_a_file() {
+    let testbed = Testbed::leaking();
     let dir = tempfile::tempdir().unwrap();
     crash_demo(dir.path());
     let demo = convicted_demo(&[
@@ -22,6 +24,10 @@ fn the_page_works_live_behind_a_prefix_and_as_a_file() {
 
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/leaks/page.py");
     output_of(
-        Command::new("/usr/bin/python3").arg(script).env("SERVICE_URL", &demo.url).env("REPORT_FILE", report),
+        Command::new("/usr/bin/python3")
+            .arg(script)
+            .env("SERVICE_URL", &demo.url)
+            .env("REPORT_FILE", report)
+            .env("TESTBED_URL", &testbed.url),
     );
 }

@@ -1,6 +1,7 @@
 //! `heaplens run`, on real programs.
 #![cfg(all(feature = "cli", profiling))]
 
+mod advice;
 mod channel;
 #[path = "../common/mod.rs"]
 mod common;

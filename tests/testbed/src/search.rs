@@ -7,7 +7,7 @@ use axum::extract::{Path, State};
 use crate::app::App;
 use crate::faults::Fault;
 
-const TERMS_PER_QUERY: usize = 200;
+const TERMS_PER_QUERY: usize = 400;
 /// Freed slots are reused, so fragmentation needs a table that is large before it is thinned.
 const MAX_TERMS: usize = 500_000;
 const MAX_HEALTHY_TERMS: usize = 2_000;

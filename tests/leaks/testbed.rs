@@ -1,0 +1,202 @@
+//! The test bed in `tests/testbed`, built as services are: optimized, and so with its handlers inlined.
+
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::common::{eventually, get, output_of};
+use crate::{heaplens, size};
+
+const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/testbed");
+const HEAP_FAULTS: &str = "sessions,channel,tasks,cycle,bytes,labels";
+
+/// Dropping it ends the process.
+pub struct Testbed {
+    process: Child,
+    address: SocketAddr,
+    pub url: String,
+}
+
+fn program() -> &'static Path {
+    static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+    PROGRAM.get_or_init(|| {
+        let target = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("testbed");
+        output_of(
+            Command::new("cargo")
+                .args(["build", "--release", "--locked", "--target-dir"])
+                .arg(&target)
+                .current_dir(SOURCES),
+        );
+        target.join("release/testbed")
+    })
+}
+
+impl Testbed {
+    fn start(program: &Path, faults: &str, options: &str) -> Self {
+        let mut process = Command::new(program)
+            .args(["--fault", faults])
+            .envs([("HEAPLENS_SNAPSHOT_INTERVAL", "1s"), ("_RJEM_MALLOC_CONF", options)])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let line = BufReader::new(process.stdout.take().unwrap()).lines().nth(1).unwrap().unwrap();
+        let url = line.strip_prefix("heaplens ").unwrap().to_owned();
+        Self { process, address: url.trim_start_matches("http://").parse().unwrap(), url }
+    }
+
+    /// Once the cache is full, and the history long enough for any verdict. Sampling is dense, so that some
+    /// seconds say what minutes would.
+    fn settled(program: &Path, faults: &str) -> Self {
+        let testbed = Self::start(program, faults, "lg_prof_sample:15");
+        std::thread::sleep(Duration::from_secs(20));
+        eventually("the history", || (testbed.verdict()["observed"].as_f64()? >= 25.0).then_some(()));
+        testbed
+    }
+
+    pub fn leaking() -> Self {
+        Self::settled(program(), HEAP_FAULTS)
+    }
+
+    fn verdict(&self) -> Value {
+        get(self.address, "/leaks").json()
+    }
+
+    fn top(&self, arguments: &[&str]) -> Value {
+        heaplens(&[&["top", &self.url, "--json"], arguments].concat()).json()
+    }
+}
+
+impl Drop for Testbed {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+/// `FILE:LINE` of the line that holds `text`.
+fn line_of(file: &str, text: &str) -> String {
+    let source = std::fs::read_to_string(format!("{SOURCES}/src/{file}")).unwrap();
+    format!("src/{file}:{}", source.lines().position(|line| line.contains(text)).unwrap() + 1)
+}
+
+#[track_caller]
+fn site_at<'a>(sites: &'a Value, place: &str) -> &'a Value {
+    let is_there =
+        |site: &&Value| site["location"].as_str().is_some_and(|location| location.ends_with(place));
+    sites.as_array().unwrap().iter().find(is_there).unwrap_or_else(|| panic!("{place} in {sites:#}"))
+}
+
+fn assert_each_leak_has_its_line(testbed: &Testbed) {
+    let (suspects, top) = (testbed.verdict()["suspects"].take(), testbed.top(&["--lines"]));
+    for place in [
+        line_of("model.rs", "#[derive(Deserialize"),
+        line_of("watch.rs", "spawn_named(\"watch\""),
+        line_of("cart.rs", "let tiers"),
+        line_of("metrics.rs", "or_insert_with"),
+    ] {
+        let suspect = site_at(&suspects, &place);
+        assert!(size(&site_at(&top["sites"], &place)["bytes"]) > 2.0, "{top:#}");
+        let frames = suspect["frames"].as_array().unwrap();
+        let blamed: Vec<&Value> = frames.iter().filter(|frame| frame["blamed"] == true).collect();
+        assert!(matches!(blamed[..], [frame] if frame["location"] == suspect["location"]), "{suspect:#}");
+        // The middleware is the user's too, and nothing else in the stack is.
+        let own = frames
+            .iter()
+            .filter(|frame| frame["own"] == true)
+            .map(|frame| frame["location"].as_str().unwrap());
+        assert!(own.clone().all(|place| place.starts_with(SOURCES)) && own.count() >= 2, "{suspect:#}");
+    }
+    let is_hypers =
+        |suspect: &Value| suspect["function"].as_str().unwrap().starts_with("hyper::proto::h1::io::");
+    assert!(suspects.as_array().unwrap().iter().any(is_hypers), "{suspects:#}");
+    assert!(!suspects.to_string().contains("_rjem_") && !suspects.to_string().contains("__rust_alloc"));
+}
+
+#[test]
+#[ignore = "needs a release build of the test bed"]
+fn each_leak_is_blamed_on_its_line_in_words_that_can_be_used() {
+    let testbed = Testbed::leaking();
+    assert_each_leak_has_its_line(&testbed);
+
+    let text = heaplens(&["leaks", &testbed.url]).stdout;
+    let (headline, stack) = (text.lines().next().unwrap(), text.split_once("innermost first:\n").unwrap().1);
+    assert!(headline.chars().count() <= 100 && headline.ends_with(" at model.rs:7."), "{text}");
+    let rows: Vec<&str> = stack.lines().take_while(|row| !row.is_empty()).collect();
+    assert!(
+        rows.len() < 16 && ["model.rs:7", "metrics.rs:", "app.rs:"].iter().all(|it| stack.contains(it)),
+        "{text}"
+    );
+
+    let table = heaplens(&["top", &testbed.url, "-n", "5"]).stdout;
+    let column = table.lines().nth(2).unwrap().find("FUNCTION").unwrap();
+    for row in table.lines().skip(3).take(5) {
+        let rest: String = row.chars().skip(column).collect();
+        let name = rest.split("  ").next().unwrap();
+        assert!(size(&testbed.top(&["--focus", name])["total"]) > 2.0, "{name}");
+    }
+
+    let skipped = heaplens(&["leaks", &testbed.url, "--json", "--skip", "^metrics::\\{closure"]).json();
+    assert!(
+        !skipped["suspects"].as_array().unwrap().iter().any(|it| it["function"] == "metrics::{closure#0}")
+    );
+    site_at(&skipped["suspects"], &line_of("metrics.rs", "or_insert_with"));
+}
+
+#[test]
+#[ignore = "needs a release build of the test bed"]
+fn the_same_holds_with_the_paths_of_nixpkgs() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut bytes = std::fs::read(program()).unwrap();
+    let starts: Vec<usize> = memchr::memmem::find_iter(&bytes, "/rustc/").collect();
+    let (nixpkgs, mut replaced) = (format!("{:/<47}", "/build/rustc-1.95.0-src"), 0);
+    for start in starts {
+        if bytes[start + 7..start + 47].iter().all(u8::is_ascii_hexdigit) {
+            bytes[start..start + 47].copy_from_slice(nixpkgs.as_bytes());
+            replaced += 1;
+        }
+    }
+    assert!(replaced > 100);
+    let (draft, copy) = (dir.path().join("draft"), dir.path().join("testbed"));
+    std::fs::write(&draft, bytes).unwrap();
+    // A file that this process has written may still be open in a child that another test is starting.
+    output_of(Command::new("install").args([&draft, &copy]));
+    assert_each_leak_has_its_line(&Testbed::settled(&copy, HEAP_FAULTS));
+}
+
+#[test]
+#[ignore = "needs a release build of the test bed, and objcopy"]
+fn without_line_tables_only_its_own_crate_is_the_users() {
+    let dir = tempfile::tempdir().unwrap();
+    let copy = dir.path().join("testbed");
+    output_of(Command::new("objcopy").arg("--strip-debug").args([program(), &copy]));
+    let testbed = Testbed::settled(&copy, HEAP_FAULTS);
+    let report = testbed.verdict();
+    let suspects = report["suspects"].as_array().unwrap();
+    assert!(suspects.len() >= 3 && report["notes"].to_string().contains("line-tables-only"), "{report:#}");
+    for frame in suspects.iter().flat_map(|suspect| suspect["frames"].as_array().unwrap()) {
+        assert!(
+            frame["own"] == false || frame["function"].as_str().unwrap().contains("testbed::"),
+            "{frame}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a release build of the test bed"]
+fn the_faults_that_no_site_shows_are_there_too() {
+    // Dense sampling would be fragmentation of its own.
+    let testbed = Testbed::start(program(), "native,fragmentation,spike", "");
+    let mut most = [0.0_f64; 3];
+    eventually("each fault to show in /memory", || {
+        let parts = &get(testbed.address, "/memory").json()["parts"];
+        for (most, part) in most.iter_mut().zip(["outside_jemalloc", "fragmentation", "live_heap"]) {
+            *most = most.max(size(&parts[part]));
+        }
+        (most[0] > 16.0 && most[1] > 16.0 && most[2] > 190.0).then_some(())
+    });
+}
