@@ -67,6 +67,26 @@ test_the_demo_image_by_itself_is_unprivileged_and_turns_healthy() {
   assert_equal "heaplens $(docker inspect --format '{{index .Config.Labels "org.opencontainers.image.version"}}' "$image")" "$("$heaplens" --version)"
 }
 
+test_top_and_leaks_in_the_image_name_the_demos_leak() {
+  local url=http://127.0.0.1:9334
+  # names_the_leak JSON_PATH ARGUMENTS...
+  names_the_leak() {
+    docker run --rm -i --network "container:$container" "$image" "${@:2}" --json >answer.json &&
+      jq -c "$1 | {function, location}" answer.json >site.json && cat site.json &&
+      grep -Eq '::leak_receipt","location":"[^"]*checkout\.rs:[0-9]+"' site.json
+  }
+  read_deployment
+  start_demo "${pod_options[@]}" --env HEAPLENS_SNAPSHOT_INTERVAL=1s "$image"
+  wait_until 60 names_the_leak 'select(.verdict == "leak").suspects[0]' leaks $url
+  # The leak has the first row once it has outgrown the demo's cache.
+  wait_until 60 names_the_leak '.sites[0]' top $url
+
+  make_bare_host
+  doflame
+  assert_leak_drawn leak_receipt
+  names_the_leak '.sites[0]' top - <"$hprof"
+}
+
 test_the_demo_image_serves_where_there_is_no_ipv6() {
   # As on a kernel started with ipv6.disable=1: AF_INET6 (10) gives EAFNOSUPPORT (97).
   jq -n '{defaultAction: "SCMP_ACT_ALLOW", syscalls: [{names: ["socket"], action: "SCMP_ACT_ERRNO", errnoRet: 97,
