@@ -63,10 +63,12 @@ impl Budget {
     }
 
     pub(super) fn check(&self) -> gimli::Result<()> {
-        if self.shortfall().is_some() || (self.0.is_memory_running_out)() {
-            return Err(self.give_up(Shortfall::Memory));
-        }
-        Ok(())
+        self.shortfall().map_or(Ok(()), |why| Err(self.give_up(why)))
+    }
+
+    /// Also looks at the host. Work that is nearly done is not thrown away for that, so only reads ask.
+    pub(super) fn check_before_read(&self) -> gimli::Result<()> {
+        if (self.0.is_memory_running_out)() { Err(self.give_up(Shortfall::Memory)) } else { self.check() }
     }
 
     pub(super) fn lease(&self) -> Lease {
