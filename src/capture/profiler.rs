@@ -10,7 +10,7 @@ use super::{Finding, Sampling, Scope, Severity, Source, check_binary, local, loc
 use crate::error::{Error, Result};
 use crate::format::heap_v2;
 use crate::profile::Profile;
-use crate::symbols::{Finder, ProcessFiles, Symbolizer};
+use crate::symbols::{Finder, ProcessFiles, Symbolizer, Urgency};
 use crate::sys::own;
 use crate::units::{format_bytes, format_duration};
 
@@ -122,7 +122,7 @@ impl Profiler {
     pub(crate) fn symbolize(&self, profile: &mut Profile) {
         let mut symbolizer = lock(&self.symbolizer);
         let loads = symbolizer.dwarf_loads();
-        self.symbolize_with(&mut symbolizer, profile);
+        self.symbolize_with(&mut symbolizer, profile, Urgency::CanWait);
         if symbolizer.dwarf_loads() > loads {
             own::release_memory();
         }
@@ -131,20 +131,22 @@ impl Profiler {
     /// Does not wait for another thread's lookup, which may be a long one.
     pub(crate) fn symbolize_at_once(&self, profile: &mut Profile) {
         if let Ok(mut symbolizer) = self.symbolizer.try_lock() {
-            return self.symbolize_with(&mut symbolizer, profile);
+            return self.symbolize_with(&mut symbolizer, profile, Urgency::LastChance);
         }
         let files = ProcessFiles::new(self.source.proc_dir());
-        self.symbolize_with(&mut Symbolizer::new(Box::new(files)), profile);
+        self.symbolize_with(&mut Symbolizer::new(Box::new(files)), profile, Urgency::LastChance);
     }
 
     /// A large program's lines may take a second, and a fast leak may not leave one. So the lookup ends
     /// when half of the headroom has gone, while there is still time to use the profile.
-    fn symbolize_with(&self, symbolizer: &mut Symbolizer, profile: &mut Profile) {
+    fn symbolize_with(&self, symbolizer: &mut Symbolizer, profile: &mut Profile, urgency: Urgency) {
         const CHECK_INTERVAL: Duration = Duration::from_millis(10);
-        let Some(room) = self.room() else { return symbolizer.symbolize(profile, None) };
+        let Some(room) = self.room() else {
+            return symbolizer.symbolize_until(profile, None, urgency, || false);
+        };
         let (proc_dir, limit) = (self.source.proc_dir().to_owned(), *lock(&self.memory_limit));
         let checked = Cell::new(Instant::now());
-        symbolizer.symbolize_until(profile, Some(room), move || {
+        symbolizer.symbolize_until(profile, Some(room), urgency, move || {
             if checked.get().elapsed() < CHECK_INTERVAL {
                 return false;
             }

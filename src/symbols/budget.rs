@@ -14,6 +14,8 @@ pub(super) enum Shortfall {
     Memory,
     /// Compressed sections would have had to be unpacked over and over.
     Time,
+    /// So much DWARF has been read lately that this has to wait.
+    Pace,
 }
 
 /// Clones share one account. After the first shortfall, every further request fails.
@@ -23,6 +25,7 @@ pub(super) struct Budget(Rc<Account>);
 struct Account {
     total: usize,
     used: Cell<usize>,
+    bytes_read: Cell<u64>,
     shortfall: Cell<Option<Shortfall>>,
     is_memory_running_out: Box<dyn Fn() -> bool>,
 }
@@ -43,6 +46,7 @@ impl Budget {
         Self(Rc::new(Account {
             total: bytes.unwrap_or(MAX_BYTES).min(MAX_BYTES) as usize,
             used: Cell::new(0),
+            bytes_read: Cell::new(0),
             shortfall: Cell::new(None),
             is_memory_running_out: Box::new(is_memory_running_out),
         }))
@@ -50,6 +54,10 @@ impl Budget {
 
     pub(super) fn total(&self) -> usize {
         self.0.total
+    }
+
+    pub(super) fn bytes_read(&self) -> u64 {
+        self.0.bytes_read.get()
     }
 
     pub(super) fn shortfall(&self) -> Option<Shortfall> {
@@ -66,8 +74,9 @@ impl Budget {
         self.shortfall().map_or(Ok(()), |why| Err(self.give_up(why)))
     }
 
-    /// Also looks at the host. Work that is nearly done is not thrown away for that, so only reads ask.
-    pub(super) fn check_before_read(&self) -> gimli::Result<()> {
+    /// Counts the bytes, and looks at the host. Only reads do that, so that finished work is not thrown away.
+    pub(super) fn begin_read(&self, bytes: usize) -> gimli::Result<()> {
+        self.0.bytes_read.set(self.bytes_read() + bytes as u64);
         if (self.0.is_memory_running_out)() { Err(self.give_up(Shortfall::Memory)) } else { self.check() }
     }
 

@@ -13,6 +13,7 @@ mod main_frame;
 mod names;
 #[cfg(feature = "cli")]
 mod offline;
+mod pace;
 mod paths;
 mod program;
 mod resolve;
@@ -21,6 +22,7 @@ mod table;
 mod tests;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use hashbrown::HashMap;
 
@@ -32,6 +34,7 @@ pub(crate) use self::linkage::Linkage;
 pub(crate) use self::loaded::Build;
 #[cfg(feature = "cli")]
 pub(crate) use self::offline::{Offline, Provenance, Search};
+use self::pace::Pace;
 use self::resolve::Strings;
 #[cfg(all(profiling, feature = "cli"))]
 pub(crate) use self::{elf::Parsed, linkage::loader_of, linkage::needed_libraries};
@@ -53,7 +56,16 @@ pub(crate) struct Symbolizer {
     /// Of the latest program that was read. Under `heaplens run` the process may become another.
     program: Option<(ModuleKey, Arc<Program>)>,
     strings: Strings,
+    pace: Pace,
     dwarf_loads: u64,
+}
+
+/// Whether a lookup may do without lines because much DWARF has been read lately.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Urgency {
+    /// The same addresses will be asked for again.
+    CanWait,
+    LastChance,
 }
 
 /// A path, an inode, a build ID and a digest.
@@ -67,7 +79,14 @@ struct Answer {
 
 impl Symbolizer {
     pub(crate) fn new(finder: Box<dyn Finder>) -> Self {
-        Self { finder, answers: HashMap::new(), program: None, strings: Strings::default(), dwarf_loads: 0 }
+        Self {
+            finder,
+            answers: HashMap::new(),
+            program: None,
+            strings: Strings::default(),
+            pace: Pace::new(Instant::now()),
+            dwarf_loads: 0,
+        }
     }
 
     /// How many batches of addresses have been looked up in DWARF.
@@ -77,8 +96,9 @@ impl Symbolizer {
 
     /// Names the locations that have no name yet. `room` is how much memory may be used, if that is
     /// limited. Whatever falls short becomes a note on the profile.
+    #[cfg(all(profiling, any(test, feature = "cli")))]
     pub(crate) fn symbolize(&mut self, profile: &mut Profile, room: Option<u64>) {
-        self.symbolize_until(profile, room, || false);
+        self.symbolize_until(profile, room, Urgency::LastChance, || false);
     }
 
     /// The same, but it does without lines from the moment that `is_memory_running_out`.
@@ -86,6 +106,7 @@ impl Symbolizer {
         &mut self,
         profile: &mut Profile,
         room: Option<u64>,
+        urgency: Urgency,
         is_memory_running_out: impl Fn() -> bool + Clone + 'static,
     ) {
         if self.answers.values().map(HashMap::len).sum::<usize>() > MAX_ANSWERS {
@@ -98,6 +119,7 @@ impl Symbolizer {
             }
         }
 
+        let must_wait = !self.pace.allows_a_read(Instant::now()) && urgency == Urgency::CanWait;
         for (index, locations) in unnamed.iter().enumerate().filter(|(_, locations)| !locations.is_empty()) {
             let mapping = profile.mappings[index].clone();
             if mapping.path.is_empty() || mapping.path.starts_with('[') {
@@ -108,10 +130,11 @@ impl Symbolizer {
                 .map(|&index| mapping.file_offset(profile.locations[index].address))
                 .collect();
             let budget = Budget::watched(room, is_memory_running_out.clone());
-            match self.learn(&mapping, &offsets, &budget) {
+            match self.learn(&mapping, &offsets, &budget, must_wait) {
                 Ok(()) => {}
                 Err(error) => profile.note(format!("{NO_NAMES} {}: {error}.", mapping.file_name())),
             }
+            self.pace.charge(budget.bytes_read());
             if let Some(shortfall) = budget.shortfall() {
                 profile.note(shortfall_note(shortfall, &mapping, &budget));
             }
@@ -129,7 +152,7 @@ impl Symbolizer {
     }
 
     /// Fills the cache for `offsets`.
-    fn learn(&mut self, mapping: &Mapping, offsets: &[u64], budget: &Budget) -> Result<()> {
+    fn learn(&mut self, mapping: &Mapping, offsets: &[u64], budget: &Budget, must_wait: bool) -> Result<()> {
         let answers = self.answers.entry(module_key(mapping)).or_default();
         if offsets.iter().all(|offset| answers.get(offset).is_some_and(|answer| !answer.is_provisional)) {
             return Ok(());
@@ -137,6 +160,8 @@ impl Symbolizer {
         let files = self.finder.find(mapping)?;
         if files.dwarf().is_some() && (budget.total() as u64) < MIN_DWARF_BYTES {
             budget.give_up(Shortfall::Memory);
+        } else if files.dwarf().is_some() && must_wait {
+            budget.give_up(Shortfall::Pace);
         }
         let may_improve = budget.shortfall().is_none();
         if may_improve
@@ -176,6 +201,7 @@ fn shortfall_note(shortfall: Shortfall, mapping: &Mapping, budget: &Budget) -> S
         Shortfall::Time => {
             "its compressed DWARF takes too long to read in the memory that can be spared".to_owned()
         }
+        Shortfall::Pace => "its DWARF is so large that it is read only now and then".to_owned(),
     };
     format!(
         "Some names in {} come from its symbol table, without lines: {cause}. For lines, run `heaplens flame` \

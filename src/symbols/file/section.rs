@@ -98,7 +98,7 @@ impl Pages {
             if let Some(page) = self.by_offset.get(&start) {
                 return Ok(page.clone());
             }
-            self.budget.check_before_read()?;
+            self.budget.begin_read(PAGE)?;
             if self.place.packing.is_some() {
                 self.unpack_towards(start)?;
             } else {

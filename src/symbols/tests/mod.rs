@@ -13,7 +13,7 @@ use object::{Object, ObjectSymbol, SymbolKind};
 
 use super::budget::Budget;
 use super::resolve::{self, Strings};
-use super::{Elf, ModuleFiles, ProcessFiles, Symbolizer};
+use super::{Elf, ModuleFiles, ProcessFiles, Symbolizer, Urgency};
 use crate::profile::{Frame, Location, Profile};
 
 /// Two units with inlined calls, a header that they share, and a large function that nothing calls.
@@ -96,11 +96,22 @@ fn profile_of_landmark() -> Profile {
 }
 
 #[test]
+fn after_much_reading_only_a_last_chance_gets_lines() {
+    let mut symbolizer = Symbolizer::new(Box::new(ProcessFiles::new(Path::new("/proc/self"))));
+    symbolizer.pace.charge(1 << 40);
+    for (urgency, has_line) in [(Urgency::CanWait, false), (Urgency::LastChance, true)] {
+        let mut profile = profile_of_landmark();
+        symbolizer.symbolize_until(&mut profile, None, urgency, || false);
+        assert_eq!((profile.locations[0].frames[0].line > 0, profile.notes.is_empty()), (has_line, has_line));
+    }
+}
+
+#[test]
 fn lines_wait_for_memory_and_are_then_read_once() {
     let mut symbolizer = Symbolizer::new(Box::new(ProcessFiles::new(Path::new("/proc/self"))));
     let (mut cramped, mut outrun) = (profile_of_landmark(), profile_of_landmark());
     symbolizer.symbolize(&mut cramped, Some(1 << 20));
-    symbolizer.symbolize_until(&mut outrun, Some(1 << 30), || true);
+    symbolizer.symbolize_until(&mut outrun, Some(1 << 30), Urgency::LastChance, || true);
     for profile in [cramped, outrun] {
         assert_eq!(*profile.locations[0].frames, [Frame::named("heaplens::symbols::tests::landmark")]);
         assert!(profile.notes[0].contains("symbol table, without lines"));

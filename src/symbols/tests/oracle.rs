@@ -51,6 +51,14 @@ fn this_program_reads_as_addr2line_reads_it() {
     assert_agrees_with_loader(&std::env::current_exe().unwrap(), 10_000, Some(16 << 20));
 }
 
+#[test]
+#[ignore = "needs libc6-dbg"]
+fn so_does_debians_debug_file_for_libc() {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let libc = maps.split_whitespace().find(|word| word.ends_with("/libc.so.6")).unwrap();
+    assert_agrees_with_loader(&files_of(Path::new(libc)).debug.unwrap().path, 2_000, Some(16 << 20));
+}
+
 /// Across crates, an inlined call refers to an entry in another unit.
 #[test]
 fn so_does_one_that_was_built_with_fat_lto() {
