@@ -86,3 +86,8 @@ pub fn with_mappings(count: usize) -> String {
         .collect();
     format!("heap_v2/524288\n t*: {count}: {} [0: 0]\n{stacks}MAPPED_LIBRARIES:\n{maps}", 64 * count)
 }
+
+/// `count` stacks, each with a function of its own: the most memory for the least text.
+pub fn folded(count: usize) -> String {
+    (0..count).map(|at| format!("main;route_{};step_{at} 1\n", at % 1_000)).collect()
+}

@@ -77,10 +77,10 @@ fn main() -> ExitCode {
 
 /// Near the readers' limits, ten times the input may cost a little over ten times as much.
 fn scaling(dir: &Path) -> Vec<(bool, String)> {
-    let folded =
-        |count: usize| (0..count).map(|at| format!("main;route_{};step_{at} 1\n", at % 1_000)).collect();
-    let inputs: [(&str, usize, &dyn Fn(usize) -> String); 2] =
-        [("folded", 4_900_000, &folded), ("mappings", 60_000, &dump::with_mappings)];
+    let inputs = [
+        ("folded", 4_900_000, dump::folded as fn(usize) -> String),
+        ("mappings", 60_000, dump::with_mappings),
+    ];
     let mut verdicts = Vec::new();
     for (name, largest, input) in inputs {
         for command in ["top", "flame"] {

@@ -3,7 +3,7 @@ use std::{thread, time::Duration};
 heaplens::allocator!();
 
 fn main() -> Result<(), heaplens::Error> {
-    // The image opens this up with HEAPLENS_LISTEN=0.0.0.0:9334.
+    // The image opens this up with HEAPLENS_LISTEN=:9334.
     heaplens::serve("127.0.0.1:9334")?;
 
     // Your service goes here. This one leaks about 1 MiB a second, so there is something to find.

@@ -125,8 +125,8 @@ impl Grower {
     pub(crate) fn caveat(&self) -> Option<&'static str> {
         let blamed = self.frames.iter().find(|frame| frame.blamed)?;
         (!blamed.own && blamed.location.is_some()).then_some(
-            "A library allocated this by itself. Look for code of yours that keeps what it is handed, such as a \
-             slice of a request's buffer.",
+            "A library allocated this by itself. Look for code of yours that keeps what the library hands it, \
+             or a slice of that.",
         )
     }
 }
