@@ -242,9 +242,9 @@ impl<'a> Blame<'a> {
             return (has_helper || beneath.any(|(_, mark)| mark.role == Role::Spawn)).then_some(blamed);
         }
         let outer = self.walk(stack, blamed).filter(|(_, mark)| mark.role != Role::Plumbing);
-        let same_code = outer.take_while(|(_, mark)| mark.rank == own.rank || mark.origin == Origin::Unnamed);
-        let mut near = same_code.take(MAX_WRAPPER_HELPERS + 1);
-        near.find(|(_, mark)| mark.wrapper == Some(Wrapper::Allocation)).map(|(position, _)| position)
+        let is_helper = |mark: &Mark| mark.wrapper == Some(Wrapper::Helper) || mark.origin == Origin::Unnamed;
+        let (position, first) = outer.take(MAX_WRAPPER_HELPERS + 1).find(|(_, mark)| !is_helper(mark))?;
+        (first.wrapper == Some(Wrapper::Allocation) && first.rank == own.rank).then_some(position)
     }
 
     fn rank_at(&self, stack: &[LocationId], at: Position) -> Rank {
@@ -285,7 +285,8 @@ mod tests {
             ("shop::main;shop::load;serde_json::parse;alloc::vec::Vec<T>::push", "shop::load"),
             ("shop::load;macros::__rust_alloc;sys::allocator::alloc;_rjem_malloc", "shop::load"),
             ("main;setCommand;zmalloc;ztrymalloc_usable;malloc", "setCommand"),
-            ("main;ExecSort;palloc;AllocSetAlloc;grow_blocks;malloc", "ExecSort"),
+            ("main;ExecSort;palloc;AllocSetAlloc;new_arena;malloc", "ExecSort"),
+            ("main;job_malloc;parse_manifest;malloc", "parse_manifest"),
             ("main;je_suis;copy_name;strdup;malloc", "copy_name"),
             ("main;strdup;malloc", "main"),
             ("start_thread;xmalloc;malloc", "xmalloc"),

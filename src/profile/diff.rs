@@ -248,7 +248,7 @@ fn empty_change(before: &Profile, after: &Profile) -> Result<Profile> {
     }
     let Profile { samples, metrics, .. } = Profile::new(metrics);
     let mut change =
-        Profile { samples, metrics, is_change: true, program: after.program_with_main(), ..after.emptied() };
+        Profile { samples, metrics, is_change: true, program: after.known_program(), ..after.emptied() };
     change.period.take_if(|period| before.period.as_ref() != Some(period));
     change.duration = after.time.zip(before.time).and_then(|(end, start)| end.duration_since(start).ok());
     for note in before.notes.iter().filter(|note| !after.notes.contains(note)) {

@@ -65,7 +65,7 @@ impl Profile {
         } else {
             "Deploy the file unstripped, install its debug symbols, or give the unstripped file to `heaplens flame --binary`."
         };
-        Some(format!("{:.1}{UNNAMED_SHARE}{place}. {fix}", 100.0 * unnamed / all))
+        Some(format!("{:.1}{UNNAMED_SHARE}{place}. {fix}", (100.0 * unnamed / all).max(0.1)))
     }
 
     /// A walk that fails gives the walker's own address for every sample. A name would not help.

@@ -4,13 +4,13 @@ mod blame;
 mod diff;
 mod gaps;
 mod metric;
+mod name_parts;
 pub(crate) mod names;
 #[cfg(feature = "cli")]
 mod noise;
 mod origin;
 mod pattern;
 mod role;
-mod rust_name;
 mod samples;
 pub(crate) mod sampling;
 mod short_name;
@@ -30,7 +30,9 @@ use hashbrown::HashMap;
 
 pub(crate) use blame::{Blame, NO_STACK};
 pub(crate) use metric::{Metric, Period};
-pub(crate) use origin::{Origin, Program, dependency_crate, is_installed, short_path};
+#[cfg(feature = "cli")]
+pub(crate) use name_parts::without_own_parameters;
+pub(crate) use origin::{Origin, Program, Rust, dependency_crate, is_installed, short_path};
 pub(crate) use pattern::Pattern;
 pub(crate) use samples::{Sample, Samples};
 pub(crate) use short_name::short_name;
@@ -238,6 +240,12 @@ impl Frame {
         self.function
             .rsplit_once('#')
             .is_some_and(|(_, number)| number.ends_with('}') && !number.contains(':'))
+    }
+
+    /// The file, where that is needed to tell the function from others of its name: a name without a scope may
+    /// be a static function's, or one that line tables have cut short.
+    pub(crate) fn own_file(&self) -> &str {
+        if self.function.contains("::") { "" } else { &self.file }
     }
 
     /// `file:line`, as far as they are known.

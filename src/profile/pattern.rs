@@ -82,7 +82,7 @@ fn may_be_a_name(text: &str) -> bool {
     let is_balanced = |(open, close): (char, char)| text.matches(open).count() == text.matches(close).count();
     let is_regex_only =
         text.starts_with(['*', '+', '?']) || text.contains(['\\', '?']) || text.contains(".*");
-    !is_regex_only && [('(', ')'), ('[', ']'), ('{', '}')].into_iter().all(is_balanced)
+    text.contains('…') || !is_regex_only && [('(', ')'), ('[', ']'), ('{', '}')].into_iter().all(is_balanced)
 }
 
 #[cfg(test)]

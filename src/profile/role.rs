@@ -1,7 +1,7 @@
 //! What a frame does for the stack that it is in, apart from whose it is.
 
+use super::name_parts::{crate_of, scope_and_name, split_impl};
 use super::origin::library_name;
-use super::rust_name::{crate_of, scope_and_name, split_impl};
 use super::{Frame, Mapping, Origin};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +43,7 @@ const ALLOCATOR_FUNCTIONS: &[&str] = &[
     "prof_alloc_prep",
     "fallback_impl",
     "newImpl",
+    "runtime.mallocgc",
 ];
 const SYMBOL_PREFIXES: &[&str] = &["", "je_", "tc_", "mi_", "__libc_", "__GI___libc_"];
 const ALLOCATOR_PATHS: &[&str] = &[

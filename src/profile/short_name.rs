@@ -2,21 +2,21 @@
 
 use std::borrow::Cow;
 
-use super::rust_name::{closing_bracket, find_outside_brackets};
+use super::name_parts::{closing_bracket, find_outside_brackets, without_parameters};
 
 /// In characters.
 const MAX_LENGTH: usize = 52;
 /// Brackets that are nested deeper are dropped, which bounds the recursion.
 const MAX_DEPTH: usize = 8;
 
-/// The name itself if it fits. Otherwise it loses its generic arguments and traits, and then its modules.
+/// The name itself if it fits. Otherwise it loses its generic arguments, traits and parameters, and then its modules.
 pub(crate) fn short_name(function: &str) -> Cow<'_, str> {
     let length = |text: &str| text.chars().count();
     if length(function) <= MAX_LENGTH {
         return Cow::Borrowed(function);
     }
-    let plain = without_brackets(function, MAX_DEPTH);
-    let mut parts: Vec<&str> = plain.split("::").collect();
+    let plain = without_parameters(&without_brackets(function, MAX_DEPTH));
+    let mut parts: Vec<&str> = plain.split("::").map(str::trim).collect();
     // What a derive macro adds inside the method that it writes.
     if let Some(helper) =
         parts.iter().skip(2).position(|part| matches!(*part, "__Visitor" | "__FieldVisitor" | "__Field"))
@@ -29,12 +29,14 @@ pub(crate) fn short_name(function: &str) -> Cow<'_, str> {
         return Cow::Owned(whole);
     }
     let named = parts.iter().rposition(|part| !part.starts_with('{')).unwrap_or(0);
-    let with_crate = (2..named).map(|first| format!("{}::…::{}", parts[0], parts[first..].join("::")));
+    let with_crate = (2..=named).map(|first| format!("{}::…::{}", parts[0], parts[first..].join("::")));
+    let without_crate = (1..=named).map(|first| format!("…::{}", parts[first..].join("::")));
     let tail = || {
         let text = if whole.is_empty() { function } else { &whole };
         std::iter::once('…').chain(text.chars().skip(length(text) + 1 - MAX_LENGTH)).collect()
     };
-    Cow::Owned(with_crate.take(64).find(|name| length(name) <= MAX_LENGTH).unwrap_or_else(tail))
+    let mut shorter = with_crate.take(64).chain(without_crate.take(64));
+    Cow::Owned(shorter.find(|name| length(name) <= MAX_LENGTH).unwrap_or_else(tail))
 }
 
 /// `<Type<T> as Trait>::method` and `module::<impl Trait for Type>::method` both become `Type::method`.
@@ -105,6 +107,22 @@ mod tests {
                 "shop::billing::invoices::recurring::scheduler::InvoiceQueue::enqueue::{{closure}}",
                 "shop::…::InvoiceQueue::enqueue::{{closure}}",
             ),
+            (
+                "shop::Server::go(std::string const&, int)::{lambda(std::vector<int> const&, Response&)#1}",
+                "shop::Server::go::{lambda#1}",
+            ),
+            (
+                "(anonymous namespace)::Grid<std::pair<long, long> >::operator()",
+                "(anonymous namespace)::Grid::operator()",
+            ),
+            (
+                "warehouse::StockLevelAggregator<long long>::operator<< <int>",
+                "warehouse::StockLevelAggregator::operator<<",
+            ),
+            (
+                "acme::SessionRegistryWithExpiry::remember_for_later_reconciliation",
+                "acme::…::remember_for_later_reconciliation",
+            ),
         ] {
             assert_eq!(short_name(long), short);
         }
@@ -113,8 +131,23 @@ mod tests {
     #[test]
     fn any_text_comes_out_short_and_not_empty() {
         let mut random = fastrand::Rng::with_seed(4);
-        let pieces =
-            ["<", ">", "::", " as ", "<impl ", " for ", "{", "é", "operator", "->", "__Visitor", "name"];
+        let pieces = [
+            "<",
+            ">",
+            "::",
+            " as ",
+            "<impl ",
+            " for ",
+            "{",
+            "é",
+            "operator",
+            "->",
+            "__Visitor",
+            "name",
+            "(",
+            ")",
+            " ",
+        ];
         for _ in 0..5_000 {
             let name: String =
                 (0..random.usize(1..80)).map(|_| pieces[random.usize(..pieces.len())]).collect();

@@ -87,15 +87,17 @@ impl Site {
         let mut sites = lines.sites;
         drop(lines.indexes);
         if !options.by_line {
+            // In another build, the same line may have another number, and the same file another path.
+            let lines_compare = earlier.is_none() || is_continued;
             // A function's largest line comes first.
             sites.sort_unstable_by(|a, b| {
-                a.function().cmp(&b.function()).then_with(|| a.rank().cmp(&b.rank()))
+                a.function(lines_compare)
+                    .cmp(&b.function(lines_compare))
+                    .then_with(|| a.rank().cmp(&b.rank()))
             });
-            // In another build, the same line may have another number.
-            let lines_compare = earlier.is_none() || is_continued;
             sites.dedup_by(|next, kept| {
-                let is_same =
-                    next.function() == kept.function() && !(lines_compare && next.frame.may_share_its_name());
+                let is_same = next.function(lines_compare) == kept.function(lines_compare)
+                    && !(lines_compare && next.frame.may_share_its_name());
                 if is_same {
                     kept.amount.add(next.amount);
                     kept.other_lines += usize::from(next.amount.change() != 0);
@@ -107,13 +109,18 @@ impl Site {
         sites
     }
 
-    /// Two C files may each have a static function of one name, but a diff cannot tell them apart.
-    fn function(&self) -> impl Ord {
-        (&self.frame.function, &self.group)
+    /// Two C files may each have a static function of one name.
+    fn function(&self, by_file: bool) -> impl Ord {
+        (&self.frame.function, &self.group, by_file.then(|| self.frame.own_file()))
     }
 
     fn rank(&self) -> impl Ord {
-        (Reverse(self.amount.change().unsigned_abs()), self.function(), &self.frame.file, self.frame.line)
+        (
+            Reverse(self.amount.change().unsigned_abs()),
+            self.function(false),
+            &self.frame.file,
+            self.frame.line,
+        )
     }
 }
 
@@ -168,6 +175,22 @@ fn credit(view: &View, options: &SiteOptions, is_continued: bool, mut add: impl 
 mod tests {
     use super::*;
     use crate::profile::{Location, Profile, ViewOptions};
+
+    #[test]
+    fn static_functions_of_one_name_stay_apart() {
+        let mut heap = Profile::of_stacks(&[]);
+        for (file, line) in [("a.c", 1), ("b.c", 2), ("a.c", 4)] {
+            let frame = Frame { file: file.into(), line, ..Frame::named("init") };
+            let place = heap.add_location(Location { frames: [frame].into(), ..Location::default() });
+            heap.samples.add(&[place], &[], &[line.into()]);
+        }
+        let sites =
+            Site::all(&View::new(&heap, &ViewOptions::default()).unwrap(), None, &SiteOptions::default());
+        assert_eq!(
+            sites.iter().map(|site| (&*site.frame.file, site.amount.value)).collect::<Vec<_>>(),
+            [("a.c", 5), ("b.c", 2)]
+        );
+    }
 
     #[test]
     fn lines_are_summed_unless_their_name_may_be_that_of_several_functions() {

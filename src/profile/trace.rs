@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::blame::Position;
+use super::name_parts::{crate_of, split_impl};
 use super::role::Role;
-use super::rust_name::{crate_of, split_impl};
 use super::{Blame, LocationId, Origin};
 
 /// Beyond this many of the user's own frames, as in a recursion, those in the middle are counted.

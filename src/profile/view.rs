@@ -47,7 +47,7 @@ impl View {
         let matcher = |pattern| Matcher::new(pattern, from, options.group_by);
         let (focus, ignore) = (options.focus.as_ref().map(matcher), options.ignore.as_ref().map(matcher));
 
-        let mut profile = Profile { program: from.program_with_main(), ..from.emptied() };
+        let mut profile = Profile { program: from.known_program(), ..from.emptied() };
         if focus.is_none() {
             profile.samples.reserve_like(&from.samples);
             profile.locations.reserve_exact(from.locations.len() + 1);

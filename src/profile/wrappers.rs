@@ -1,69 +1,91 @@
 //! Knows the functions that only allocate for others, such as `xmalloc`, by the words of their names.
 //!
-//! A wrapper's name says how it allocates and not what for: `pool_alloc_aligned` is one, and `alloc_session`
-//! is not. Names are used, and not the number of callers, so that a site is the same in every profile.
+//! A wrapper's name says how it allocates and not what for: `pool_alloc_aligned` is one, and `job_alloc` is
+//! not. Names are used, and not the number of callers, so that a site is the same in every profile. In doubt
+//! a function is no wrapper: blaming one hides only its caller, which the stack still shows.
 
-use super::rust_name::scope_and_name;
+use super::name_parts::scope_and_name;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Wrapper {
     Allocation,
+    /// Its name is about memory and more, as `mallocWithAlarm` is. It counts only beneath a wrapper.
+    Helper,
     /// It is one only where it calls a runtime's `spawn`.
     Spawn,
 }
 
-/// Each may have a few letters before it, as in `ztrymalloc` and `pstrdup`.
-const ALLOCATING_ENDS: &[&str] = &["malloc", "calloc", "realloc", "memalign", "strdup", "strndup", "memdup"];
-const ALLOCATING_WORDS: &[&str] = &["palloc", "repalloc", "pnalloc", "zalloc", "xalloc", "kalloc", "ealloc"];
-/// A shop allocates stock, so these need more than themselves.
-const VAGUE_WORDS: &[&str] = &["alloc", "allocate", "reallocate"];
-const MEMORY_WORDS: &str = "mem memory pool arena heap bump slab region zone allocator";
-const ALLOCATION_FILLER: &str = "aligned align array base block bytes check checked chunk clear context core \
-    db debug default die do ex ext extended fail fallback fast from helper huge impl internal large layout must n \
-    new no object of oom or pages raw safe set size sized slice slow small tcache tracked try uninit unsafe usable \
-    with wrap wrapped wrapper x zero zeroed";
+/// Any word with one of these in it, as `ztrymalloc` and `pstrdup`, is about memory.
+const C_FUNCTIONS: &[&str] = &["malloc", "calloc", "realloc", "memalign", "strdup", "strndup", "memdup"];
+/// A shop allocates stock, and a server ports, so these need the other words to bear them out.
+const VAGUE_VERBS: &[&str] = &["alloc", "allocate", "reallocate"];
+const MEMORY_WORDS: &[&str] = &["mem", "memory", "arena", "bump", "slab", "buffer", "heap"];
+/// They say nothing of what the memory is for. The last are libraries' prefixes.
+#[rustfmt::skip]
+const ALLOCATION_FILLER: &[&str] = &[
+    "align", "aligned", "allocator", "array", "base", "block", "bytes", "check", "checked", "chunk", "clear",
+    "common", "context", "core", "debug", "default", "detail", "die", "do", "ex", "ext", "extended", "fail",
+    "fallback", "fast", "from", "helper", "huge", "impl", "internal", "large", "layout", "must", "n", "new", "no",
+    "object", "of", "oom", "or", "pages", "pool", "raw", "safe", "set", "size", "sized", "slice", "slow", "small",
+    "tcache", "tracked", "try", "uninit", "uninitialized", "unsafe", "usable", "util", "utils", "with", "wrap",
+    "wrapped", "wrapper", "zero", "zeroed", "apr", "av", "g", "my", "ngx", "x", "z",
+];
 
-const SPAWNING_WORDS: &str = "spawn launch start run go submit execute schedule detach";
-const SPAWN_FILLER: &str = "and async background bg blocking boxed cancellable counted critical current detached \
-    do error errors fut future guarded helper impl in inner instrumented job local log logged logging metrics \
-    monitored name named new on runtime safe span supervised task thread timeout traced tracing tracked try with";
+const SPAWN_VERBS: &[&str] =
+    &["spawn", "launch", "start", "run", "go", "submit", "execute", "schedule", "detach", "background"];
+#[rustfmt::skip]
+const SPAWN_FILLER: &[&str] = &[
+    "and", "async", "bg", "blocking", "boxed", "cancellable", "counted", "critical", "current", "detached", "do",
+    "error", "errors", "fut", "future", "guarded", "helper", "impl", "in", "inner", "instrumented", "job", "local",
+    "log", "logged", "logging", "metrics", "monitored", "name", "named", "new", "on", "runtime", "safe", "span",
+    "supervised", "task", "thread", "timeout", "traced", "tracing", "tracked", "try", "with",
+];
 
 impl Wrapper {
     pub(super) fn of(function: &str) -> Option<Self> {
         let (scope, name) = scope_and_name(function);
         // Go writes `package.(*Type).Method`.
         let words = words_of(name.rsplit('.').next().unwrap_or(name));
-        if allocates(scope, &words) {
-            return Some(Self::Allocation);
+        let is_arena_new = name == "New" && scope.ends_with("Arena");
+        if name.starts_with("operator new") || is_arena_new || allocates(scope, &words) {
+            Some(Self::Allocation)
+        } else if words.iter().any(|word| is_in(SPAWN_VERBS, word))
+            && words.iter().all(|word| is_in(SPAWN_VERBS, word) || is_in(SPAWN_FILLER, word))
+        {
+            Some(Self::Spawn)
+        } else {
+            words.iter().any(|word| is_verb(word) || is_in(MEMORY_WORDS, word)).then_some(Self::Helper)
         }
-        let spawns = words.iter().any(|word| is_in(SPAWNING_WORDS, word) || word == "background");
-        (spawns && words.iter().all(|word| is_in(SPAWNING_WORDS, word) || is_in(SPAWN_FILLER, word)))
-            .then_some(Self::Spawn)
     }
 }
 
 fn allocates(scope: &str, words: &[String]) -> bool {
-    let is_plain = |word: &String| {
-        ALLOCATING_WORDS.contains(&&**word)
-            || ALLOCATING_ENDS.iter().any(|end| {
-                word.strip_suffix(end).is_some_and(|start| start.len() <= 4) && !word.starts_with("pre")
-            })
-    };
-    let is_vague = |word: &String| VAGUE_WORDS.contains(&&**word);
-    let Some(verb) = words.iter().position(|word| is_plain(word) || is_vague(word)) else { return false };
-    let says_nothing = |word: &String| {
-        is_plain(word) || is_vague(word) || is_in(MEMORY_WORDS, word) || is_in(ALLOCATION_FILLER, word)
-    };
-    if !words[1..].iter().all(says_nothing) {
+    let says_nothing =
+        |word: &String| is_verb(word) || is_in(MEMORY_WORDS, word) || is_in(ALLOCATION_FILLER, word);
+    if let Some(verb) = words.iter().position(|word| is_plain_verb(word)) {
+        // A library's own words may come first, as in `sqlite3DbMallocRaw`.
+        let is_prefix = words[..verb].iter().skip(1).all(|word| word.len() <= 2 || says_nothing(word));
+        return is_prefix && words[verb..].iter().all(says_nothing);
+    }
+    if !words.iter().any(|word| is_verb(word)) || !words.iter().all(says_nothing) {
         return false;
     }
-    // The first word may be a library's own, as in `CRYPTO_malloc` and `ngx_alloc`.
-    if words.iter().any(is_plain) {
-        return true;
-    }
-    let is_about_memory = words.iter().chain(&words_of(scope)).any(|word| is_in(MEMORY_WORDS, word));
-    let is_generic = says_nothing(&words[0]) || verb > 0 && words[0].len() <= 3;
-    is_generic && (is_about_memory || scope.is_empty() || words.len() > 1 && words[verb] == "alloc")
+    let scope = words_of(scope);
+    scope.iter().all(says_nothing) || scope.iter().any(|word| is_in(MEMORY_WORDS, word))
+}
+
+fn is_verb(word: &str) -> bool {
+    is_plain_verb(word) || is_in(VAGUE_VERBS, word)
+}
+
+/// Also `palloc`, `xzalloc` and their kin.
+fn is_plain_verb(word: &str) -> bool {
+    let is_short_form =
+        || word.strip_suffix("alloc").is_some_and(|start| matches!(start.len(), 1 | 2) || start == "rep");
+    let is_english = word.starts_with("pre") || word.starts_with("de") || word.contains("allocat");
+    word.len() >= 6
+        && !is_english
+        && (is_short_form() || C_FUNCTIONS.iter().any(|function| word.contains(function)))
 }
 
 /// `sqlite3DbMallocRaw` is `sqlite`, `db`, `malloc`, `raw`.
@@ -81,8 +103,8 @@ fn words_of(name: &str) -> Vec<String> {
     words
 }
 
-fn is_in(list: &str, word: &str) -> bool {
-    list.split_ascii_whitespace().any(|listed| listed == word)
+fn is_in(list: &[&str], word: &str) -> bool {
+    list.contains(&word)
 }
 
 #[cfg(test)]
@@ -95,8 +117,10 @@ mod tests {
             MemoryContextAllocZeroAligned AllocSetAlloc ngx_alloc ngx_palloc_large ngx_pcalloc apr_palloc \
             g_malloc0_n g_try_realloc CRYPTO_zalloc sqlite3Malloc sqlite3DbMallocRaw _PyObject_Malloc \
             PyMem_RawMalloc _emalloc ruby_xmalloc av_malloc my_malloc checked_alloc must_allocate alloc_or_die \
-            leveldb::Arena::AllocateAligned shop::pool::BufferPool::alloc shop::util::alloc_zeroed";
-        for name in names.split_whitespace() {
+            leveldb::Arena::AllocateAligned shop::pool::BufferPool::alloc shop::util::alloc_zeroed \
+            Perl_safesysmalloc xzalloc xreallocarray mallocz talloc_zero util::Alloc Arena::New<int> \
+            node::NodeArrayBufferAllocator::AllocateUninitialized";
+        for name in names.split_whitespace().chain(["Widget::operator new"]) {
             assert_eq!(Wrapper::of(name), Some(Wrapper::Allocation), "{name}");
         }
         for name in
@@ -109,9 +133,10 @@ mod tests {
     #[test]
     fn a_name_that_says_what_the_memory_is_for_is_no_wrapper() {
         let names = "alloc_session session_alloc allocate_before realloc_user_table leak_via_malloc preallocate \
-            prealloc shop::Inventory::allocate shop::seats::allocate_block spawn_watcher start_billing main load";
+            prealloc shop::Inventory::allocate shop::seats::allocate_block spawn_watcher start_billing main load \
+            job_alloc db_alloc PortAllocator::allocate IdPool::alloc";
         for name in names.split_whitespace() {
-            assert_eq!(Wrapper::of(name), None, "{name}");
+            assert!(matches!(Wrapper::of(name), None | Some(Wrapper::Helper)), "{name}");
         }
     }
 }

@@ -7,7 +7,7 @@ use object::read::elf::SectionHeader;
 
 use super::file::ElfFile;
 use super::{Elf, ModuleFiles};
-use crate::profile::{Program, dependency_crate};
+use crate::profile::{Program, Rust, dependency_crate};
 
 const PIECE_BYTES: u64 = 128 << 10;
 const MAX_PATH_BYTES: usize = 512;
@@ -21,7 +21,11 @@ impl ModuleFiles {
             let main = self.main_frame();
             let is_rust = main.as_ref().is_some_and(|main| main.function.contains("::"));
             let dependencies = is_rust.then(|| self.binary.read(dependencies).ok()).flatten();
-            Program { main, dependencies: dependencies.unwrap_or_default() }
+            Program {
+                main,
+                dependencies: dependencies.unwrap_or_default(),
+                rust: if is_rust { Rust::Main } else { Rust::None },
+            }
         })
     }
 }

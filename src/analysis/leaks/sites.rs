@@ -54,15 +54,13 @@ impl<'a> Survey<'a> {
     pub(super) fn sites(&self) -> Vec<Site> {
         let owner = |stack: usize| {
             let frame = self.blame.frame(self.stack(stack));
-            (frame.function.clone(), frame.may_share_its_name().then_some(frame))
+            (frame.function.clone(), frame.own_file().to_owned(), frame.may_share_its_name().then_some(frame))
         };
         let groups = group((0..self.latest.len()).map(|stack| (owner(stack), stack)));
-        let owned = groups.into_iter().map(|((function, _), stacks)| (function, stacks));
+        let owned = groups.into_iter().map(|((function, ..), stacks)| (function, stacks));
         // The remainder grows whenever there is less room to tell stacks apart.
-        let mut sites = self.judge(owned.filter(|(function, _)| &**function != REMAINDER).collect());
-
-        self.uncover_lines(&mut sites);
-        let mut sites: Vec<Site> = sites.into_iter().flat_map(|site| self.split_by_caller(site)).collect();
+        let sites = self.judge(owned.filter(|(function, _)| &**function != REMAINDER).collect());
+        let mut sites = self.uncover_callers(self.uncover_lines(sites));
 
         let mut is_explained = vec![false; self.latest.len()];
         for site in sites.iter().filter(|site| site.trend != Trend::Neither || !self.is_thin(site)) {
@@ -73,49 +71,59 @@ impl<'a> Survey<'a> {
     }
 
     /// One line's cache or churn may hide a leak on another line of the same function.
-    fn uncover_lines(&self, sites: &mut Vec<Site>) {
-        let lines_of = |site: &Site| {
-            let lines = group(site.stacks.iter().map(|&stack| (self.blame.frame(self.stack(stack)), stack)));
-            let lines = if lines.len() > 1 { lines } else { Vec::new() };
-            lines.into_iter().map(|(_, stacks)| (site.function.clone(), stacks)).collect::<Vec<_>>()
-        };
-        let mut lines =
-            self.judge(sites.iter().filter(|site| site.leaked() == 0.0).flat_map(lines_of).collect());
-        let leaking: Vec<Arc<str>> =
-            lines.iter().filter(|line| line.leaked() > 0.0).map(|line| line.function.clone()).collect();
-        lines.retain(|line| leaking.contains(&line.function));
-        sites.retain(|site| !leaking.contains(&site.function));
-        sites.extend(lines);
+    fn uncover_lines(&self, sites: Vec<Site>) -> Vec<Site> {
+        let line = |stack: &'a [LocationId]| self.blame.frame(stack);
+        self.split(sites, |site| site.leaked() == 0.0, line, |_, part| part.leaked() > 0.0)
     }
 
     /// One caller's swings may hide another's leak in a wrapper whose name does not give it away. In a stripped
     /// program the blamed address may be deep in the allocator, so there each stack is judged apart.
-    fn split_by_caller(&self, site: Site) -> Vec<Site> {
-        if site.trend != Trend::Neither {
-            return vec![site];
-        }
-        let caller = |index: usize| {
-            let stack = self.stack(index);
-            if self.blame.frame(stack).is_unnamed() {
-                Err(stack)
-            } else {
-                Ok(self.blame.caller(stack).function)
-            }
+    fn uncover_callers(&self, sites: Vec<Site>) -> Vec<Site> {
+        let caller = |stack: &'a [LocationId]| {
+            let is_unnamed = self.blame.frame(stack).is_unnamed();
+            (is_unnamed.then_some(stack), self.blame.caller(stack).function)
         };
-        let callers = group(site.stacks.iter().map(|&stack| (caller(stack), stack)));
-        if callers.len() < 2 {
-            return vec![site];
-        }
-        let parts =
-            self.judge(callers.into_iter().map(|(_, stacks)| (site.function.clone(), stacks)).collect());
         // A cache's entries may only be moving from one caller to another, and then the whole does not rise.
-        let lifts_the_whole = |part: &Site| {
+        let lifts_the_whole = |whole: &Site, part: &Site| {
             let Trend::Leak(growth) = part.trend else { return false };
-            let (early, late) = site.bytes[growth.start..].split_at((site.bytes.len() - growth.start) / 2);
+            let (early, late) = whole.bytes[growth.start..].split_at((whole.bytes.len() - growth.start) / 2);
             let trough = |points: &[f64]| points.iter().copied().fold(f64::INFINITY, f64::min);
             trough(late) - trough(early) >= growth.bytes / 5.0
         };
-        if parts.iter().any(lifts_the_whole) { parts } else { vec![site] }
+        self.split(sites, |site| site.trend == Trend::Neither, caller, lifts_the_whole)
+    }
+
+    /// Splits each site that `may_hide` a leak by `key`. Its parts take its place if one of them `is_found`.
+    fn split<K: Hash + Eq>(
+        &self,
+        sites: Vec<Site>,
+        may_hide: impl Fn(&Site) -> bool,
+        key: impl Fn(&'a [LocationId]) -> K,
+        is_found: impl Fn(&Site, &Site) -> bool,
+    ) -> Vec<Site> {
+        let (mut whole_of, mut groups) = (HashMap::new(), Vec::new());
+        for (index, site) in sites.iter().enumerate().filter(|(_, site)| may_hide(site)) {
+            let parts = group(site.stacks.iter().map(|&stack| (key(self.stack(stack)), stack)));
+            if parts.len() > 1 {
+                whole_of.extend(parts.iter().map(|(_, stacks)| (stacks[0], index)));
+                groups.extend(parts.into_iter().map(|(_, stacks)| (site.function.clone(), stacks)));
+            }
+        }
+        // All at once, since judging passes over the whole history.
+        let mut parts = self.judge(groups);
+        let mut is_split = vec![false; sites.len()];
+        for part in &parts {
+            let whole = whole_of[&part.stacks[0]];
+            is_split[whole] |= is_found(&sites[whole], part);
+        }
+        parts.retain(|part| is_split[whole_of[&part.stacks[0]]]);
+        sites
+            .into_iter()
+            .zip(is_split)
+            .filter(|(_, is_split)| !is_split)
+            .map(|(site, _)| site)
+            .chain(parts)
+            .collect()
     }
 
     /// Too few samples to show a trend by itself.

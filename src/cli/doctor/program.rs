@@ -36,7 +36,10 @@ pub(super) fn examine(name: &Path) -> Result<Diagnosis> {
     let mut findings = Vec::new();
     // A library allocates with whatever the program that loads it has.
     if linkage.is_program || linkage.holds(IN_ANY_JEMALLOC) {
-        let run = format!("heaplens run -- {}", shell_word(&name.to_string_lossy()));
+        // A bare name would be looked for in PATH.
+        let is_here = name.components().count() == 1 && name.exists();
+        let program = if is_here { Path::new(".").join(name) } else { name.to_owned() };
+        let run = format!("heaplens run -- {}", shell_word(&program.to_string_lossy()));
         let (allocator, problems) = judge_allocator(&linkage, &run);
         facts.push(format!("allocator: {allocator}"));
         findings = problems;

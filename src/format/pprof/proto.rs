@@ -43,6 +43,9 @@ pub(crate) struct Program {
     pub(crate) main_file: String,
     #[prost(string, repeated, tag = "3")]
     pub(crate) dependencies: Vec<String>,
+    /// 1 if some of the program is Rust, and 2 if its `main` is.
+    #[prost(uint32, tag = "4")]
+    pub(crate) rust: u32,
 }
 
 // Field numbers in `Profile`, for reading and writing one record at a time.

@@ -11,7 +11,7 @@ use super::proto;
 use crate::error::{Error, Result};
 use crate::format::gzip::{self, Gunzip};
 use crate::format::limits;
-use crate::profile::{Frame, Label, Location, LocationId, Mapping, Metric, Period, Profile, Program};
+use crate::profile::{Frame, Label, Location, LocationId, Mapping, Metric, Period, Profile, Program, Rust};
 
 const MOST_METRICS: usize = 64;
 const MOST_LABELS: usize = 1_000;
@@ -132,7 +132,10 @@ fn read_header(message: &proto::Profile, strings: &Strings) -> Result<Profile> {
     if let Some(program) = &message.program {
         let main = Frame { file: program.main_file.as_str().into(), ..Frame::named(&program.main_function) };
         let dependencies = program.dependencies.iter().cloned().collect();
-        profile.program = Program { main: (!main.function.is_empty()).then_some(main), dependencies }.into();
+        let rust =
+            [Rust::None, Rust::Part, Rust::Main].get(program.rust as usize).copied().unwrap_or_default();
+        profile.program =
+            Program { main: (!main.function.is_empty()).then_some(main), dependencies, rust }.into();
     }
     limits::check_mappings(message.mapping.len())?;
     for mapping in &message.mapping {
@@ -255,8 +258,12 @@ mod tests {
         let mut profile = Profile::of_stacks(&[("main", 3)]);
         let number = Label { unit: Some("bytes".into()), ..Label::new("size", "4096") };
         profile.samples.add(&[LocationId(0)], &[number, Label::new("port", "80")], &[4]);
-        profile.program =
-            Program { main: Some(Frame::named("shop::main")), dependencies: ["lru".into()].into() }.into();
+        profile.program = Program {
+            main: Some(Frame::named("shop::main")),
+            dependencies: ["lru".into()].into(),
+            rust: Rust::Main,
+        }
+        .into();
         (profile.notes, profile.comments) = (vec!["It is late.".into()], vec!["executableInfo=3;0;0".into()]);
         let back = read(&write(&profile)).unwrap();
         assert_eq!(back.samples.get(1).labels, profile.samples.get(1).labels);

@@ -7,6 +7,12 @@ use hashbrown::HashSet;
 
 const STANDARD: &[&str] =
     &["std", "core", "alloc", "hashbrown", "test", "proc_macro", "__rustc", "__gnu_cxx", "__cxxabiv1"];
+/// A C++ program may have a namespace of such a name for its own code.
+const ORDINARY_WORDS: &str = "alloc arrow base64 bytes chrono core flume http log lru parquet regex ring slab test \
+    toml tracing url uuid warp";
+const GO_STANDARD_PACKAGES: &str = "archive bufio bytes compress container context crypto database debug embed \
+    encoding errors expvar flag fmt go hash html image index internal io iter log maps math mime net os path \
+    reflect regexp runtime slices sort strconv strings sync syscall testing text time unicode unique vendor";
 
 /// Crates and C++ namespaces, for a profile that comes without its program's own list.
 const WELL_KNOWN: &str = "\
@@ -45,7 +51,35 @@ const LIBC: &[&str] = &[
     "wcsdup",
 ];
 /// C reserves these for its implementation.
-const LIBC_PREFIXES: &[&str] = &["_IO_", "__GI_", "__libc_", "__pthread_", "_dl_", "__cxa_"];
+const LIBC_PREFIXES: &[&str] = &["__", "_IO_", "_dl_", "_nss_", "_nl_", "_obstack_"];
+
+pub(super) fn is_ordinary_word(name: &str) -> bool {
+    ORDINARY_WORDS.split_whitespace().any(|word| word == name)
+}
+
+/// Of Go, whose names start with their package's path.
+pub(super) fn is_in_standard_package(function: &str) -> bool {
+    let package = function.split_once(['/', '.']).map(|(first, _)| first);
+    package.is_some_and(|package| GO_STANDARD_PACKAGES.split_whitespace().any(|standard| standard == package))
+}
+
+/// Whether only Rust could have given this name.
+pub(super) fn is_rust(function: &str) -> bool {
+    const PATHS: &[&str] = &[
+        "alloc::vec::",
+        "alloc::raw_vec::",
+        "alloc::string::",
+        "alloc::boxed::",
+        "core::ops::",
+        "core::iter::",
+        "tokio::",
+        "hyper::",
+    ];
+    function.starts_with('<') && function.contains(">::")
+        || function.ends_with("{{closure}}")
+        || function.contains("::{closure#")
+        || PATHS.iter().any(|path| function.starts_with(path))
+}
 
 pub(super) fn is_standard(name: &str) -> bool {
     STANDARD.contains(&name)

@@ -23,9 +23,6 @@ const VENDOR_DIRS: &[&str] = &[
 /// The same, but only beside the program's own sources: anybody may have such a directory higher up.
 const SIBLING_VENDOR_DIRS: &[&str] = &["deps", "external", "extern", "subprojects"];
 const GLIBC_DIRS: &[&str] = &["sysdeps", "nptl", "csu", "libio", "stdio-common"];
-const GO_STANDARD_PACKAGES: &str = "archive bufio bytes compress container context crypto database debug embed \
-    encoding errors expvar flag fmt go hash html image index internal io iter log maps math mime net os path \
-    reflect regexp runtime slices sort strconv strings sync syscall testing text time unicode unique vendor";
 
 /// `main_file` is empty when unknown. `toolchains` are what [`toolchain_of`] found in other files.
 pub(super) fn judge(frame: &Frame, main_file: &str, toolchains: &[&str]) -> Origin {
@@ -104,8 +101,7 @@ fn is_rust_standard(file: &str, dirs: &[&str]) -> bool {
 /// Of C, C++ and Go.
 fn is_standard(frame: &Frame, dirs: &[&str]) -> bool {
     if frame.file.ends_with(".go") || frame.file.ends_with(".s") {
-        let package = frame.function.split(['/', '.']).next().unwrap_or_default();
-        return GO_STANDARD_PACKAGES.split_whitespace().any(|standard| standard == package);
+        return super::crates::is_in_standard_package(&frame.function);
     }
     let is_glibc = || {
         let first = dirs.iter().find(|dir| !matches!(**dir, "." | ".."));
@@ -124,6 +120,10 @@ fn package_at(file: &str, dirs: &[&str], shared: usize, is_main_known: bool) -> 
         .rposition(|dir| *dir == "src")
         .filter(|src| is_rust && !dirs[..*src].ends_with(&["registry"]));
     let dirs = &dirs[..end.unwrap_or(dirs.len())];
+    let is_beside_main = |at: usize| {
+        let has_own_root = is_main_known && (shared > 1 || !file.starts_with('/'));
+        has_own_root && dirs[shared..at].iter().all(|dir| matches!(*dir, "." | ".."))
+    };
     (shared.min(dirs.len())..dirs.len()).find(|&at| {
         let (dir, above) = (dirs[at], &dirs[..at]);
         let is_versioned = package_name(dir) != dir;
@@ -137,7 +137,7 @@ fn package_at(file: &str, dirs: &[&str], shared: usize, is_main_known: bool) -> 
             // What a build script made for a crate that wraps a C library.
             [.., "build"] if dir.contains("-sys-") && dirs.get(at + 1) == Some(&"out") => true,
             _ if VENDOR_DIRS.contains(&parent) && at > shared => true,
-            _ if SIBLING_VENDOR_DIRS.contains(&parent) && shared > 1 && at == shared + 1 => true,
+            _ if SIBLING_VENDOR_DIRS.contains(&parent) && at > shared && is_beside_main(at - 1) => true,
             _ if is_rust => {
                 let is_vendored =
                     above.iter().any(|dir| dir.ends_with("-vendor") || dir.contains("-vendor-cargo-"));

@@ -103,6 +103,11 @@ fn what_a_file_shares_with_main_counts_for_nothing() {
     let redis = profile_with_main("main", "/build/redis/src/server.c");
     assert_files(&redis, Application, &["/build/redis/src/sds.c"]);
     assert_files(&redis, Dependency, &["/build/redis/deps/lua/src/lmem.c"]);
+    assert_files(
+        &profile_with_main("main", "src/server.c"),
+        Dependency,
+        &["deps/lua/lmem.c", "../deps/lua/lmem.c"],
+    );
 }
 
 #[test]
@@ -135,16 +140,27 @@ fn names_alone_tell_whose_code_it_is() {
         ("load<std::string>", Application),
         ("__strdup", Standard),
         ("serde_json::de::from_slice", Dependency),
+        ("__vasprintf_internal", Standard),
+        ("encoding/json.(*decodeState).literalStore", Standard),
+        ("main.(*Server).handle", Application),
         ("shop+0x1f00", Unnamed),
     ] {
-        assert_eq!(Origins::new(&Profile::default()).of(&Frame::named(name), None), origin, "{name}");
+        let profile = Profile::of_stacks(&[(name, 1)]);
+        assert_eq!(Origins::new(&profile).of(&Frame::named(name), None), origin, "{name}");
     }
+}
+
+#[test]
+fn a_cpp_programs_namespaces_are_no_crates() {
+    let names = ["core::Engine::start", "http::parse", "log::append", "alloc::plan", "helper", "app::main"];
+    let profile = Profile::of_stacks(&[(&names.join(";"), 1)]);
+    assert_eq!(names.map(|name| Origins::new(&profile).of(&Frame::named(name), None)), [Application; 6]);
 }
 
 #[test]
 fn the_program_says_which_crates_are_its_own() {
     let dependencies = ["obscure".to_owned()].into();
-    let program = Program { main: Some(Frame::named("warp::main")), dependencies }.into();
+    let program = Program { main: Some(Frame::named("warp::main")), dependencies, rust: Rust::Main }.into();
     let profile = Profile { program, ..Profile::default() };
     let of = |name| Origins::new(&profile).of(&Frame::named(name), None);
     assert_eq!(

@@ -133,6 +133,8 @@ fn find_calls<'a>(
         // What was found before an error is sound.
         if !split_files.find_calls(unit_ref, &root, &wanted, calls) {
             let _ = calls.find(unit_ref, offset, &wanted);
+            // Without its split part, a line may be that of an inlined function, and would go to its caller.
+            wanted.retain(|&index| unit.dwo_id.is_none() || calls.has_function(index));
         }
         programs.extend(Program::new((dwarf, unit_ref), &root, wanted, texts, &budget));
         budget.check()?;

@@ -101,6 +101,7 @@ impl<'a> Namer<'a> {
             Some(own) if names::is_mangled(own) => return Some(Name::Demangled(names::demangle(own).into())),
             Some(own) if !entry.is_cpp => return Some(Name::Bare(own.into())),
             Some(own) => own.to_owned(),
+            None if entry.name.is_some() => return None,
             None if entry.tag == gimli::DW_TAG_namespace => "(anonymous namespace)".to_owned(),
             None if is_class(entry.tag) => format!("{{unnamed type#{}}}", self.numbers.get(&id)?),
             None => return None,

@@ -41,7 +41,14 @@ impl<'a> Texts<'a> {
                 return Some(id);
             }
             AttributeValue::DebugStrRef(offset) => (dwarf.debug_str.reader(), offset.0),
-            AttributeValue::DebugStrRefSup(offset) => (dwarf.sup()?.debug_str.reader(), offset.0),
+            AttributeValue::DebugStrRefSup(offset) => {
+                let Some(supplement) = dwarf.sup() else {
+                    // There is a string, though it cannot be read.
+                    self.all.push(None);
+                    return Some(id);
+                };
+                (supplement.debug_str.reader(), offset.0)
+            }
             AttributeValue::DebugLineStrRef(offset) => (dwarf.debug_line_str.reader(), offset.0),
             AttributeValue::DebugStrOffsetsIndex(index) => (
                 dwarf.debug_str.reader(),

@@ -64,6 +64,11 @@ fn tidy(name: &str) -> String {
     let name = name.strip_suffix(" const").unwrap_or(name);
     // The tag says which ABI the return type has, and DWARF's names lack it.
     let name = rewrite(name, "[abi:", |rest| Some((String::new(), rest.split_once(']')?.1)));
+    // The demangler writes a literal's suffix before its operator.
+    let name = rewrite(&name, "operator_", |rest| {
+        let (suffix, rest) = rest.split_once("::operator \"\"")?;
+        Some((format!("operator\"\"_{suffix}"), rest))
+    });
     // clang's name for a lambda that cannot be seen from outside its file.
     let name = rewrite(&name, "$_", |rest| {
         let (number, rest) = rest.split_once("::operator()")?;
@@ -75,6 +80,8 @@ fn tidy(name: &str) -> String {
         (") const::", ")::"),
         ("()::", "::"),
         ("::friend ", "::"),
+        // An empty pack.
+        (", >", ">"),
     ]
     .iter()
     .fold(name, |name, (from, to)| name.replace(from, to))
@@ -109,6 +116,8 @@ mod tests {
             ("_ZN4shop4CartIiE3putEiQsr3stdE8integralIT_E", "shop::Cart<int>::put"),
             ("_ZN4shop4CartIiEF4swapERS1_S2_Qsr3stdE8integralIT_E", "shop::Cart<int>::swap"),
             ("_ZN4shop4CartIiED2EvQoontu24__has_trivial_destructorT_Entu4__okS1_E", "shop::Cart<int>::~Cart"),
+            ("_ZN4shopli3_kgEy", "shop::operator\"\"_kg"),
+            ("_ZN4shop4makeIiJEEEvv", "shop::make<int>"),
             ("_ZN4shop5fixedITnDaLi3EEEvv", "shop::fixed<3>"),
         ] {
             assert_eq!(demangle(symbol), name);

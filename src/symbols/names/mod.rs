@@ -43,7 +43,7 @@ pub(super) fn normalize(profile: &mut crate::profile::Profile) {
     }
 }
 
-/// Without jeprof's `[inline]` and `<address>`, and without Rust's hash.
+/// Without jeprof's `[inline]` and `<address>`, and without C++'s parameters or Rust's hash.
 #[cfg(feature = "cli")]
 fn bare(name: &str) -> &str {
     fn before_hex<'a>(name: &'a str, opening: &str, closing: &str) -> Option<&'a str> {
@@ -52,7 +52,7 @@ fn bare(name: &str) -> &str {
         name.strip_suffix(opening).filter(|_| digits.bytes().all(|digit| digit.is_ascii_hexdigit()))
     }
     let short = name.strip_suffix("[inline]").unwrap_or(name);
-    let short = before_hex(short, "<", ">").unwrap_or(short);
+    let short = crate::profile::without_own_parameters(before_hex(short, "<", ">").unwrap_or(short));
     Some(before_hex(short, "::h", "").unwrap_or(short)).filter(|short| !short.is_empty()).unwrap_or(name)
 }
 

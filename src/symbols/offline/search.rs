@@ -92,8 +92,11 @@ impl Search {
         let mut files = files.into_iter();
 
         let Some(build_id) = &mapping.build_id else {
+            // The file beside the dump may be that very one.
+            let is_at_own_path =
+                |path: &Path| path == own_path || path.canonicalize().is_ok_and(|path| path == own_path);
             let judged = files.map(|file| {
-                let is_in_place = self.sysroot.is_none() && file.path == own_path;
+                let is_in_place = self.sysroot.is_none() && is_at_own_path(&file.path);
                 let evidence = evidence::gather(&file, module, provenance, is_in_place);
                 (file, evidence)
             });

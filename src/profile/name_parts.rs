@@ -37,6 +37,59 @@ pub(super) fn scope_and_name(function: &str) -> (&str, &str) {
     (scope.rsplit("::").next().unwrap_or_default(), name)
 }
 
+/// Without any list of C++ parameters. Go's `(*Type)`, `(anonymous namespace)` and `operator()` are none.
+pub(super) fn without_parameters(name: &str) -> String {
+    let (mut plain, mut rest) = (String::new(), name);
+    while let Some((before, after)) = rest.split_once('(') {
+        plain.push_str(before);
+        match closing_parenthesis(after).filter(|_| takes_parameters(&plain)) {
+            Some(end) => rest = after[end + 1..].strip_prefix(" const").unwrap_or(&after[end + 1..]),
+            None => {
+                plain.push('(');
+                rest = after;
+            }
+        }
+    }
+    plain + rest
+}
+
+/// `load` of `load(int) const`, as jeprof and heaptrack write it.
+#[cfg(feature = "cli")]
+pub(crate) fn without_own_parameters(name: &str) -> &str {
+    let Some(open) = name.strip_suffix(" const").unwrap_or(name).strip_suffix(')') else { return name };
+    let mut depth = 0_usize;
+    for (at, byte) in open.bytes().enumerate().rev() {
+        match byte {
+            b')' => depth += 1,
+            b'(' if depth > 0 => depth -= 1,
+            b'(' if takes_parameters(&open[..at]) => return &open[..at],
+            b'(' => break,
+            _ => {}
+        }
+    }
+    name
+}
+
+fn takes_parameters(before: &str) -> bool {
+    !before.is_empty() && !before.ends_with([':', '.', ' ', '<', '(']) && !before.ends_with("operator")
+        || before.ends_with("operator<")
+        || before.ends_with("operator<<")
+}
+
+/// Parameters longer than any real ones are not followed, so that unclosed ones cannot take long.
+fn closing_parenthesis(text: &str) -> Option<usize> {
+    let mut depth = 0_usize;
+    for (at, byte) in text.bytes().take(4_096).enumerate() {
+        match byte {
+            b'(' => depth += 1,
+            b')' if depth == 0 => return Some(at),
+            b')' => depth -= 1,
+            _ => {}
+        }
+    }
+    None
+}
+
 /// Where the `<` before `text` closes.
 pub(super) fn closing_bracket(text: &str) -> Option<usize> {
     find_outside_brackets(text, ">")
@@ -59,6 +112,19 @@ pub(super) fn find_outside_brackets(text: &str, needle: &str) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    #[cfg(feature = "cli")]
+    fn only_a_functions_own_parameters_go() {
+        for (written, name) in
+            [("tick(void (*)(int), int) const", "tick"), ("Grid::operator()(int)", "Grid::operator()")]
+        {
+            assert_eq!(without_own_parameters(written), name);
+        }
+        for name in ["Grid::operator()", "load (shop.py:7)", "(anonymous namespace)", "main.(*Cart)"] {
+            assert_eq!(without_own_parameters(name), name);
+        }
+    }
 
     #[test]
     fn the_last_parts_are_found_through_brackets_and_closures() {

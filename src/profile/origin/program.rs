@@ -1,0 +1,64 @@
+//! What is known of a program as a whole: from its file, or else from all of its stacks together.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::crates;
+use crate::profile::{Frame, Profile};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Program {
+    /// Its name gives the program's own crate, and its file the place of the program's sources.
+    pub(crate) main: Option<Frame>,
+    /// Crates that were built from a registry, a checkout or a vendor directory.
+    pub(crate) dependencies: BTreeSet<String>,
+    pub(crate) rust: Rust,
+}
+
+/// How much of a program is known to be Rust.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Rust {
+    #[default]
+    None,
+    Part,
+    /// Its `main` is, so C in it is a library's.
+    Main,
+}
+
+impl Program {
+    pub(super) fn own_crate(&self) -> Option<&str> {
+        crate_of_main(&self.main.as_ref()?.function).filter(|_| self.rust == Rust::Main)
+    }
+}
+
+impl Profile {
+    /// With what the stacks add. A profile that is made of some of them keeps this, and so is judged alike.
+    pub(in crate::profile) fn known_program(&self) -> Arc<Program> {
+        let frames = || self.locations.iter().flat_map(|location| location.frames.iter());
+        let rust_of = |frame: &Frame| match &*frame.function {
+            name if name.starts_with("std::rt::") => Rust::Main,
+            name if frame.file.ends_with(".rs") || crates::is_rust(name) => Rust::Part,
+            _ => Rust::None,
+        };
+        if self.program.main.is_some() && self.program.rust == Rust::Main {
+            return self.program.clone();
+        }
+        let mut rust = frames().map(rust_of).fold(self.program.rust, Rust::max);
+        // A C++ namespace may have a `main` too.
+        let is_crates_main = |frame: &&Frame| rust > Rust::None && crate_of_main(&frame.function).is_some();
+        let main = (self.program.main.as_ref())
+            .or_else(|| frames().find(is_crates_main))
+            .or_else(|| frames().find(|frame| &*frame.function == "main" && !frame.file.is_empty()));
+        if main.is_some_and(|main| is_crates_main(&main)) {
+            rust = Rust::Main;
+        }
+        Arc::new(Program { main: main.cloned(), dependencies: self.program.dependencies.clone(), rust })
+    }
+}
+
+/// `shop` of `shop::main`, and of the closures in it.
+fn crate_of_main(function: &str) -> Option<&str> {
+    let (name, rest) = function.split_once("::")?;
+    let is_main = rest == "main" || rest.starts_with("main::{");
+    (is_main && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')).then_some(name)
+}
