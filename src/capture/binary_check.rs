@@ -4,14 +4,15 @@ use super::program_kind::ProgramKind;
 use super::{Finding, Severity};
 use crate::symbols::ModuleFiles;
 
+pub(super) const STRIPPED: &str =
+    "The program is stripped, so only the functions that it exports have names.";
 pub(super) const NO_DWARF: &str =
     "The program has no DWARF, so frames have function names but no lines or inlined calls.";
 
 pub(crate) fn check_binary(files: &ModuleFiles) -> Vec<Finding> {
     let (kind, mut findings) = (ProgramKind::of(&files.binary), Vec::new());
     if !files.symbol_table().has_symbol_table {
-        let cause = "The program is stripped, so only the functions that it exports have names.";
-        findings.push(Finding::new(Severity::Warning, cause, kind.how_to_get_names()));
+        findings.push(Finding::new(Severity::Warning, STRIPPED, kind.how_to_get_names()));
     } else if files.dwarf().is_none() {
         findings.push(Finding::new(Severity::Hint, NO_DWARF, kind.how_to_get_lines()));
     }

@@ -60,7 +60,7 @@ struct Listing {
     notes: Vec<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Site {
     bytes: u64,
     objects: u64,
@@ -118,6 +118,25 @@ fn not_tracking(url: &Url) -> Error {
     ))
 }
 
+/// The service lists each stack apart, and the table does not show stacks.
+fn by_line(stacks: &[Site]) -> Vec<Site> {
+    let key =
+        |site: &Site| (site.function.clone(), site.location.clone(), site.span.clone(), site.thread.clone());
+    let mut sites = stacks.to_vec();
+    sites.sort_by_cached_key(key);
+    sites.dedup_by(|next, kept| {
+        let is_same = key(next) == key(kept);
+        if is_same {
+            kept.bytes = kept.bytes.saturating_add(next.bytes);
+            kept.objects = kept.objects.saturating_add(next.objects);
+            kept.oldest_seconds = kept.oldest_seconds.max(next.oldest_seconds);
+        }
+        is_same
+    });
+    sites.sort_by_key(|site| std::cmp::Reverse(site.bytes));
+    sites
+}
+
 fn print(listing: &Listing) -> Result<()> {
     listing.notes.iter().for_each(|note| terminal::hint(note));
     let total =
@@ -130,7 +149,8 @@ fn print(listing: &Listing) -> Result<()> {
     let mut table = Table::new(
         &[&numbers.map(|name| (name, Align::Right))[..], &texts.map(|name| (name, Align::Left))].concat(),
     );
-    for site in listing.sites.iter().take(MAX_ROWS) {
+    let sites = by_line(&listing.sites);
+    for site in sites.iter().take(MAX_ROWS) {
         let oldest = format_duration(Duration::try_from_secs_f64(site.oldest_seconds).unwrap_or_default());
         let cells = [
             format_bytes(site.bytes),
@@ -143,7 +163,7 @@ fn print(listing: &Listing) -> Result<()> {
         let details = details.map(|text| text.unwrap_or_default().to_owned());
         table.row(Tone::Plain, cells.into_iter().chain(details));
     }
-    if listing.sites.len() > MAX_ROWS {
+    if sites.len() > MAX_ROWS {
         terminal::hint("smaller sites are left out; --json lists them");
     }
     terminal::print(total + &table.render(terminal::has_colour()))

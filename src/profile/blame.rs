@@ -1,7 +1,7 @@
 //! The one rule for crediting a stack to the frame that a person would go and read.
 //!
 //! 1. The allocator's frames are cut from the leaf. They are never blamed.
-//! 2. Of the rest, up to where a server handed the request on, the innermost frame of the user's own code is
+//! 2. Of the rest, up to where a server handed the request on or a runtime polled a task, the innermost frame of the user's own code is
 //!    blamed; failing that, a dependency's; failing that, the standard library's.
 //! 3. If that is an allocation wrapper, or `skip` matches it or a frame beneath it, the search goes on from
 //!    that function's caller.
@@ -120,7 +120,7 @@ impl<'a> Blame<'a> {
     pub(crate) fn own_callers<'s>(&'s self, stack: &'s [LocationId]) -> impl Iterator<Item = &'a Frame> + 's {
         let frames = self.position(stack).into_iter().flat_map(|blamed| self.walk(stack, blamed));
         let own = frames
-            .take_while(|(_, mark)| mark.role != Role::Dispatch)
+            .take_while(|(_, mark)| !mark.role.ends_blame())
             .filter(|(_, mark)| mark.rank == Rank::Application && !mark.is_skipped);
         own.filter_map(|(at, _)| self.profile.location(stack[at.depth]).frames.get(at.frame))
     }
@@ -131,6 +131,12 @@ impl<'a> Blame<'a> {
         first.is_none_or(|&id| {
             self.profile.location(id).frames.iter().any(|frame| &*frame.function == NO_STACK)
         })
+    }
+
+    /// A `skip` that matches nothing is most likely misspelt.
+    pub(crate) fn why_skip_is_idle(&self, skip: &Pattern) -> Option<String> {
+        let is_idle = !self.marks.is_empty() && !self.marks.iter().any(|mark| mark.is_skipped);
+        is_idle.then(|| format!("No function matches skip={}, so it changes nothing.", skip.as_str()))
     }
 
     /// `None` if the stack has nothing but the allocator.
@@ -224,7 +230,7 @@ impl<'a> Blame<'a> {
             if best.is_none_or(|(_, rank)| mark.rank > rank) {
                 best = Some((position, mark.rank));
             }
-            if mark.rank == Rank::Application || mark.role == Role::Dispatch {
+            if mark.rank == Rank::Application || mark.role.ends_blame() {
                 break;
             }
         }
@@ -256,7 +262,7 @@ impl Rank {
     /// `module` says whose an address without a name is.
     fn of(origin: Origin, role: Role, module: impl FnOnce() -> Origin) -> Self {
         match origin {
-            _ if matches!(role, Role::Plumbing | Role::Allocator) => Self::Plumbing,
+            _ if role.is_runtime() || role == Role::Allocator => Self::Plumbing,
             // An address in the program itself says more than the libc function that it called.
             Origin::Unnamed if module() >= Origin::Dependency => Self::Dependency,
             Origin::Unnamed => Self::Plumbing,
@@ -290,7 +296,7 @@ mod tests {
             ("main;je_suis;copy_name;strdup;malloc", "copy_name"),
             ("main;strdup;malloc", "main"),
             ("start_thread;xmalloc;malloc", "xmalloc"),
-            ("shop::watch;shop::spawn_named;shop::spawn;tokio::task::spawn::spawn;malloc", "shop::watch"),
+            ("shop::watch;shop::spawn_named;rt::spawn;tokio::task::spawn::spawn;malloc", "shop::watch"),
             ("shop::main;shop::run;alloc::vec::Vec<T>::push", "shop::run"),
             ("shop::main;shop::spawn_watcher;tokio::task::spawn::spawn", "shop::spawn_watcher"),
             ("hyper::proto::h1::io::read;bytes::BytesMut::reserve;malloc", "hyper::proto::h1::io::read"),
@@ -305,6 +311,10 @@ mod tests {
         let waiting = "shop::measure;<axum::routing::route::RouteFuture<E> as core::future::Future>::poll";
         assert_eq!(blamed(&format!("{waiting};axum_core::to_bytes;malloc"), None), "axum_core::to_bytes");
         assert_eq!(blamed(&format!("{waiting};shop::login;malloc"), None), "shop::login");
+        let task = "shop::main;tokio::runtime::task::raw::poll;h2::Connection::poll;malloc";
+        assert_eq!(blamed(task, None), "h2::Connection::poll");
+        let layers = "shop::Audit::call;tower_http::trace::call;tracing::Span::new";
+        assert_eq!(blamed(layers, None), "tracing::Span::new");
         assert_eq!(blamed("shop::router;axum::routing::Router::route;malloc", None), "shop::router");
     }
 
@@ -323,9 +333,10 @@ mod tests {
         let names = [
             "start_thread",
             "tokio::runtime::task::poll",
+            "tokio::runtime::task::raw::poll",
             "shop::add",
             "shop::keep",
-            "shop::spawn",
+            "rt::spawn",
             "xmalloc",
             "tokio::task::spawn",
             "axum::routing::route::poll",

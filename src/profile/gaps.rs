@@ -7,6 +7,7 @@ use crate::units::format_bytes;
 const UNNAMED_SHARE: &str = "% of the total has a frame with no name";
 const NO_STACK_SHARE: &str = "% of the total has no stack";
 const NOTHING: &str = "The profile holds nothing";
+const NO_LINE_TABLES: &str = "The program has no line tables";
 /// A signal or a thread's first moments may cost a stack now and then.
 const MIN_NO_STACK_SHARE: f64 = 0.01;
 const MAX_MODULES_NAMED: usize = 3;
@@ -15,7 +16,7 @@ impl Profile {
     /// Whether `note` is one that the functions here give. A stored profile carries those of the view that it
     /// was written from.
     pub(super) fn is_about_gaps(note: &str) -> bool {
-        [UNNAMED_SHARE, NO_STACK_SHARE, NOTHING].iter().any(|mark| note.contains(mark))
+        [UNNAMED_SHARE, NO_STACK_SHARE, NOTHING, NO_LINE_TABLES].iter().any(|mark| note.contains(mark))
     }
 
     /// Why `metric` has no value, or why most of it has no caller to blame.
@@ -66,6 +67,18 @@ impl Profile {
             "Deploy the file unstripped, install its debug symbols, or give the unstripped file to `heaplens flame --binary`."
         };
         Some(format!("{:.1}{UNNAMED_SHARE}{place}. {fix}", (100.0 * unnamed / all).max(0.1)))
+    }
+
+    /// Rust inlines so much that without line tables most of the user's functions are in no stack.
+    pub(super) fn why_lines_are_missing(&self) -> Option<String> {
+        // Only the program's own file can have given its dependencies, and then it gave `main` too.
+        let main = self.program.main.as_ref().filter(|_| !self.program.dependencies.is_empty())?;
+        main.file.is_empty().then(|| {
+            format!(
+                "{NO_LINE_TABLES}, so an inlined function counts as its caller. Put `debug = \"line-tables-only\"` \
+                 under [profile.release] in Cargo.toml."
+            )
+        })
     }
 
     /// A walk that fails gives the walker's own address for every sample. A name would not help.

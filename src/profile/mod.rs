@@ -34,6 +34,7 @@ pub(crate) use metric::{Metric, Period};
 pub(crate) use name_parts::without_own_parameters;
 pub(crate) use origin::{Origin, Program, Rust, dependency_crate, is_installed, short_path};
 pub(crate) use pattern::Pattern;
+pub(crate) use role::UNNAMED_ALLOCATOR;
 pub(crate) use samples::{Sample, Samples};
 pub(crate) use short_name::short_name;
 pub(crate) use shrink::REMAINDER;
@@ -235,11 +236,18 @@ impl Frame {
         name.is_empty() || name.starts_with("0x") || name.contains("+0x") || name.starts_with('[')
     }
 
-    /// `cart::{async_fn#0}` may be any async function in cart.rs: line tables keep no more of its name.
+    /// `cart::{async_fn#0}` may be any async function in cart.rs, and `cart::insert` a method of any type there:
+    /// line tables keep no more of an inlined function's name, and the rest was made from its file's.
     pub(crate) fn may_share_its_name(&self) -> bool {
-        self.function
-            .rsplit_once('#')
-            .is_some_and(|(_, number)| number.ends_with('}') && !number.contains(':'))
+        let module =
+            self.file.strip_suffix(".rs").and_then(|path| path.rsplit_once("src/")).map(|(_, module)| module);
+        let is_from_file = |module: &str| match self.function.rsplit_once("::") {
+            Some((scope, _)) => scope.split("::").eq(module.split('/').filter(|part| *part != "mod")),
+            None => matches!(module, "lib" | "main"),
+        };
+        let number = self.function.rsplit_once('#').map(|(_, number)| number);
+        number.is_some_and(|number| number.ends_with('}') && !number.contains(':'))
+            || module.is_some_and(is_from_file)
     }
 
     /// The file, where that is needed to tell the function from others of its name: a name without a scope may

@@ -2,6 +2,7 @@
 
 use regex_lite::{Regex, RegexBuilder};
 
+use super::name_parts::{closing_bracket, split_impl};
 use super::{Profile, short_name};
 use crate::error::{Error, Result};
 
@@ -48,6 +49,16 @@ impl Pattern {
     }
 
     pub(super) fn is_match(&self, name: &str) -> bool {
+        // Rust's v0 mangling writes `<shop::Cart>::add` for `shop::Cart::add`.
+        let unbracketed = || {
+            let inner = name.strip_prefix('<').filter(|_| split_impl(name).1.is_none())?;
+            let end = closing_bracket(inner)?;
+            Some([&inner[..end], &inner[end + 1..]].concat())
+        };
+        self.matches_as_written(name) || unbracketed().is_some_and(|name| self.matches_as_written(&name))
+    }
+
+    fn matches_as_written(&self, name: &str) -> bool {
         self.regex.as_ref().is_some_and(|regex| regex.is_match(name))
             // A flamegraph cuts a name at its start.
             || name.contains(self.text.strip_prefix('…').filter(|end| !end.is_empty()).unwrap_or(&self.text))
@@ -120,6 +131,7 @@ mod tests {
     #[test]
     fn regular_expressions_work_beside_names() {
         assert_eq!(matching("^cart::{async_fn#0}$|^net/ht{2}p"), [NAMES[0], NAMES[3]]);
+        assert!(Pattern::new("^shop::Cart::add$").unwrap().is_match("<shop::Cart>::add"));
         assert_eq!(matching(r"add::\{\{closure\}\}"), [NAMES[1]]);
         assert!(["(", "*alloc", "a[", r"\q", "(?<=a)b"].iter().all(|text| Pattern::new(text).is_err()));
     }

@@ -15,9 +15,14 @@ pub(super) enum Role {
     Container,
     /// A server handing a request on. Its callers, such as middleware, only wait for the answer.
     Dispatch,
+    /// A runtime polling a task. Whoever drives the runtime, such as `main`, has no part in what the task does.
+    Task,
     /// A runtime starting a task or a thread.
     Spawn,
 }
+
+/// Stands for an address that is known to be the allocator's, though it has no name.
+pub(crate) const UNNAMED_ALLOCATOR: &str = "[jemalloc]";
 
 /// Also under the prefixes that allocators give their symbols.
 const ALLOCATOR_FUNCTIONS: &[&str] = &[
@@ -44,6 +49,7 @@ const ALLOCATOR_FUNCTIONS: &[&str] = &[
     "fallback_impl",
     "newImpl",
     "runtime.mallocgc",
+    UNNAMED_ALLOCATOR,
 ];
 const SYMBOL_PREFIXES: &[&str] = &["", "je_", "tc_", "mi_", "__libc_", "__GI___libc_"];
 const ALLOCATOR_PATHS: &[&str] = &[
@@ -112,6 +118,8 @@ const PLUMBING_PATHS: &[&str] = &[
     "async_executor::",
 ];
 
+const TASK_PATHS: &[&str] = &["tokio::runtime::task::raw::", "tokio::runtime::task::harness::"];
+
 const CONTAINER_CRATES: &[&str] =
     &["bytes", "dashmap", "hashbrown", "indexmap", "slab", "smallvec", "tinyvec", "allocator_api2"];
 
@@ -122,6 +130,7 @@ const DISPATCH_PATHS: &[&str] = &[
     "hyper::server::conn::",
     "hyper_util::server::conn::",
     "hyper::proto::h2::server::",
+    "tower_http::",
     "tonic::server::",
     "tonic::service::router::",
     "actix_web::handler::",
@@ -131,6 +140,16 @@ const DISPATCH_PATHS: &[&str] = &[
 ];
 
 impl Role {
+    /// Whether it says nothing of why memory was allocated.
+    pub(super) fn is_runtime(self) -> bool {
+        matches!(self, Self::Plumbing | Self::Task)
+    }
+
+    /// Whether the frames outside it only wait for those inside.
+    pub(super) fn ends_blame(self) -> bool {
+        matches!(self, Self::Dispatch | Self::Task)
+    }
+
     pub(super) fn of(frame: &Frame, origin: Origin, mapping: Option<&Mapping>) -> Self {
         let (subject, implemented) = split_impl(&frame.function);
         let is_under = |paths: &[&str]| paths.iter().any(|path| subject.starts_with(path));
@@ -153,6 +172,8 @@ impl Role {
             && !frame.function.ends_with('}')
         {
             Self::Spawn
+        } else if name == "poll" && is_under(TASK_PATHS) && !frame.function.ends_with('}') {
+            Self::Task
         } else if PLUMBING_FUNCTIONS.contains(&subject)
             || is_under(PLUMBING_PATHS)
             || implements(&["core::ops::function::"])

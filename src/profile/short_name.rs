@@ -74,7 +74,9 @@ fn subject_of(inner: &str) -> &str {
         }
         None => around(inner, " as ").map_or((inner, None), |(at, end)| (&inner[..at], Some(&inner[end..]))),
     };
-    implemented.filter(|_| !subject.contains("::")).unwrap_or(subject)
+    implemented
+        .filter(|_| !subject.contains("::"))
+        .unwrap_or(subject.trim_start_matches('&').trim_start_matches("mut "))
 }
 
 #[cfg(test)]

@@ -194,10 +194,12 @@ mod tests {
 
     #[test]
     fn lines_are_summed_unless_their_name_may_be_that_of_several_functions() {
-        for (name, expected) in [("cart::add", &[30][..]), ("cart::{async_fn#0}", &[20, 10])] {
+        for (name, expected) in
+            [("shop::cart::add", &[30][..]), ("cart::add", &[20, 10]), ("cart::{async_fn#0}", &[20, 10])]
+        {
             let mut heap = Profile::of_stacks(&[]);
             for line in [10, 20] {
-                let frame = Frame { file: "cart.rs".into(), line, ..Frame::named(name) };
+                let frame = Frame { file: "src/cart.rs".into(), line, ..Frame::named(name) };
                 let place = heap.add_location(Location { frames: [frame].into(), ..Location::default() });
                 heap.samples.add(&[place], &[], &[line.into()]);
             }

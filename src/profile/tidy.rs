@@ -18,8 +18,16 @@ pub(super) struct Tidier<'a> {
     keeps_all: bool,
     /// For each location, once it is decided: its tidy form as a caller, or `None` if it is folded away.
     callers: Vec<Option<Option<LocationId>>>,
-    /// The tidy form of a leaf from this frame on, where that differs from its form as a caller.
-    leaves: HashMap<(LocationId, usize), LocationId>,
+    /// The tidy forms at either end of a stack, where those differ from the form as a caller.
+    ends: HashMap<(LocationId, End), LocationId>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct End {
+    /// The leaf starts at this frame, and keeps it even if it is plumbing: then the runtime itself allocated.
+    leaf_frame: Option<usize>,
+    /// The start of a task matters only where there is code outside it.
+    is_root: bool,
 }
 
 impl<'a> Tidier<'a> {
@@ -33,7 +41,7 @@ impl<'a> Tidier<'a> {
             has_skip: options.skip.is_some(),
             keeps_all: options.all_frames,
             callers: vec![None; from.locations.len()],
-            leaves: HashMap::new(),
+            ends: HashMap::new(),
         }
     }
 
@@ -58,12 +66,16 @@ impl<'a> Tidier<'a> {
         }
         let Some((&leaf, mut callers)) = stack[start.depth..].split_first() else { return };
         while let [inner @ .., root] = callers
-            && (self.is_unnamed_libc(*root) || self.caller(*root, into).is_none())
+            && (self.is_unnamed_libc(*root)
+                || self.blame.marks(*root).iter().all(|mark| mark.role.is_runtime()))
         {
             callers = inner;
         }
-        tidy.extend(self.leaf(leaf, start.frame, into));
-        tidy.extend(callers.iter().filter_map(|&id| self.caller(id, into)));
+        tidy.extend(self.end(leaf, End { leaf_frame: Some(start.frame), is_root: callers.is_empty() }, into));
+        if let [inner @ .., root] = callers {
+            tidy.extend(inner.iter().filter_map(|&id| self.caller(id, into)));
+            tidy.extend(self.end(*root, End { leaf_frame: None, is_root: true }, into));
+        }
     }
 
     /// libc's thread start has no exported name, but at the root it can be nothing else.
@@ -76,32 +88,36 @@ impl<'a> Tidier<'a> {
         if let Some(made) = self.callers[id.index()] {
             return made;
         }
-        let made = self.make(id, None).map(|location| into.add_location(location));
+        let made = self.make(id, End::default()).map(|location| into.add_location(location));
         *self.callers[id.index()].insert(made)
     }
 
-    /// The leaf keeps its innermost frame even if that is plumbing: then the runtime itself allocated.
-    fn leaf(&mut self, id: LocationId, first: usize, into: &mut Profile) -> Option<LocationId> {
-        if first == 0 && self.blame.marks(id)[0].role != Role::Plumbing {
+    fn end(&mut self, id: LocationId, end: End, into: &mut Profile) -> Option<LocationId> {
+        if let Some(made) = self.ends.get(&(id, end)) {
+            return Some(*made);
+        }
+        if self.kept(id, end).eq(self.kept(id, End::default())) {
             return self.caller(id, into);
         }
-        if !self.leaves.contains_key(&(id, first)) {
-            let made = into.add_location(self.make(id, Some(first))?);
-            self.leaves.insert((id, first), made);
-        }
-        self.leaves.get(&(id, first)).copied()
+        let made = into.add_location(self.make(id, end)?);
+        self.ends.insert((id, end), made);
+        Some(made)
     }
 
-    fn make(&self, id: LocationId, leaf_frame: Option<usize>) -> Option<Location> {
-        let (location, marks) = (self.from.location(id), self.blame.marks(id));
-        let is_kept = |at: usize| {
-            Some(at) == leaf_frame || at >= leaf_frame.unwrap_or(0) && marks[at].role != Role::Plumbing
-        };
-        if self.keeps_all || (0..location.frames.len()).all(is_kept) {
+    /// Which of a location's frames stay.
+    fn kept(&self, id: LocationId, End { leaf_frame, is_root }: End) -> impl Iterator<Item = usize> {
+        let marks = self.blame.marks(id);
+        let code = marks.iter().rposition(|mark| !mark.role.is_runtime());
+        let is_kept = move |at: usize| marks[at].role != Role::Plumbing && (!is_root || Some(at) <= code);
+        (leaf_frame.unwrap_or(0)..marks.len()).filter(move |&at| Some(at) == leaf_frame || is_kept(at))
+    }
+
+    fn make(&self, id: LocationId, end: End) -> Option<Location> {
+        let location = self.from.location(id);
+        if self.keeps_all || self.kept(id, end).count() >= location.frames.len() {
             return Some(location.clone());
         }
-        let kept =
-            location.frames.iter().enumerate().filter(|(at, _)| is_kept(*at)).map(|(_, frame)| frame.clone());
-        Some(Location { frames: kept.collect(), ..location.clone() }).filter(|tidy| !tidy.frames.is_empty())
+        let frames = self.kept(id, end).map(|at| location.frames[at].clone()).collect();
+        Some(Location { frames, ..location.clone() }).filter(|tidy| !tidy.frames.is_empty())
     }
 }

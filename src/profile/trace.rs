@@ -34,7 +34,7 @@ impl Blame<'_> {
     /// Innermost first, without the allocator and the plumbing. The blamed frame is always among them.
     pub(crate) fn trace(&self, stack: &[LocationId]) -> Vec<TraceFrame> {
         let start = self.outside_allocator(stack);
-        self.trace_of(stack, |at, role| at == start || at > start && role != Role::Plumbing)
+        self.trace_of(stack, |at, role| at == start || at > start && !role.is_runtime())
     }
 
     /// Every frame, for a stack that a view has already made what it should be.

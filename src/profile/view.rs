@@ -74,8 +74,14 @@ impl View {
         if profile.samples.len() == 0 && from.samples.len() > 0 {
             profile.note("No stack is left after focus and ignore; they match function and span names.");
         } else {
-            let gaps =
-                [from.why_nobody_is_blamed(metric, tidier.blame()), profile.why_names_are_missing(metric)];
+            let blame = tidier.blame();
+            let skip = options.skip.as_ref().filter(|_| !from.is_change);
+            let gaps = [
+                from.why_nobody_is_blamed(metric, blame),
+                profile.why_names_are_missing(metric),
+                from.why_lines_are_missing(),
+                skip.and_then(|skip| blame.why_skip_is_idle(skip)),
+            ];
             profile.notes.extend(gaps.into_iter().flatten());
         }
         Ok(Self { profile, metric, options: options.clone() })

@@ -31,13 +31,18 @@ const ALLOCATION_FILLER: &[&str] = &[
     "wrapped", "wrapper", "zero", "zeroed", "apr", "av", "g", "my", "ngx", "x", "z",
 ];
 
-const SPAWN_VERBS: &[&str] =
-    &["spawn", "launch", "start", "run", "go", "submit", "execute", "schedule", "detach", "background"];
+const SPAWN_VERBS: &[&str] = &["spawn", "background", "detach"];
+/// Where a bare `spawn` starts whatever it is given. `Heartbeat::spawn` starts one thing.
+#[rustfmt::skip]
+const SPAWN_SCOPES: &[&str] = &[
+    "common", "executor", "group", "handle", "manager", "pool", "rt", "runtime", "set", "spawn", "spawner",
+    "supervisor", "task", "tasks", "thread", "tracker", "util", "utils",
+];
 #[rustfmt::skip]
 const SPAWN_FILLER: &[&str] = &[
     "and", "async", "bg", "blocking", "boxed", "cancellable", "counted", "critical", "current", "detached", "do",
     "error", "errors", "fut", "future", "guarded", "helper", "impl", "in", "inner", "instrumented", "job", "local",
-    "log", "logged", "logging", "metrics", "monitored", "name", "named", "new", "on", "runtime", "safe", "span",
+    "log", "logged", "logging", "metrics", "monitored", "name", "named", "new", "on", "run", "runtime", "safe", "span",
     "supervised", "task", "thread", "timeout", "traced", "tracing", "tracked", "try", "with",
 ];
 
@@ -49,14 +54,20 @@ impl Wrapper {
         let is_arena_new = name == "New" && scope.ends_with("Arena");
         if name.starts_with("operator new") || is_arena_new || allocates(scope, &words) {
             Some(Self::Allocation)
-        } else if words.iter().any(|word| is_in(SPAWN_VERBS, word))
-            && words.iter().all(|word| is_in(SPAWN_VERBS, word) || is_in(SPAWN_FILLER, word))
-        {
+        } else if spawns(scope, &words) {
             Some(Self::Spawn)
         } else {
             words.iter().any(|word| is_verb(word) || is_in(MEMORY_WORDS, word)).then_some(Self::Helper)
         }
     }
+}
+
+fn spawns(scope: &str, words: &[String]) -> bool {
+    let is_generic = |word: &String| is_in(SPAWN_VERBS, word) || is_in(SPAWN_FILLER, word);
+    words.iter().any(|word| is_in(SPAWN_VERBS, word))
+        && words.iter().all(is_generic)
+        && (words.len() > 1 && !scope.starts_with(char::is_uppercase)
+            || words_of(scope).iter().all(|word| is_in(SPAWN_SCOPES, word)))
 }
 
 fn allocates(scope: &str, words: &[String]) -> bool {
@@ -134,7 +145,7 @@ mod tests {
     fn a_name_that_says_what_the_memory_is_for_is_no_wrapper() {
         let names = "alloc_session session_alloc allocate_before realloc_user_table leak_via_malloc preallocate \
             prealloc shop::Inventory::allocate shop::seats::allocate_block spawn_watcher start_billing main load \
-            job_alloc db_alloc PortAllocator::allocate IdPool::alloc";
+            job_alloc db_alloc PortAllocator::allocate IdPool::alloc Heartbeat::start Job::run heartbeat::spawn Heartbeat::spawn_task";
         for name in names.split_whitespace() {
             assert!(matches!(Wrapper::of(name), None | Some(Wrapper::Helper)), "{name}");
         }

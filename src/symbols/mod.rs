@@ -17,6 +17,7 @@ mod pace;
 mod paths;
 mod program;
 mod resolve;
+mod stripped;
 mod table;
 #[cfg(all(test, profiling))]
 mod tests;
@@ -149,6 +150,7 @@ impl Symbolizer {
                 }
             }
         }
+        stripped::name_jemallocs_frames(profile);
     }
 
     /// Fills the cache for `offsets`.

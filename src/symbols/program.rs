@@ -1,7 +1,5 @@
 //! What a program's file says of whose code is in it, with or without DWARF.
 
-use std::collections::BTreeSet;
-
 use memchr::memmem;
 use object::read::elf::SectionHeader;
 
@@ -20,12 +18,12 @@ impl ModuleFiles {
         self.binary.is_program.then(|| {
             let main = self.main_frame();
             let is_rust = main.as_ref().is_some_and(|main| main.function.contains("::"));
-            let dependencies = is_rust.then(|| self.binary.read(dependencies).ok()).flatten();
-            Program {
-                main,
-                dependencies: dependencies.unwrap_or_default(),
-                rust: if is_rust { Rust::Main } else { Rust::None },
+            let mut program =
+                Program { main, rust: if is_rust { Rust::Main } else { Rust::None }, ..Program::default() };
+            if is_rust || !self.symbol_table().has_symbol_table {
+                let _ = self.binary.read(|file| read_constants(file, &mut program));
             }
+            program
         })
     }
 }
@@ -42,19 +40,18 @@ impl Elf {
 }
 
 /// Each place where a crate may panic leaves its file's path among the constants.
-fn dependencies(file: &ElfFile) -> BTreeSet<String> {
-    let mut crates = BTreeSet::new();
+fn read_constants(file: &ElfFile, program: &mut Program) {
     let Some((start, size)) = file.find(".rodata").and_then(|section| section.file_range(file.endian)) else {
-        return crates;
+        return;
     };
     for offset in (0..size.min(MAX_CONSTANT_BYTES)).step_by(PIECE_BYTES as usize - MAX_PATH_BYTES) {
         let Some(piece) = file.read_small((start.saturating_add(offset), PIECE_BYTES.min(size - offset)))
         else {
             break;
         };
-        crates.extend(rust_paths(&piece).filter_map(dependency_crate));
+        program.dependencies.extend(rust_paths(&piece).filter_map(dependency_crate));
+        program.has_jemalloc |= memmem::find(&piece, b"<jemalloc>: ").is_some();
     }
-    crates
 }
 
 /// Rust's strings have no end marks, so a path may come with the end of the text before it.

@@ -109,6 +109,14 @@ fn combine(
             (Some(Name::Scoped(name)), _) if name.contains("{lambda#") => {
                 strings.share_within(name, lease)?
             }
+            // rustc merges functions with the same code under all their symbols, and DWARF describes one of them.
+            (Some(name), Some(symbol))
+                if file.ends_with(".rs") && !may_be_symbol_of(&symbol.function, name.text()) =>
+            {
+                let text =
+                    if let Name::Bare(name) = name { &names::qualify(name, file) } else { name.text() };
+                strings.share_within(text, lease)?
+            }
             // The symbol table has the outermost function's whole name, which DWARF may not.
             (_, Some(symbol)) => symbol.function.clone(),
             (Some(Name::Bare(name)), _) => strings.share_within(&names::qualify(name, file), lease)?,
@@ -120,4 +128,10 @@ fn combine(
         }
     }
     Ok(frames.into())
+}
+
+/// Closures and generic arguments are spelled differently in the two, so only a plain last word can tell.
+fn may_be_symbol_of(symbol: &str, name: &str) -> bool {
+    let word = name.split('<').next().and_then(|path| path.rsplit("::").next()).unwrap_or_default();
+    word.starts_with('{') || symbol.contains(word) || !symbol.contains("::")
 }

@@ -7,6 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use object::{Object, ObjectSegment};
 use serde_json::Value;
 
 use crate::common::{eventually, get, output_of};
@@ -178,11 +179,45 @@ fn without_line_tables_only_its_own_crate_is_the_users() {
     let report = testbed.verdict();
     let suspects = report["suspects"].as_array().unwrap();
     assert!(suspects.len() >= 3 && report["notes"].to_string().contains("line-tables-only"), "{report:#}");
+    assert!(testbed.top(&[])["notes"].to_string().contains("line-tables-only"));
     for frame in suspects.iter().flat_map(|suspect| suspect["frames"].as_array().unwrap()) {
         assert!(
             frame["own"] == false || frame["function"].as_str().unwrap().contains("testbed::"),
             "{frame}"
         );
+    }
+}
+
+#[test]
+#[ignore = "needs a release build of the test bed, and binutils"]
+fn stripped_its_leak_is_found_beside_the_cache_and_not_in_jemalloc() {
+    let dir = tempfile::tempdir().unwrap();
+    let (copy, dump) = (dir.path().join("testbed"), dir.path().join("dump"));
+    output_of(Command::new("strip").arg("-o").args([&copy, program()]));
+    let testbed = Testbed::settled(&copy, "cycle");
+    let report = testbed.verdict();
+    assert!(
+        report["verdict"] == "leak" && report["notes"].to_string().contains("strip = false"),
+        "{report:#}"
+    );
+
+    std::fs::write(&dump, get(testbed.address, "/hprof").ok().body).unwrap();
+    let from_dump = heaplens(&["top", dump.to_str().unwrap(), "--json"]).json();
+    let symbols = output_of(Command::new("nm").args(["-S", "--defined-only"]).arg(program()));
+    let bytes = std::fs::read(program()).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    for sites in [&report["suspects"], &testbed.top(&[])["sites"], &from_dump["sites"]] {
+        let name = sites[0]["function"].as_str().unwrap();
+        let offset = u64::from_str_radix(name.strip_prefix("testbed+0x").unwrap(), 16).unwrap();
+        let segment =
+            file.segments().find(|at| offset.wrapping_sub(at.file_range().0) < at.file_range().1).unwrap();
+        let address = segment.address() + offset - segment.file_range().0;
+        let holds = |line: &&str| {
+            let mut numbers = line.split(' ').map(|word| u64::from_str_radix(word, 16).unwrap_or(0));
+            address.wrapping_sub(numbers.next().unwrap()) < numbers.next().unwrap()
+        };
+        let symbol = symbols.lines().find(holds).unwrap();
+        assert!(!symbol.contains("_rjem_"), "{name} is {symbol}");
     }
 }
 

@@ -92,7 +92,9 @@ pub(crate) fn judge(history: &History, terms: Terms, skip: Option<&Pattern>) -> 
     if report.wait.is_none() {
         let sustained = if terms.unit == Unit::Seconds { SUSTAINED_SECONDS } else { f64::INFINITY };
         let shortest = terms.least_span.max(sustained.min(observed / 5.0));
-        list_sites(&Survey::new(history, shortest, skip), &mut report);
+        let survey = Survey::new(history, shortest, skip);
+        list_sites(&survey, &mut report);
+        report.notes.extend(skip.and_then(|skip| survey.blame.why_skip_is_idle(skip)));
         // Only a live history, which has a least span, can be waited for.
         if report.suspects.is_empty() && terms.least_span > 0.0 && shortest > terms.least_span {
             wait_for_newcomer(&Survey::new(history, terms.least_span, skip), shortest, &mut report);
@@ -102,7 +104,7 @@ pub(crate) fn judge(history: &History, terms: Terms, skip: Option<&Pattern>) -> 
     let mut listed =
         report.suspects.iter().map(|it| &it.site).chain(report.levelled_off.iter().map(|it| &it.site));
     if listed.any(|site| site.location.is_none()) {
-        report.notes.clone_from(&history.stacks().notes);
+        report.notes.extend_from_slice(&history.stacks().notes);
     }
     report.conclude();
     report

@@ -133,10 +133,16 @@ impl Grower {
 
 impl Suspect {
     fn headline(&self) -> String {
-        const MAX_PLACE_LENGTH: usize = 32;
-        let place = self.site.location.as_deref().and_then(|location| location.rsplit(['/', '\\']).next());
-        let place = place.filter(|place| place.chars().count() <= MAX_PLACE_LENGTH);
-        let place = place.map(|place| format!(" at {place}")).unwrap_or_default();
+        let place = if self.site.caveat().is_some() {
+            " in a library".to_owned()
+        } else {
+            self.site
+                .location
+                .as_deref()
+                .and_then(end_of_path)
+                .map(|place| format!(" at {place}"))
+                .unwrap_or_default()
+        };
         format!("{} is leaking {}{place}.", short_name(&self.site.function), self.format_rate())
     }
 
@@ -226,5 +232,25 @@ impl LeakReport {
             ..1.0 => format!("Memory has reached the {limit} limit. "),
             _ => format!("The {limit} limit is about {} away. ", self.format_time_to_limit()?),
         })
+    }
+}
+
+/// `cart.rs:7`, or `cart/mod.rs:7`: enough to tell the file, if that fits a headline.
+fn end_of_path(location: &str) -> Option<&str> {
+    const MAX_LENGTH: usize = 32;
+    let mut ends = location.rmatch_indices('/').map(|(at, _)| &location[at + 1..]).chain([location]);
+    let end = ends.find(|end| !["mod.rs", "lib.rs", "src/"].iter().any(|common| end.starts_with(common)));
+    end.or(location.rsplit('/').next()).filter(|end| end.chars().count() <= MAX_LENGTH)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_headline_has_enough_of_the_path_to_tell_the_file() {
+        let ends = ["/app/src/cart.rs:7", "/app/src/cart/mod.rs:7", "/app/db/src/lib.rs:7", "src/lib.rs:7"]
+            .map(end_of_path);
+        assert_eq!(ends, ["cart.rs:7", "cart/mod.rs:7", "db/src/lib.rs:7", "lib.rs:7"].map(Some));
     }
 }

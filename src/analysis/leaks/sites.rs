@@ -9,7 +9,7 @@ use super::series::Series;
 use super::trend::{self, LEAST_GROWTH, Trend};
 use crate::analysis::history::{History, Snapshot};
 use crate::profile::trace::TraceFrame;
-use crate::profile::{Blame, LocationId, Pattern, REMAINDER, SPAN_LABEL, sampling};
+use crate::profile::{Blame, Frame, LocationId, Pattern, REMAINDER, SPAN_LABEL, sampling};
 
 /// Only this many of the largest sites are judged at once, which bounds the memory that takes.
 const MOST_SITES: usize = 1_000;
@@ -32,7 +32,7 @@ pub(super) struct Place {
 
 pub(super) struct Survey<'a> {
     history: &'a History,
-    blame: Blame<'a>,
+    pub(super) blame: Blame<'a>,
     pub(super) times: Vec<f64>,
     shortest: f64,
     /// Each stack's bytes in the last snapshot.
@@ -76,7 +76,7 @@ impl<'a> Survey<'a> {
         self.split(sites, |site| site.leaked() == 0.0, line, |_, part| part.leaked() > 0.0)
     }
 
-    /// One caller's swings may hide another's leak in a wrapper whose name does not give it away. In a stripped
+    /// One caller's cache or swings may hide another's leak in a wrapper whose name does not give it away. In a stripped
     /// program the blamed address may be deep in the allocator, so there each stack is judged apart.
     fn uncover_callers(&self, sites: Vec<Site>) -> Vec<Site> {
         let caller = |stack: &'a [LocationId]| {
@@ -90,7 +90,8 @@ impl<'a> Survey<'a> {
             let trough = |points: &[f64]| points.iter().copied().fold(f64::INFINITY, f64::min);
             trough(late) - trough(early) >= growth.bytes / 5.0
         };
-        self.split(sites, |site| site.trend == Trend::Neither, caller, lifts_the_whole)
+        let may_hide = |site: &Site| site.leaked() == 0.0 || Frame::named(&site.function).is_unnamed();
+        self.split(sites, may_hide, caller, lifts_the_whole)
     }
 
     /// Splits each site that `may_hide` a leak by `key`. Its parts take its place if one of them `is_found`.

@@ -7,7 +7,7 @@ use super::gauge::Gauge;
 use super::pace::Pace;
 use crate::analysis::history::History;
 use crate::analysis::leaks::{self, LeakReport, Terms, Unit};
-use crate::capture::binary_check::NO_DWARF;
+use crate::capture::binary_check::{NO_DWARF, STRIPPED};
 use crate::capture::{Finding, Profiler, Scope, Severity, lock};
 use crate::error::{Error, Result};
 use crate::profile::{Pattern, Profile};
@@ -62,7 +62,12 @@ impl Recorder {
         let lacks_a_line = report.suspects.iter().any(|suspect| suspect.site.location.is_none());
         if lacks_a_line {
             let findings = self.profiler.findings();
-            report.notes.extend(findings.iter().filter(|it| it.cause == NO_DWARF).map(Finding::to_string));
+            report.notes.extend(
+                findings
+                    .iter()
+                    .filter(|it| [NO_DWARF, STRIPPED].contains(&&*it.cause))
+                    .map(Finding::to_string),
+            );
         }
         match (&run.failure, run.history.snapshots().last()) {
             (Some(failure), Some(latest)) => {

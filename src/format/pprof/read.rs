@@ -134,8 +134,13 @@ fn read_header(message: &proto::Profile, strings: &Strings) -> Result<Profile> {
         let dependencies = program.dependencies.iter().cloned().collect();
         let rust =
             [Rust::None, Rust::Part, Rust::Main].get(program.rust as usize).copied().unwrap_or_default();
-        profile.program =
-            Program { main: (!main.function.is_empty()).then_some(main), dependencies, rust }.into();
+        profile.program = Program {
+            main: (!main.function.is_empty()).then_some(main),
+            dependencies,
+            rust,
+            has_jemalloc: false,
+        }
+        .into();
     }
     limits::check_mappings(message.mapping.len())?;
     for mapping in &message.mapping {
@@ -262,6 +267,7 @@ mod tests {
             main: Some(Frame::named("shop::main")),
             dependencies: ["lru".into()].into(),
             rust: Rust::Main,
+            has_jemalloc: false,
         }
         .into();
         (profile.notes, profile.comments) = (vec!["It is late.".into()], vec!["executableInfo=3;0;0".into()]);

@@ -82,7 +82,7 @@ impl Tables {
             tables.string(profile.default_metric.as_deref().unwrap_or_default());
         tables.message.comment =
             profile.notes.iter().chain(&profile.comments).map(|text| tables.string(text)).collect();
-        let Program { main, dependencies, rust } = &*profile.program;
+        let Program { main, dependencies, rust, .. } = &*profile.program;
         tables.message.program = (*profile.program != Program::default()).then(|| proto::Program {
             main_function: main.iter().map(|main| &*main.function).collect(),
             main_file: main.iter().map(|main| &*main.file).collect(),

@@ -2,6 +2,7 @@
 //! the directories that a file shares with the program's `main` count for nothing.
 
 use super::Origin;
+use super::crates::{is_in_standard_package, is_well_known};
 use crate::profile::Frame;
 
 /// Holds one directory for each dependency.
@@ -101,7 +102,7 @@ fn is_rust_standard(file: &str, dirs: &[&str]) -> bool {
 /// Of C, C++ and Go.
 fn is_standard(frame: &Frame, dirs: &[&str]) -> bool {
     if frame.file.ends_with(".go") || frame.file.ends_with(".s") {
-        return super::crates::is_in_standard_package(&frame.function);
+        return is_in_standard_package(&frame.function);
     }
     let is_glibc = || {
         let first = dirs.iter().find(|dir| !matches!(**dir, "." | ".."));
@@ -136,7 +137,11 @@ fn package_at(file: &str, dirs: &[&str], shared: usize, is_main_known: bool) -> 
             }
             // What a build script made for a crate that wraps a C library.
             [.., "build"] if dir.contains("-sys-") && dirs.get(at + 1) == Some(&"out") => true,
-            _ if VENDOR_DIRS.contains(&parent) && at > shared => true,
+            // `cargo vendor` writes to the workspace's root. A `vendor` further down holds the user's own crates.
+            _ if VENDOR_DIRS.contains(&parent) && at > shared => {
+                !is_rust || shared <= 1 || is_versioned || at == shared + 1 || parent != "vendor"
+            }
+            _ if is_rust && is_odd_vendor_dir(above) && is_well_known(&dir.replace('-', "_")) => true,
             _ if SIBLING_VENDOR_DIRS.contains(&parent) && at > shared && is_beside_main(at - 1) => true,
             _ if is_rust => {
                 let is_vendored =
@@ -151,6 +156,11 @@ fn package_at(file: &str, dirs: &[&str], shared: usize, is_main_known: bool) -> 
             }
         }
     })
+}
+
+/// `cargo vendor` takes any name, but so may the user's own directories.
+fn is_odd_vendor_dir(dirs: &[&str]) -> bool {
+    dirs.iter().rev().take(2).any(|dir| *dir == ".cargo" || dir.to_ascii_lowercase().contains("vendor"))
 }
 
 /// `hyper-util` of `hyper-util-0.1.2` and of Nix's `HASH-cargo-package-hyper-util-0.1.2`.

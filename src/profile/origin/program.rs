@@ -13,6 +13,8 @@ pub(crate) struct Program {
     /// Crates that were built from a registry, a checkout or a vendor directory.
     pub(crate) dependencies: BTreeSet<String>,
     pub(crate) rust: Rust,
+    /// jemalloc is built in. This is not stored, and is looked for only where names would not show it.
+    pub(crate) has_jemalloc: bool,
 }
 
 /// How much of a program is known to be Rust.
@@ -52,7 +54,7 @@ impl Profile {
         if main.is_some_and(|main| is_crates_main(&main)) {
             rust = Rust::Main;
         }
-        Arc::new(Program { main: main.cloned(), dependencies: self.program.dependencies.clone(), rust })
+        Arc::new(Program { main: main.cloned(), rust, ..Program::clone(&self.program) })
     }
 }
 

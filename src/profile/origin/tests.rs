@@ -100,6 +100,17 @@ fn what_a_file_shares_with_main_counts_for_nothing() {
             [&format!("{root}/vendor/odd/src/lib.rs"), "/root/.cargo/registry/src/index/odd-1.0.0/src/a.rs"];
         assert_files(&profile, Dependency, &others);
     }
+    let shop = profile_with_main("shop::main", "/app/src/main.rs");
+    assert_files(
+        &shop,
+        Application,
+        &["/app/services/vendor/payouts/src/lib.rs", "/app/vendor-portal/api/src/lib.rs"],
+    );
+    assert_files(
+        &shop,
+        Dependency,
+        &["/app/vendor-crates/lru/src/lib.rs", "/app/.cargo/crates/lru/src/lib.rs"],
+    );
     let redis = profile_with_main("main", "/build/redis/src/server.c");
     assert_files(&redis, Application, &["/build/redis/src/sds.c"]);
     assert_files(&redis, Dependency, &["/build/redis/deps/lua/src/lmem.c"]);
@@ -160,7 +171,13 @@ fn a_cpp_programs_namespaces_are_no_crates() {
 #[test]
 fn the_program_says_which_crates_are_its_own() {
     let dependencies = ["obscure".to_owned()].into();
-    let program = Program { main: Some(Frame::named("warp::main")), dependencies, rust: Rust::Main }.into();
+    let program = Program {
+        main: Some(Frame::named("warp::main")),
+        dependencies,
+        rust: Rust::Main,
+        has_jemalloc: false,
+    }
+    .into();
     let profile = Profile { program, ..Profile::default() };
     let of = |name| Origins::new(&profile).of(&Frame::named(name), None);
     assert_eq!(

@@ -107,6 +107,9 @@ impl Offline {
             }
         }
         warnings.add_to(profile);
+        if provenance.is_dump {
+            super::stripped::name_jemallocs_frames(profile);
+        }
     }
 
     /// Fails if a `--binary` belongs to none of the profiles so far.
@@ -204,7 +207,9 @@ impl Offline {
 
     fn resolve(&mut self, path: PathBuf, wanted: &[(usize, u64)], profile: &mut Profile) -> Result<()> {
         let Some(Known { files, program, answers }) = self.known.get_mut(&path) else { return Ok(()) };
-        if let Some(program) = program.as_ref().filter(|program| program.main.is_some()) {
+        if let Some(program) =
+            program.as_ref().filter(|program| program.main.is_some() || profile.program.main.is_none())
+        {
             profile.program = program.clone();
         }
         let mut new: Vec<u64> =
