@@ -19,6 +19,7 @@ fn a_plain_program_is_told_what_it_lacks() {
     let whole = findings();
     assert!(whole.contains("fix: Start it with `heaplens run -- bin/shop`") && whole.contains("no build ID"));
     assert!(!whole.contains("DWARF") && !whole.contains("stripped"), "{whole}");
+    assert!(desk.run("cd bin; heaplens doctor shop").stdout.contains("`heaplens run -- ./shop`"));
     desk.output("strip --strip-debug bin/shop");
     assert!(findings().contains("hint: The program has no DWARF"));
     desk.output("strip bin/shop");

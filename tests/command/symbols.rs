@@ -122,6 +122,13 @@ fn without_a_build_id_another_build_gives_a_warning_and_no_names() {
 }
 
 #[test]
+fn a_rebuild_beside_the_dump_is_doubted_even_if_its_code_lies_alike() {
+    let desk = Desk::with_shop("");
+    desk.output("mv dump bin; cp bin/shop copy; mv copy bin/shop; touch -d '1 hour ago' bin/dump");
+    desk.run("cd bin; heaplens top dump").warns("it is newer than the dump");
+}
+
+#[test]
 fn a_dump_without_maps_is_named_only_from_a_fixed_address_program() {
     let cut = "sed -i '/^MAPPED_LIBRARIES/,$d' dump";
     let desk = Desk::with_shop("-fno-pie -no-pie");

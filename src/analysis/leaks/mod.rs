@@ -263,6 +263,14 @@ mod tests {
     }
 
     #[test]
+    fn nor_does_a_large_cache_that_filled_once() {
+        let report = report(20, |step| {
+            Profile::of_stacks(&[("keep;grab", step * 2 * MIB), ("warm_up;grab", step.min(1) * 4_000 * MIB)])
+        });
+        assert_eq!(report.suspects[0].site.stack, ["grab", "keep"]);
+    }
+
+    #[test]
     fn a_cache_whose_entries_move_to_another_caller_is_no_leak() {
         let report = report(30, |step| {
             Profile::of_stacks(&[("warm_up;load", (60 - step) * 4 * MIB), ("refresh;load", step * 4 * MIB)])

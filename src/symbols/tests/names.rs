@@ -43,6 +43,46 @@ fn cpp_functions_have_their_scopes_and_lambdas_their_numbers() {
 }
 
 #[test]
+#[ignore = "needs g++ and dwz"]
+fn a_missing_part_of_the_dwarf_costs_detail_and_makes_nothing_up() {
+    let workshop = Workshop::with(&[("jobs.cc", JOBS)]);
+    workshop.run("g++ -g -O2 -gsplit-dwarf jobs.cc -o app; rm *.dwo");
+    assert_eq!(names_by_line(&workshop, "jobs.cc"), BTreeMap::new());
+
+    let source = "#include <cstdlib>\nvoid *volatile kept;\n\
+                  namespace warehouse { namespace { inline void restock() { kept = malloc(8); } } }\n\
+                  int main() { warehouse::restock(); }";
+    let workshop = Workshop::with(&[("a.cc", source)]);
+    workshop.run("g++ -g -O2 a.cc -o app; cp app twin; dwz -m common -M $PWD/common app twin; rm common");
+    let names = format!("{:?}", names_by_line(&workshop, "a.cc"));
+    assert!(names.contains("main") && !names.contains("namespace)::(anonymous"), "{names}");
+}
+
+#[test]
+fn merged_rust_functions_have_the_name_that_goes_with_the_line() {
+    // Only exported functions keep their symbols. Each has another's, so the first symbol is never the right one.
+    let function = |(name, symbol)| {
+        format!(
+            "#[export_name = \"_ZN4shop5{symbol}E\"] #[inline(never)] fn {name}(n: usize) -> usize {{ n * n }}\n"
+        )
+    };
+    let main =
+        "fn main() { std::hint::black_box([zebra, apple, mango].map(|f| f(std::process::id() as usize))); }";
+    let names = ["zebra", "apple", "mango"];
+    let workshop = Workshop::with(&[(
+        "src/main.rs",
+        &([0, 1, 2].map(|at| function((names[at], names[(at + 1) % 3]))).concat() + main),
+    )]);
+    workshop.run("rustc -O -Cdebuginfo=line-tables-only --crate-name shop src/main.rs -o app");
+    let app = workshop.path("app");
+    let starts = names.map(|name| super::symbol_range(&app, name).start);
+    assert_eq!(starts, [starts[0]; 3]);
+    let frames = frames_at(&app, &starts[..1], None);
+    let frame = frames[0].last().unwrap();
+    assert!(frame.function.ends_with(names[frame.line as usize - 1]), "{frame:?}");
+}
+
+#[test]
 #[ignore = "needs clang"]
 fn clangs_lambdas_are_told_apart_too() {
     let workshop = Workshop::with(&[("jobs.cc", JOBS)]);
