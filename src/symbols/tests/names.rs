@@ -60,26 +60,24 @@ fn a_missing_part_of_the_dwarf_costs_detail_and_makes_nothing_up() {
 
 #[test]
 fn merged_rust_functions_have_the_name_that_goes_with_the_line() {
-    // Only exported functions keep their symbols. Each has another's, so the first symbol is never the right one.
-    let function = |(name, symbol)| {
-        format!(
-            "#[export_name = \"_ZN4shop5{symbol}E\"] #[inline(never)] fn {name}(n: usize) -> usize {{ n * n }}\n"
-        )
-    };
-    let main =
-        "fn main() { std::hint::black_box([zebra, apple, mango].map(|f| f(std::process::id() as usize))); }";
-    let names = ["zebra", "apple", "mango"];
-    let workshop = Workshop::with(&[(
-        "src/main.rs",
-        &([0, 1, 2].map(|at| function((names[at], names[(at + 1) % 3]))).concat() + main),
-    )]);
+    // The alias is what merging leaves of `apple`: a symbol at the code that DWARF describes as `zebra`.
+    // With line tables only, DWARF names just the functions that have an inlined call.
+    let source = r#"#[inline(never)] fn zebra(n: usize) -> usize { n.wrapping_mul(n) }
+        std::arch::global_asm!(
+            ".globl _ZN4shop5appleE",
+            ".type _ZN4shop5appleE, %function",
+            ".set _ZN4shop5appleE, {}",
+            sym zebra
+        );
+        fn main() { std::hint::black_box(zebra(std::process::id() as usize)); }"#;
+    let workshop = Workshop::with(&[("src/main.rs", source)]);
     workshop.run("rustc -O -Cdebuginfo=line-tables-only --crate-name shop src/main.rs -o app");
     let app = workshop.path("app");
-    let starts = names.map(|name| super::symbol_range(&app, name).start);
-    assert_eq!(starts, [starts[0]; 3]);
-    let frames = frames_at(&app, &starts[..1], None);
+    let start = super::symbol_range(&app, "apple").start;
+    assert_eq!(start, super::symbol_range(&app, "zebra").start);
+    let frames = frames_at(&app, &[start], None);
     let frame = frames[0].last().unwrap();
-    assert!(frame.function.ends_with(names[frame.line as usize - 1]), "{frame:?}");
+    assert!(frame.function.ends_with("zebra") && frame.line == 1, "{frame:?}");
 }
 
 #[test]
