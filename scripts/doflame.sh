@@ -414,8 +414,11 @@ fold_with_jeprof() {
     ROOT=$work/root perl -pe 's{^([0-9a-f]+-[0-9a-f]+ [^/]* )/}{$1$ENV{ROOT}/}' <"$work/$1.hprof" >"$work/$dump"
   fi
   run_tool "$1.collapsed" "$dump" jeprof --collapsed "$(program_of "$work/$dump")" "$dump"
-  # jeprof tags names with addresses, and keeps a prefixed jemalloc's frames, which would get a diff's colour.
-  sed -E 's/<[0-9a-f]{16}>//g; s/;_rjem_.*( [0-9]+)$/\1/' "$work/$1.collapsed" >"$work/$1.perf"
+  # jeprof tags names with addresses, and keeps the frames of a prefixed jemalloc and of Rust's global
+  # allocator, which would get a diff's colour.
+  local shim=';([^;]*__rust_)?(re)?alloc(_zeroed)?(\[inline\])?'
+  sed -E -e 's/<[0-9a-f]{16}>//g' -e "s/(($shim)*;[^;]*GlobalAlloc>::|;_rjem_).* ([0-9]+)\$/ \7/" \
+    "$work/$1.collapsed" >"$work/$1.perf"
 }
 
 draw_with_jeprof() {
