@@ -26,11 +26,12 @@ pub struct Testbed {
 fn program() -> &'static Path {
     static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
     PROGRAM.get_or_init(|| {
-        let target = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("testbed");
+        // Our own target directory, so that release builds of the two share jemalloc and most crates.
+        let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
         output_of(
             Command::new("cargo")
                 .args(["build", "--release", "--locked", "--target-dir"])
-                .arg(&target)
+                .arg(target)
                 .current_dir(SOURCES),
         );
         target.join("release/testbed")
