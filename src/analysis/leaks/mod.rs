@@ -97,7 +97,7 @@ pub(crate) fn judge(history: &History, terms: Terms, skip: Option<&Pattern>) -> 
         report.notes.extend(skip.and_then(|skip| survey.blame.why_skip_is_idle(skip)));
         // Only a live history, which has a least span, can be waited for.
         if report.suspects.is_empty() && terms.least_span > 0.0 && shortest > terms.least_span {
-            wait_for_newcomer(&Survey::new(history, terms.least_span, skip), shortest, &mut report);
+            wait_for_newcomer(&survey.with_shortest(terms.least_span), shortest, &mut report);
         }
     }
     // The notes are about names, and matter only if a site that is shown lacks its place.

@@ -46,6 +46,10 @@ impl<'a> Survey<'a> {
         Self { history, blame, times, shortest, latest: bytes_by_stack(history, history.snapshots().last()) }
     }
 
+    pub(super) fn with_shortest(self, shortest: f64) -> Self {
+        Self { shortest, ..self }
+    }
+
     fn stack(&self, index: usize) -> &'a [LocationId] {
         self.history.stacks().samples.get(index).stack
     }
