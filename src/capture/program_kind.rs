@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::profile::is_installed;
+use crate::profile::{ADD_LINE_TABLES, is_installed};
 use crate::symbols::Elf;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +50,7 @@ impl ProgramKind {
 
     pub(crate) fn how_to_get_lines(self) -> &'static str {
         match self {
-            Self::Rust => "Put `debug = \"line-tables-only\"` under [profile.release] in Cargo.toml.",
+            Self::Rust => ADD_LINE_TABLES,
             Self::Other => "Compile it with -g.",
             _ => INSTALL_DEBUG_SYMBOLS,
         }

@@ -8,6 +8,8 @@ const UNNAMED_SHARE: &str = "% of the total has a frame with no name";
 const NO_STACK_SHARE: &str = "% of the total has no stack";
 const NOTHING: &str = "The profile holds nothing";
 const NO_LINE_TABLES: &str = "The program has no line tables";
+pub(crate) const ADD_LINE_TABLES: &str =
+    "Put `debug = \"line-tables-only\"` under [profile.release] in Cargo.toml.";
 /// A signal or a thread's first moments may cost a stack now and then.
 const MIN_NO_STACK_SHARE: f64 = 0.01;
 const MAX_MODULES_NAMED: usize = 3;
@@ -74,10 +76,7 @@ impl Profile {
         // Only the program's own file can have given its dependencies, and then it gave `main` too.
         let main = self.program.main.as_ref().filter(|_| !self.program.dependencies.is_empty())?;
         main.file.is_empty().then(|| {
-            format!(
-                "{NO_LINE_TABLES}, so an inlined function counts as its caller. Put `debug = \"line-tables-only\"` \
-                 under [profile.release] in Cargo.toml."
-            )
+            format!("{NO_LINE_TABLES}, so an inlined function counts as its caller. {ADD_LINE_TABLES}")
         })
     }
 

@@ -29,6 +29,7 @@ use std::time::{Duration, SystemTime};
 use hashbrown::HashMap;
 
 pub(crate) use blame::{Blame, NO_STACK};
+pub(crate) use gaps::ADD_LINE_TABLES;
 pub(crate) use metric::{Metric, Period};
 #[cfg(feature = "cli")]
 pub(crate) use name_parts::without_own_parameters;
