@@ -74,6 +74,7 @@ fn printable(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use crate::profile::{Profile, View, ViewOptions};
+    use crate::render::flamegraph::tests::titles_in;
     use crate::render::flamegraph::{Renderer, Style};
 
     fn titles(stacks: &[(&str, i64)]) -> Vec<String> {
@@ -81,11 +82,7 @@ mod tests {
         let style = Style { title: Some("</text>--><x>\u{1}".to_owned()), ..Style::default() };
         let svg = Renderer::Inferno.draw(&view, &style).unwrap();
         let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
-        let document = roxmltree::Document::parse_with_options(&svg, options).unwrap();
-        let titles = document.descendants().filter(|node| node.has_tag_name("title"));
-        let mut titles: Vec<String> = titles.map(|node| node.text().unwrap().to_owned()).collect();
-        titles.sort();
-        titles
+        titles_in(&roxmltree::Document::parse_with_options(&svg, options).unwrap())
     }
 
     #[test]

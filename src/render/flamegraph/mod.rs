@@ -290,7 +290,10 @@ mod tests {
     }
 
     fn titles(svg: &str) -> Vec<String> {
-        let document = roxmltree::Document::parse(svg).unwrap();
+        titles_in(&roxmltree::Document::parse(svg).unwrap())
+    }
+
+    pub(super) fn titles_in(document: &roxmltree::Document<'_>) -> Vec<String> {
         let titles = document.descendants().filter(|node| node.has_tag_name("title"));
         let mut titles: Vec<String> = titles.map(|node| node.text().unwrap().to_owned()).collect();
         titles.sort();
