@@ -11,7 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-static const struct timeval PATIENCE = {.tv_sec = 2};
+static const struct timeval TIMEOUT = {.tv_sec = 2};
 
 union attachment {
     struct cmsghdr header;
@@ -24,8 +24,8 @@ static socklen_t address_of(const char *side, struct sockaddr_un *address) {
 }
 
 static bool limit_waits(int socket) {
-    return setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &PATIENCE, sizeof PATIENCE) == 0 &&
-           setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &PATIENCE, sizeof PATIENCE) == 0;
+    return setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &TIMEOUT, sizeof TIMEOUT) == 0 &&
+           setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &TIMEOUT, sizeof TIMEOUT) == 0;
 }
 
 static struct ucred peer_of(int socket) {
@@ -119,7 +119,7 @@ ssize_t channel_receive(int socket, void *bytes, size_t length, int *attached) {
     while ((received = recvmsg(socket, &message, MSG_CMSG_CLOEXEC)) < 0) {
         if (errno != EINTR) return -1;
         clock_gettime(CLOCK_MONOTONIC, &now);
-        if (now.tv_sec - started.tv_sec > PATIENCE.tv_sec) return -1;
+        if (now.tv_sec - started.tv_sec > TIMEOUT.tv_sec) return -1;
     }
     struct cmsghdr *header = CMSG_FIRSTHDR(&message);
     if (header && header->cmsg_type == SCM_RIGHTS) memcpy(attached, CMSG_DATA(header), sizeof *attached);

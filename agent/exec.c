@@ -14,8 +14,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define LONGEST_ANSWER 8192
-#define LONGEST_NUMBER 12
+#define MAX_ANSWER_BYTES 8192
+#define MAX_NUMBER 12
 
 /* glibc declares it only from 2.34. */
 int execveat(int directory, const char *path, char *const argv[], char *const envp[], int flags);
@@ -46,7 +46,7 @@ static int perform(struct call call, char *const envp[]) {
 }
 
 static void append_number(char *text, int number) {
-    char digits[LONGEST_NUMBER] = {0}, *first = digits + sizeof digits - 1;
+    char digits[MAX_NUMBER] = {0}, *first = digits + sizeof digits - 1;
     do *--first = '0' + number % 10;
     while (number /= 10);
     strcat(text, first);
@@ -87,7 +87,7 @@ static int ask_helper(struct call call, char *const envp[], char *answer, char *
 
     int agent = -1, count = 0;
     ssize_t length = 0, received = -1;
-    while (is_sent && (received = channel_receive(socket, answer + length, LONGEST_ANSWER - length, &agent)) > 0) {
+    while (is_sent && (received = channel_receive(socket, answer + length, MAX_ANSWER_BYTES - length, &agent)) > 0) {
         length += received;
     }
     close(socket);
@@ -104,7 +104,7 @@ static int follow(struct call call, char *const envp[]) {
     bool is_prepared = envp && envp[0] && has_prefix(envp[0], SETTINGS_PREFIX);
     if (!is_profiled_process() || is_prepared) return perform(call, envp);
 
-    char *answer = alloca(LONGEST_ANSWER + LONGEST_NUMBER), *added[ADDED_ENTRIES];
+    char *answer = alloca(MAX_ANSWER_BYTES + MAX_NUMBER), *added[ADDED_ENTRIES];
     int agent = ask_helper(call, envp, answer, added);
     if (agent < 0) return perform(call, envp);
 

@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 /* The helper sends two a second while it writes the profile, so this is about a minute. */
-#define MOST_HEARTBEATS 120
+#define MAX_HEARTBEATS 120
 
 struct settings settings;
 static struct stat first_stderr;
@@ -102,7 +102,7 @@ static void take_leave(const char *notice) {
     int socket = open_notice(notice);
     if (socket < 0) return;
     char heartbeat;
-    for (int count = 0; count < MOST_HEARTBEATS && channel_receive(socket, &heartbeat, 1, NULL) == 1; count++) {}
+    for (int count = 0; count < MAX_HEARTBEATS && channel_receive(socket, &heartbeat, 1, NULL) == 1; count++) {}
     close(socket);
 }
 

@@ -42,8 +42,8 @@ fn tag_thread<'a, S: LookupSpan<'a>>(span: Option<SpanRef<'a, S>>) {
     use crate::sys::tags::SpanId;
 
     // The innermost ones are kept.
-    const DEEPEST: usize = 16;
-    let mut names = [None; DEEPEST];
+    const MAX_DEPTH: usize = 16;
+    let mut names = [None; MAX_DEPTH];
     for (name, span) in names.iter_mut().zip(span.iter().flat_map(SpanRef::scope)) {
         *name = Some(span.name());
     }

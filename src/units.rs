@@ -31,7 +31,7 @@ pub(crate) fn parse_size(text: &str) -> Result<u64> {
 
 /// Reads `90` (seconds), `250ms`, `5m` or `1h30m`.
 pub(crate) fn parse_duration(text: &str) -> Result<Duration> {
-    const LONGEST_SECONDS: f64 = 100.0 * 365.0 * 86_400.0;
+    const MAX_SECONDS: f64 = 100.0 * 365.0 * 86_400.0;
     let read = || {
         let mut rest = text.trim();
         let mut seconds = 0.0;
@@ -51,7 +51,7 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration> {
                 };
             rest = tail.trim_start();
             if rest.is_empty() {
-                return (seconds < LONGEST_SECONDS).then(|| Duration::from_secs_f64(seconds));
+                return (seconds < MAX_SECONDS).then(|| Duration::from_secs_f64(seconds));
             }
         }
     };

@@ -10,8 +10,8 @@ use std::process::{Command, ExitCode};
 use std::{env, fs};
 
 const HEAPLENS: &str = env!("CARGO_BIN_EXE_heaplens");
-const LEAST_SPEEDUP: f64 = 50.0;
-const MOST_MIB: f64 = 200.0;
+const MIN_SPEEDUP: f64 = 50.0;
+const MAX_MIB: f64 = 200.0;
 const MAX_GROWTH: f64 = 20.0;
 /// With `--all-frames`, heaplens draws every frame that the peer does.
 const VARIANTS: [&str; 2] = ["flame", "flame --all-frames"];
@@ -52,18 +52,15 @@ fn main() -> ExitCode {
         let speedup = peer.cpu_seconds / flame(dir, 10_000, variant, 10).cpu_seconds;
         // jeprof rounds each stack down, and heaplens to the nearest byte.
         assert!(drawn_total(dir).abs_diff(peer_total) <= 10_000, "the totals differ");
-        let claim =
-            format!("{variant}: {speedup:.0} times less CPU at 10,000 stacks (target {LEAST_SPEEDUP})");
-        verdicts.push((speedup >= LEAST_SPEEDUP, claim));
+        let claim = format!("{variant}: {speedup:.0} times less CPU at 10,000 stacks (target {MIN_SPEEDUP})");
+        verdicts.push((speedup >= MIN_SPEEDUP, claim));
     }
 
     fs::write(dir.join("dump.heap"), program.dump(100_000)).unwrap();
     for variant in VARIANTS {
         let peak = flame(dir, 100_000, variant, 2).peak_mib;
-        verdicts.push((
-            peak < MOST_MIB,
-            format!("{variant}: {peak:.0} MiB at 100,000 stacks (target {MOST_MIB})"),
-        ));
+        verdicts
+            .push((peak < MAX_MIB, format!("{variant}: {peak:.0} MiB at 100,000 stacks (target {MAX_MIB})")));
     }
 
     verdicts.extend(scaling(dir));

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::units::{MIB, format_bytes};
 
 /// A gap is worth a sentence from this size, if it is also a fifth of the live heap.
-const LEAST_GAP: u64 = 16 * MIB;
+const MIN_GAP: u64 = 16 * MIB;
 
 /// What jemalloc and the kernel say, in bytes. They are read at slightly different moments.
 #[derive(Clone, Copy, Debug, Default)]
@@ -174,7 +174,7 @@ impl Breakdown {
             .chain(beyond_rss.flat_map(|cgroup| cgroup.parts.list()))
             .filter_map(|part| Some((part, advice(part.key, is_malloc_unseen)?)))
             .max_by_key(|(part, _)| part.bytes)
-            .filter(|(part, _)| part.bytes >= LEAST_GAP.max(live / 5));
+            .filter(|(part, _)| part.bytes >= MIN_GAP.max(live / 5));
         let (rss, live) = (format_bytes(self.rss), format_bytes(live));
         self.largest_gap = largest.map(|(part, _)| part.key.to_owned());
         self.summary = match largest {

@@ -17,7 +17,7 @@ use crate::units::{self, format_duration};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 const BUSY_RETRIES: usize = 3;
-const LONGEST_RETRY_SECONDS: u64 = 5;
+const MAX_RETRY_SECONDS: u64 = 5;
 
 #[derive(clap::Args, Clone, Default)]
 pub(super) struct TokenArgs {
@@ -92,7 +92,7 @@ impl Client {
             let retry_after =
                 response.headers().get("Retry-After").and_then(|value| value.to_str().ok()?.parse().ok());
             match retry_after {
-                Some(seconds @ 0..=LONGEST_RETRY_SECONDS)
+                Some(seconds @ 0..=MAX_RETRY_SECONDS)
                     if matches!(status, 429 | 503) && retries.next().is_some() =>
                 {
                     std::thread::sleep(Duration::from_secs(seconds));
@@ -152,13 +152,13 @@ impl Client {
 
 impl Response {
     pub(super) fn successful(self) -> Result<Self> {
-        const LONGEST_EXCERPT: u64 = 600;
+        const MAX_EXCERPT_BYTES: u64 = 600;
         if (200..300).contains(&self.status) {
             return Ok(self);
         }
         let mut said = Vec::new();
         // The status is the news; the body is a bonus.
-        let _ = self.body.take(LONGEST_EXCERPT).read_to_end(&mut said);
+        let _ = self.body.take(MAX_EXCERPT_BYTES).read_to_end(&mut said);
         let said = String::from_utf8_lossy(&said).split_whitespace().collect::<Vec<_>>().join(" ");
         let advice = match self.status {
             401 | 403 => " (give its token with --token-file or HEAPLENS_TOKEN_FILE)",
@@ -171,10 +171,10 @@ impl Response {
 
     pub(super) fn bytes(self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        let read = self.body.take(limits::MOST_BYTES + 1).read_to_end(&mut bytes);
+        let read = self.body.take(limits::MAX_BYTES + 1).read_to_end(&mut bytes);
         match read.map_err(|cause| Error::io(format_args!("read the answer of {}", self.url), &cause))? {
-            count if count as u64 > limits::MOST_BYTES => {
-                Err(limits::too_large("the answer", limits::MOST_BYTES).about(&self.url))
+            count if count as u64 > limits::MAX_BYTES => {
+                Err(limits::too_large("the answer", limits::MAX_BYTES).about(&self.url))
             }
             _ => Ok(bytes),
         }

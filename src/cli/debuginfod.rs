@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::symbols::Elf;
 use crate::units::{GIB, parse_duration};
 
-const LARGEST_FILE: u64 = 16 * GIB;
+const MAX_FILE_BYTES: u64 = 16 * GIB;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(90);
 
 pub(super) struct Debuginfod {
@@ -72,7 +72,7 @@ fn download(url: &Url, path: &Path, build_id: &str) -> Result<()> {
     if response.status == 404 {
         return Ok(());
     }
-    let mut body = response.successful()?.body.take(LARGEST_FILE);
+    let mut body = response.successful()?.body.take(MAX_FILE_BYTES);
     terminal::hint(&format!("downloading {url}"));
     output::replace(path, |file| io::copy(&mut body, file).map(drop))
         .map_err(|cause| Error::io(format_args!("download {url}"), &cause))?;

@@ -125,8 +125,8 @@ impl Loader {
             Err(Error::invalid_data(
                 "this is a directory; name one file in it, or give it to `heaplens leaks`",
             ))
-        } else if metadata.len() > limits::MOST_BYTES {
-            Err(limits::too_large("the file", limits::MOST_BYTES))
+        } else if metadata.len() > limits::MAX_BYTES {
+            Err(limits::too_large("the file", limits::MAX_BYTES))
         } else {
             saved::read(File::open(path).map_err(unreadable)?, &self.options)
         };

@@ -42,9 +42,9 @@ impl Read for Gunzip<'_> {
 /// All that is left of a binary input.
 pub(super) fn read_whole(input: impl Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    input.take(limits::MOST_BINARY_BYTES + 1).read_to_end(&mut bytes).map_err(super::read_error)?;
-    if bytes.len() as u64 > limits::MOST_BINARY_BYTES {
-        return Err(limits::too_large("the binary data", limits::MOST_BINARY_BYTES));
+    input.take(limits::MAX_BINARY_BYTES + 1).read_to_end(&mut bytes).map_err(super::read_error)?;
+    if bytes.len() as u64 > limits::MAX_BINARY_BYTES {
+        return Err(limits::too_large("the binary data", limits::MAX_BINARY_BYTES));
     }
     Ok(bytes)
 }

@@ -20,7 +20,7 @@ use crate::error::{Error, Result};
 use crate::profile::{Frame, Profile};
 
 pub(super) const MAGIC: &[u8] = b"--- symbol";
-const MOST_INLINED: usize = 200;
+const MAX_INLINED: usize = 200;
 
 type Names = HashMap<u64, Arc<[Frame]>>;
 
@@ -59,7 +59,7 @@ fn read_names(lines: &mut Lines<impl BufRead>) -> Result<Names> {
         let Some(address) = heap_v2::parse_hex(address.as_bytes()) else { continue };
         let frames = split_chain(chain.trim_start());
         all_frames += frames.len() + 1;
-        limits::check_count(frames.len(), MOST_INLINED, "inlined calls at one address, the limit")?;
+        limits::check_count(frames.len(), MAX_INLINED, "inlined calls at one address, the limit")?;
         limits::check_entries(all_frames)?;
         names.insert(address, frames.into());
     }

@@ -6,17 +6,17 @@ use crate::units::{MIB, format_bytes, format_count};
 
 /// Of an input, and of what it decompresses to.
 #[cfg(feature = "cli")]
-pub(crate) const MOST_BYTES: u64 = crate::units::GIB;
+pub(crate) const MAX_BYTES: u64 = crate::units::GIB;
 /// Text is read as a stream, but gzip and pprof are held whole.
-pub(super) const MOST_BINARY_BYTES: u64 = 256 * MIB;
+pub(super) const MAX_BINARY_BYTES: u64 = 256 * MIB;
 /// Of a line of text or a record of pprof.
-pub(super) const LONGEST_RECORD: usize = 8 * MIB as usize;
-const DEEPEST_STACK: usize = 10_000;
+pub(super) const MAX_RECORD_BYTES: usize = 8 * MIB as usize;
+const MAX_DEPTH: usize = 10_000;
 /// Of stacks, of addresses, and of any other table.
-const MOST_ENTRIES: usize = 5_000_000;
-const MOST_MAPPINGS: usize = 65_536;
+const MAX_ENTRIES: usize = 5_000_000;
+const MAX_MAPPINGS: usize = 65_536;
 /// Leaves room to subtract one profile from another.
-const GREATEST_TOTAL: u128 = 1 << 62;
+const MAX_TOTAL: u128 = 1 << 62;
 
 pub(crate) fn too_large(what: &str, limit: u64) -> Error {
     Error::invalid_data(format!(
@@ -26,15 +26,15 @@ pub(crate) fn too_large(what: &str, limit: u64) -> Error {
 }
 
 pub(super) fn check_depth(depth: usize) -> Result<()> {
-    check_count(depth, DEEPEST_STACK, "frames in one stack, the depth limit")
+    check_count(depth, MAX_DEPTH, "frames in one stack, the depth limit")
 }
 
 pub(super) fn check_entries(count: usize) -> Result<()> {
-    check_count(count, MOST_ENTRIES, "stacks, addresses or names, the limit")
+    check_count(count, MAX_ENTRIES, "stacks, addresses or names, the limit")
 }
 
 pub(super) fn check_mappings(count: usize) -> Result<()> {
-    check_count(count, MOST_MAPPINGS, "executable mappings, the limit")
+    check_count(count, MAX_MAPPINGS, "executable mappings, the limit")
 }
 
 pub(super) fn check_count(count: usize, limit: usize, what: &str) -> Result<()> {
@@ -51,7 +51,7 @@ pub(super) fn check_count(count: usize, limit: usize, what: &str) -> Result<()> 
 pub(super) fn check_totals(profile: &Profile) -> Result<()> {
     for (index, metric) in profile.metrics.iter().enumerate() {
         let sizes = profile.samples.iter().map(|sample| u128::from(sample.values[index].unsigned_abs()));
-        if sizes.sum::<u128>() >= GREATEST_TOTAL {
+        if sizes.sum::<u128>() >= MAX_TOTAL {
             return Err(Error::invalid_data(format!(
                 "{} adds up to more than the limit of 2^62, so the file is damaged; take or copy it again",
                 metric.name

@@ -2,7 +2,7 @@
 
 use std::io::BufRead;
 
-use super::limits::{self, LONGEST_RECORD};
+use super::limits::{self, MAX_RECORD_BYTES};
 use crate::error::Result;
 
 pub(super) struct Lines<R> {
@@ -42,8 +42,11 @@ impl<R: BufRead> Lines<R> {
             let end = ending.map_or(chunk.len(), |length| start + length);
             self.text.extend_from_slice(&chunk[start..end]);
             self.input.consume(end);
-            if self.text.len() > LONGEST_RECORD {
-                return Err(limits::too_large(&format!("line {}", self.newlines + 1), LONGEST_RECORD as u64));
+            if self.text.len() > MAX_RECORD_BYTES {
+                return Err(limits::too_large(
+                    &format!("line {}", self.newlines + 1),
+                    MAX_RECORD_BYTES as u64,
+                ));
             }
             if ending.is_some() {
                 break true;

@@ -10,14 +10,14 @@ use hyper::body::Body;
 use hyper::http::request::Parts;
 use hyper::{Method, Request, StatusCode, header};
 
-use super::params::{LONGEST_QUERY, Params};
+use super::params::{MAX_QUERY_BYTES, Params};
 use super::reply::{Reply, Response};
 use super::routes::{Access, Call, Handler, ROUTES, Route};
 use super::{App, guard, problems};
 use crate::error::{Error, Result};
 use crate::units::format_bytes;
 
-const LONGEST_UPLOAD: usize = 4 << 20;
+const MAX_UPLOAD_BYTES: usize = 4 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Where the routes begin in a request's path.
@@ -112,7 +112,7 @@ async fn serve<B: Body>(app: &Arc<App>, route: &'static Route, head: &Parts, bod
             let busy = |_| Error::busy("too many uploads are in progress; try again shortly");
             _upload_place = Some(app.uploads.try_acquire().map_err(busy)?);
         }
-        match receive(body, if is_upload { LONGEST_UPLOAD } else { LONGEST_QUERY }).await {
+        match receive(body, if is_upload { MAX_UPLOAD_BYTES } else { MAX_QUERY_BYTES }).await {
             Ok(bytes) if is_upload => call.upload = Some(bytes),
             Ok(form) => call.params.add(&form, route.params)?,
             Err((status, message)) => return Ok(Reply::refusal(status, &message)),

@@ -16,11 +16,11 @@ use crate::error::{Error, Result};
 pub(crate) struct Token(String);
 
 impl Token {
-    const LONGEST: usize = 8 << 10;
+    const MAX_BYTES: usize = 8 << 10;
 
     pub(crate) fn new(text: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}').trim();
-        if text.is_empty() || text.len() > Self::LONGEST || text.contains(char::is_control) {
+        if text.is_empty() || text.len() > Self::MAX_BYTES || text.contains(char::is_control) {
             return Err(Error::invalid_option(
                 "the token must be one line of text, of at most 8 KiB, and not empty",
             ));
@@ -32,7 +32,7 @@ impl Token {
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
         std::fs::File::open(path)
-            .and_then(|file| file.take(4 * Self::LONGEST as u64).read_to_end(&mut bytes))
+            .and_then(|file| file.take(4 * Self::MAX_BYTES as u64).read_to_end(&mut bytes))
             .map_err(|cause| Error::io(format_args!("read the token file {}", path.display()), &cause))?;
         let utf16 = |unit: fn([u8; 2]) -> u16| {
             String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()

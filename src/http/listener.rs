@@ -17,10 +17,10 @@ use super::dispatch::{self, Mount};
 use super::paced::Paced;
 use crate::capture::lock;
 
-const MOST_CONNECTIONS: usize = 128;
+const MAX_CONNECTIONS: usize = 128;
 /// From here on connections are not kept alive, so that busy clients cannot shut others out.
 const CROWD: usize = 96;
-const LONGEST_HEAD_BYTES: usize = 32 << 10;
+const MAX_HEAD_BYTES: usize = 32 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// When there is no room, a connection that has been quiet this long makes way.
 const GRACE: Duration = Duration::from_secs(1);
@@ -56,14 +56,14 @@ pub(super) async fn accept_forever(listener: TcpListener, app: Arc<App>) {
 
 fn make_room(connections: &mut Vec<Connection>) -> bool {
     connections.retain(|connection| !connection.task.is_finished());
-    if connections.len() >= MOST_CONNECTIONS {
+    if connections.len() >= MAX_CONNECTIONS {
         let quiet =
             connections.iter().zip(0..).filter_map(|(one, index)| Some(((*lock(&one.quiet_since))?, index)));
         if let Some((_, index)) = quiet.min().filter(|(since, _)| since.elapsed() > GRACE) {
             connections.swap_remove(index).task.abort();
         }
     }
-    connections.len() < MOST_CONNECTIONS
+    connections.len() < MAX_CONNECTIONS
 }
 
 async fn converse(
@@ -87,7 +87,7 @@ async fn converse(
     let _ = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
-        .max_buf_size(LONGEST_HEAD_BYTES)
+        .max_buf_size(MAX_HEAD_BYTES)
         .serve_connection(TokioIo::new(Paced::new(socket)), service_fn(answer))
         .await;
 }

@@ -27,8 +27,8 @@ use crate::capture::watch::{self, Watch};
 use crate::capture::{Finding, Profiler};
 use crate::error::Result;
 
-const MOST_TIMED_REQUESTS: usize = 16;
-const MOST_UPLOADS: usize = 4;
+const MAX_TIMED_REQUESTS: usize = 16;
+const MAX_UPLOADS: usize = 4;
 
 /// What the routes of one server share.
 pub(crate) struct App {
@@ -59,8 +59,8 @@ impl App {
             token,
             queue: Queue::start()?,
             outbox: Outbox::default(),
-            timed_requests: Semaphore::new(MOST_TIMED_REQUESTS),
-            uploads: Semaphore::new(MOST_UPLOADS),
+            timed_requests: Semaphore::new(MAX_TIMED_REQUESTS),
+            uploads: Semaphore::new(MAX_UPLOADS),
         })
     }
 

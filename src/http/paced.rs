@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep};
 
-const LONGEST_STALL: Duration = Duration::from_secs(15);
+const MAX_STALL: Duration = Duration::from_secs(15);
 const SLOWEST_BYTES_PER_SECOND: f64 = 16_384.0;
 
 pub(super) struct Paced<S> {
@@ -28,14 +28,14 @@ impl<S> Paced<S> {
         written: Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         if written.is_pending() {
-            let deadline = self.deadline.get_or_insert_with(|| Box::pin(tokio::time::sleep(LONGEST_STALL)));
+            let deadline = self.deadline.get_or_insert_with(|| Box::pin(tokio::time::sleep(MAX_STALL)));
             ready!(deadline.as_mut().poll(context));
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         }
         if let (Poll::Ready(Ok(count)), Some(deadline)) = (&written, &mut self.deadline) {
             let earned =
                 deadline.deadline() + Duration::from_secs_f64(*count as f64 / SLOWEST_BYTES_PER_SECOND);
-            deadline.as_mut().reset(earned.min(Instant::now() + LONGEST_STALL));
+            deadline.as_mut().reset(earned.min(Instant::now() + MAX_STALL));
         }
         written
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use crate::units::{self, format_bytes, format_duration};
 
-pub(super) const LONGEST_QUERY: usize = 8 << 10;
-const LONGEST_VALUE: usize = 1024;
+pub(super) const MAX_QUERY_BYTES: usize = 8 << 10;
+const MAX_VALUE_BYTES: usize = 1024;
 
 /// A name without `=` has no value.
 #[derive(Default)]
@@ -16,7 +16,7 @@ pub(super) struct Params(Vec<(String, Option<String>)>);
 impl Params {
     /// A name that is not `known` is refused, since a misspelt filter would give a wrong picture.
     pub(super) fn add(&mut self, query: &[u8], known: &[&[&str]]) -> Result<()> {
-        if query.len() > LONGEST_QUERY {
+        if query.len() > MAX_QUERY_BYTES {
             return Err(Error::invalid_option("the parameters may be 8 KiB in all; shorten them"));
         }
         let known = known.concat();
@@ -32,9 +32,9 @@ impl Params {
                     "there is no parameter {name:?}; this route takes {choices}"
                 )));
             }
-            if value.len() > LONGEST_VALUE {
+            if value.len() > MAX_VALUE_BYTES {
                 return Err(Error::invalid_option(format!(
-                    "{name} may be {LONGEST_VALUE} bytes long; shorten it"
+                    "{name} may be {MAX_VALUE_BYTES} bytes long; shorten it"
                 )));
             }
             // A form sends its blank fields too.

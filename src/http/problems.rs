@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use crate::capture::lock;
 
-const MOST_KEPT: usize = 10;
-const LONGEST_MESSAGE: usize = 400;
+const MAX_KEPT: usize = 10;
+const MAX_MESSAGE_BYTES: usize = 400;
 
 static LATEST: Mutex<VecDeque<(Instant, String)>> = Mutex::new(VecDeque::new());
 
@@ -20,11 +20,11 @@ pub(super) struct Problem {
 }
 
 pub(crate) fn record(problem: impl std::fmt::Display) {
-    let message: String = problem.to_string().chars().take(LONGEST_MESSAGE).collect();
+    let message: String = problem.to_string().chars().take(MAX_MESSAGE_BYTES).collect();
     let mut latest = lock(&LATEST);
     latest.retain(|(_, earlier)| *earlier != message);
     latest.push_front((Instant::now(), message));
-    latest.truncate(MOST_KEPT);
+    latest.truncate(MAX_KEPT);
 }
 
 /// Newest first.

@@ -10,8 +10,8 @@ use crate::capture::spawn_own_thread;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::own;
 
-const MOST_WAITING: usize = 64;
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const MAX_WAITING: usize = 64;
+const MAX_WAIT: Duration = Duration::from_secs(30);
 /// By then the last answer has most likely been sent and freed.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 
@@ -27,7 +27,7 @@ impl Queue {
     pub(super) fn start() -> Result<Self> {
         let (jobs, waiting) = mpsc::channel();
         spawn_own_thread("heaplens-work", move || work_through(&waiting))?;
-        Ok(Self { jobs, places: Semaphore::new(MOST_WAITING) })
+        Ok(Self { jobs, places: Semaphore::new(MAX_WAITING) })
     }
 
     /// Refuses if too many are waiting, or once the wait has been too long.
@@ -38,7 +38,7 @@ impl Queue {
         let busy = || Error::busy("too many requests are waiting for the profiler; try again shortly");
         let _place = self.places.try_acquire().map_err(|_| busy())?;
         let queued = Instant::now();
-        self.run_admitted(move || if queued.elapsed() > LONGEST_WAIT { Err(busy()) } else { work() }).await
+        self.run_admitted(move || if queued.elapsed() > MAX_WAIT { Err(busy()) } else { work() }).await
     }
 
     /// For the last step of a request that has already waited for its data.
@@ -85,7 +85,7 @@ mod tests {
         let (release, held) = mpsc::channel::<()>();
         queue.jobs.send(Box::new(move || held.recv().unwrap())).unwrap();
         let mut clients = tokio::task::JoinSet::new();
-        for _ in 0..MOST_WAITING {
+        for _ in 0..MAX_WAITING {
             let (queue, done) = (queue.clone(), done.clone());
             clients.spawn(async move { queue.run(move || Ok(done.fetch_add(1, Ordering::Relaxed))).await });
         }

@@ -16,7 +16,7 @@ pub(super) const TEXT: &str = "text/plain; charset=utf-8";
 /// The page and the graphs carry their own script and style, and load nothing from elsewhere.
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; \
     img-src 'self' data:; connect-src 'self'; form-action 'self'; frame-src 'self'; frame-ancestors 'self'";
-const MOST_UNSENT_BYTES: usize = 32 << 20;
+const MAX_UNSENT_BYTES: usize = 32 << 20;
 /// Such an answer fits a socket's buffer, and is never held back.
 const SMALL_BYTES: usize = 64 << 10;
 
@@ -92,7 +92,7 @@ impl Outbox {
         let (unsent, bytes) = (self.0.load(Ordering::Relaxed), reply.body.len());
         if bytes > SMALL_BYTES {
             if unsent > 0
-                && (unsent + bytes > MOST_UNSENT_BYTES || room().is_some_and(|room| unsent as u64 > room))
+                && (unsent + bytes > MAX_UNSENT_BYTES || room().is_some_and(|room| unsent as u64 > room))
             {
                 return Err(Error::busy("other clients have yet to take their answers; try again shortly"));
             }

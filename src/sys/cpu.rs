@@ -24,7 +24,7 @@ struct Slot {
     state: AtomicU64,
     /// The kernel's thread ID, the thread's clock, its name, its span, and the depth.
     facts: [AtomicU64; 5],
-    frames: [AtomicU64; unwind::DEEPEST],
+    frames: [AtomicU64; unwind::MAX_DEPTH],
 }
 
 // SAFETY: a slot holds only atomic integers.
@@ -109,7 +109,7 @@ extern "C" fn on_signal(_signal: c_int, _info: *mut libc::siginfo_t, context: *m
     let claim = |slot: &&Slot| slot.state.compare_exchange(FREE, WRITING, Acquire, Relaxed).is_ok();
     let Some(slot) = slots().iter().find(claim) else { return };
     unwind::keeping_errno(|| {
-        let mut frames = [MaybeUninit::uninit(); unwind::DEEPEST];
+        let mut frames = [MaybeUninit::uninit(); unwind::MAX_DEPTH];
         // SAFETY: with `SA_SIGINFO`, the kernel passes the interrupted thread's context.
         let stack =
             unwind::interrupted(unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext }, &mut frames);

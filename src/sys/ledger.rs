@@ -9,11 +9,11 @@ use super::region::Region;
 use super::sites::{self, SiteId};
 
 /// At one sample in 512 KiB, enough for a heap of 500 GiB.
-const MOST_SAMPLES: usize = 1 << 20;
+const MAX_SAMPLES: usize = 1 << 20;
 /// A sample stands for a fraction of objects, so objects are counted in parts.
 const PARTS_PER_OBJECT: u64 = 1024;
 
-static SAMPLES: BlockTable<MOST_SAMPLES> = BlockTable::new();
+static SAMPLES: BlockTable<MAX_SAMPLES> = BlockTable::new();
 /// Objects and bytes ever allocated, then objects and bytes that are live.
 static TOTALS: OnceLock<Option<Region<[AtomicU64; 4]>>> = OnceLock::new();
 /// Every live sample of jemalloc's is here too.

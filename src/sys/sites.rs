@@ -11,8 +11,8 @@ use super::tags::{self, SpanId, ThreadId};
 
 /// Sites and stacks are numbered below this.
 pub(crate) const CAPACITY: usize = 1 << 17;
-const MOST_ADDRESSES: usize = 1 << 18;
-const MOST_FRAMES: usize = 6 << 20;
+const MAX_ADDRESSES: usize = 1 << 18;
+const MAX_FRAMES: usize = 6 << 20;
 
 static TABLES: OnceLock<Option<Tables>> = OnceLock::new();
 
@@ -34,8 +34,8 @@ pub(crate) struct AddressId(u32);
 pub(super) fn prepare() {
     TABLES.get_or_init(|| {
         Some(Tables {
-            addresses: Interner::new(MOST_ADDRESSES, 0)?,
-            stacks: Interner::new(CAPACITY, MOST_FRAMES)?,
+            addresses: Interner::new(MAX_ADDRESSES, 0)?,
+            stacks: Interner::new(CAPACITY, MAX_FRAMES)?,
             sites: Interner::new(CAPACITY, 0)?,
         })
     });

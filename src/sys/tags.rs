@@ -6,9 +6,9 @@ use std::sync::OnceLock;
 use super::interner::Interner;
 use super::mix;
 
-const MOST_THREAD_NAMES: usize = 1 << 10;
-const MOST_SPAN_PATHS: usize = 1 << 12;
-const LONGEST_NAME: usize = 100;
+const MAX_THREAD_NAMES: usize = 1 << 10;
+const MAX_SPAN_PATHS: usize = 1 << 12;
+const MAX_NAME_BYTES: usize = 100;
 
 static THREAD_NAMES: OnceLock<Option<Interner>> = OnceLock::new();
 static SPAN_PATHS: OnceLock<Option<Interner>> = OnceLock::new();
@@ -25,8 +25,8 @@ pub(crate) struct ThreadId(pub(super) u16);
 pub(crate) struct SpanId(pub(super) u16);
 
 pub(super) fn prepare() {
-    THREAD_NAMES.get_or_init(|| Interner::new(MOST_THREAD_NAMES, MOST_THREAD_NAMES * 17));
-    SPAN_PATHS.get_or_init(|| Interner::new(MOST_SPAN_PATHS, MOST_SPAN_PATHS * (LONGEST_NAME + 1)));
+    THREAD_NAMES.get_or_init(|| Interner::new(MAX_THREAD_NAMES, MAX_THREAD_NAMES * 17));
+    SPAN_PATHS.get_or_init(|| Interner::new(MAX_SPAN_PATHS, MAX_SPAN_PATHS * (MAX_NAME_BYTES + 1)));
 }
 
 /// Threads name themselves as they start, so the name is asked for often at first, and seldom after.
@@ -66,7 +66,7 @@ impl SpanId {
 
     #[cfg(feature = "tracing")]
     pub(crate) fn child(self, name: &str) -> Self {
-        let name = &name.as_bytes()[..name.len().min(LONGEST_NAME)];
+        let name = &name.as_bytes()[..name.len().min(MAX_NAME_BYTES)];
         intern(&SPAN_PATHS, self.0, name).map_or(Self::OTHER, Self)
     }
 

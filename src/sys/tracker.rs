@@ -13,16 +13,16 @@ use super::sites::{self, SiteId};
 use super::{own, unwind};
 
 /// Shards fill unevenly, so this leaves a wide margin over 262,144.
-const MOST_BLOCKS: usize = 5 << 16;
-const MOST_WAITING_CROSSINGS: usize = 64;
+const MAX_BLOCKS: usize = 5 << 16;
+const MAX_WAITING_CROSSINGS: usize = 64;
 const OFF: usize = usize::MAX;
 
-static SMALLEST: AtomicUsize = AtomicUsize::new(OFF);
+static MIN_SIZE: AtomicUsize = AtomicUsize::new(OFF);
 /// Changes at each stop, so that a realloc in flight cannot carry a block from one run into the next.
 static RUN: AtomicU64 = AtomicU64::new(0);
 static REPORT_EVERY: AtomicU64 = AtomicU64::new(0);
 /// A block's `detail` is the time of its birth, by [`now`].
-static BLOCKS: BlockTable<MOST_BLOCKS> = BlockTable::new();
+static BLOCKS: BlockTable<MAX_BLOCKS> = BlockTable::new();
 /// A site's live bytes, and its live bytes at its last report.
 static SITE_BYTES: OnceLock<Option<Region<[AtomicU64; 2]>>> = OnceLock::new();
 static MISSED: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
@@ -38,7 +38,7 @@ pub(crate) struct Crossing {
 }
 
 pub(crate) struct Crossings {
-    first: [Crossing; MOST_WAITING_CROSSINGS],
+    first: [Crossing; MAX_WAITING_CROSSINGS],
     count: usize,
 }
 
@@ -57,7 +57,7 @@ pub(crate) fn now() -> Duration {
 
 #[inline(always)]
 pub(super) fn wants(size: usize) -> bool {
-    size >= SMALLEST.load(Relaxed)
+    size >= MIN_SIZE.load(Relaxed)
 }
 
 /// `None` if the tables cannot be had. Calls to `start`, `stop` and `free_tables` must not overlap.
@@ -67,13 +67,13 @@ pub(crate) fn start(smallest: usize, report_every: u64) -> Option<()> {
         .as_ref()
         .filter(|_| !IS_ABANDONED.load(Relaxed))?;
     REPORT_EVERY.store(report_every, Relaxed);
-    SMALLEST.store(smallest, Release);
+    MIN_SIZE.store(smallest, Release);
     Some(())
 }
 
 /// The tables stay as they are, to be read.
 pub(crate) fn stop() {
-    SMALLEST.store(OFF, Relaxed);
+    MIN_SIZE.store(OFF, Relaxed);
     RUN.fetch_add(1, Release);
 }
 
@@ -92,7 +92,7 @@ pub(super) fn after_fork_in_child() {
 
 /// `visit` may allocate: it runs between the shards' locks.
 pub(crate) fn for_each_block(mut visit: impl FnMut(Block)) {
-    let mut copied = Vec::with_capacity(MOST_BLOCKS / super::blocks::SHARDS);
+    let mut copied = Vec::with_capacity(MAX_BLOCKS / super::blocks::SHARDS);
     for shard in BLOCKS.shards() {
         copied.extend(shard.blocks());
         drop(shard);
@@ -111,12 +111,12 @@ pub(crate) fn take_crossings() -> Crossings {
 
 impl Crossings {
     const NONE: Self = Self {
-        first: [Crossing { site: SiteId::OVERFLOW, bytes: 0, at: Duration::ZERO }; MOST_WAITING_CROSSINGS],
+        first: [Crossing { site: SiteId::OVERFLOW, bytes: 0, at: Duration::ZERO }; MAX_WAITING_CROSSINGS],
         count: 0,
     };
 
     pub(crate) fn kept(&self) -> &[Crossing] {
-        &self.first[..self.count.min(MOST_WAITING_CROSSINGS)]
+        &self.first[..self.count.min(MAX_WAITING_CROSSINGS)]
     }
 
     /// With those that found no room.
@@ -164,7 +164,7 @@ impl Resize {
 }
 
 fn site_here() -> SiteId {
-    SiteId::here(unwind::callers(&mut [MaybeUninit::uninit(); unwind::DEEPEST]))
+    SiteId::here(unwind::callers(&mut [MaybeUninit::uninit(); unwind::MAX_DEPTH]))
 }
 
 fn site_bytes(site: SiteId) -> Option<&'static [AtomicU64; 2]> {
@@ -174,7 +174,7 @@ fn site_bytes(site: SiteId) -> Option<&'static [AtomicU64; 2]> {
 fn insert(run: u64, address: usize, block: Block) {
     let mut shard = BLOCKS.shard(address);
     // Asked again under the lock: a block below a new run's threshold would never be removed.
-    if (block.bytes as usize) < SMALLEST.load(Acquire) || RUN.load(Acquire) != run {
+    if (block.bytes as usize) < MIN_SIZE.load(Acquire) || RUN.load(Acquire) != run {
         return;
     }
     let Some([live, reported]) = site_bytes(block.site) else { return };
@@ -195,7 +195,7 @@ fn insert(run: u64, address: usize, block: Block) {
     }
 }
 
-fn remove(shard: &mut Shard<MOST_BLOCKS>, address: usize, size: usize) {
+fn remove(shard: &mut Shard<MAX_BLOCKS>, address: usize, size: usize) {
     if let Some(block) = shard.remove_oldest(address, size)
         && let Some([live, _]) = site_bytes(block.site)
     {

@@ -7,11 +7,11 @@ use self::import::Importer;
 pub(crate) use self::snapshot::{Entry, Snapshot};
 use crate::profile::{Metric, Profile};
 
-const MOST_SNAPSHOTS: usize = 128;
+const MAX_SNAPSHOTS: usize = 128;
 /// Past this size, fewer snapshots are kept...
-const MOST_BYTES: usize = 4 << 20;
+const MAX_BYTES: usize = 4 << 20;
 /// ...but never fewer than a verdict needs.
-const FEWEST_SNAPSHOTS: usize = 32;
+const MIN_SNAPSHOTS: usize = 32;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct History {
@@ -56,8 +56,8 @@ impl History {
         self.stacks.period.clone_from(&heap.period);
         self.stacks.program.clone_from(&heap.program);
 
-        while self.snapshots.len() > MOST_SNAPSHOTS
-            || (self.snapshots.len() > FEWEST_SNAPSHOTS && self.size() > MOST_BYTES)
+        while self.snapshots.len() > MAX_SNAPSHOTS
+            || (self.snapshots.len() > MIN_SNAPSHOTS && self.size() > MAX_BYTES)
         {
             thin(&mut self.snapshots, |snapshot| snapshot.time);
             self.forget_unused_stacks();
@@ -178,7 +178,7 @@ mod tests {
                 None,
             );
         }
-        assert!(history.stacks().samples.len() < 2 * MOST_SNAPSHOTS);
+        assert!(history.stacks().samples.len() < 2 * MAX_SNAPSHOTS);
         let (growth, time) =
             history.growth_since(989.8, &heap(&[("main;leak", 10_000), ("main;new", 3)])).unwrap();
         let expected = [("main;leak", 100), ("main;new", 3), ("main;old", -5), ("main;request_990", -7)];
@@ -207,14 +207,14 @@ mod tests {
         let mut times = Vec::new();
         for step in 0..=WEEK as u32 / 30 {
             times.push(30.0 * f64::from(step));
-            if times.len() > MOST_SNAPSHOTS {
+            if times.len() > MAX_SNAPSHOTS {
                 thin(&mut times, |time| *time);
             }
         }
         let widest_gap = |since: f64| {
             times.windows(2).filter(|pair| pair[1] >= since).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max)
         };
-        assert_eq!((times[0], times[MOST_SNAPSHOTS - 1]), (0.0, WEEK));
+        assert_eq!((times[0], times[MAX_SNAPSHOTS - 1]), (0.0, WEEK));
         assert!(widest_gap(0.0) < WEEK / 20.0 && widest_gap(WEEK - 600.0) <= 180.0, "{times:?}");
     }
 
@@ -232,8 +232,8 @@ mod tests {
         // Copies stand for most of the week, which would take long to record in a debug build.
         let copy = |step: u32| Snapshot::new(step.into(), 1, None, history.snapshots[0].entries());
         history.snapshots = (0..44).map(copy).collect();
-        assert!(history.size() > MOST_BYTES);
+        assert!(history.size() > MAX_BYTES);
         history.record(WEEK, &heap, None);
-        assert!(history.size() <= MOST_BYTES && history.snapshots.len() > FEWEST_SNAPSHOTS);
+        assert!(history.size() <= MAX_BYTES && history.snapshots.len() > MIN_SNAPSHOTS);
     }
 }

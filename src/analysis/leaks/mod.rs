@@ -11,14 +11,14 @@ use std::cmp::Reverse;
 
 pub(crate) use self::report::{Grower, LeakReport, Moment, Plateau, Suspect, Unit, Verdict};
 use self::sites::{Site, Survey};
-pub(crate) use self::trend::FEWEST_POINTS;
+pub(crate) use self::trend::MIN_POINTS;
 use self::trend::Trend;
 use super::history::History;
 use crate::profile::{Pattern, Profile, short_name};
 use crate::units::format_bytes;
 
 /// A report lists at most this many suspects, and as many plateaus.
-const MOST_LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 /// In a long history, growth counts once it has lasted this many seconds.
 const SUSTAINED_SECONDS: f64 = 600.0;
 
@@ -38,7 +38,7 @@ impl Terms {
         let snapshots = history.snapshots();
         let observed =
             snapshots.last().zip(snapshots.first()).map_or(0.0, |(last, first)| last.time - first.time);
-        let missing = FEWEST_POINTS.saturating_sub(snapshots.len()) as f64;
+        let missing = MIN_POINTS.saturating_sub(snapshots.len()) as f64;
         let wait = (self.least_span - observed).max(missing * self.spacing);
         (wait > 0.0 || missing > 0.0).then_some(wait.max(self.spacing).ceil())
     }
@@ -148,14 +148,14 @@ fn list_sites(survey: &Survey<'_>, report: &mut LeakReport) {
     let tidy = |number: f64| (number * 1e3).round() / 1e3;
     for site in &sites {
         match site.trend {
-            Trend::Leak(growth) if report.suspects.len() < MOST_LISTED => report.suspects.push(Suspect {
+            Trend::Leak(growth) if report.suspects.len() < MAX_LISTED => report.suspects.push(Suspect {
                 site: describe(site, growth.start, growth.bytes),
                 bytes_per_second: (report.unit == Unit::Seconds).then_some(tidy(growth.rate)),
                 bytes_per_dump: (report.unit == Unit::Dumps).then_some(tidy(growth.rate)),
                 margin: tidy(growth.margin),
                 growing_for: tidy(report.observed - report.history[growth.start].at),
             }),
-            Trend::LevelledOff { growth, flat_for } if report.levelled_off.len() < MOST_LISTED => {
+            Trend::LevelledOff { growth, flat_for } if report.levelled_off.len() < MAX_LISTED => {
                 report
                     .levelled_off
                     .push(Plateau { site: describe(site, 0, growth), flat_for: tidy(flat_for) });

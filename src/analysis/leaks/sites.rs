@@ -6,13 +6,13 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::series::Series;
-use super::trend::{self, LEAST_GROWTH, Trend};
+use super::trend::{self, MIN_GROWTH, Trend};
 use crate::analysis::history::{History, Snapshot};
 use crate::profile::trace::TraceFrame;
 use crate::profile::{Blame, Frame, LocationId, Pattern, REMAINDER, SPAN_LABEL, sampling};
 
 /// Only this many of the largest sites are judged at once, which bounds the memory that takes.
-const MOST_SITES: usize = 1_000;
+const MAX_SITES: usize = 1_000;
 
 /// Stacks that have a function in common, and their sum over time.
 pub(super) struct Site {
@@ -134,7 +134,7 @@ impl<'a> Survey<'a> {
     /// Too few samples to show a trend by itself.
     fn is_thin(&self, site: &Site) -> bool {
         let interval = self.history.snapshots().last().map_or(1, |snapshot| snapshot.interval) as f64;
-        site.bytes.iter().all(|bytes| *bytes < (32.0 * interval).max(2.0 * LEAST_GROWTH))
+        site.bytes.iter().all(|bytes| *bytes < (32.0 * interval).max(2.0 * MIN_GROWTH))
     }
 
     /// A function that leaks through many callees, of which none stands out.
@@ -167,9 +167,9 @@ impl<'a> Survey<'a> {
 
     fn judge(&self, mut groups: Vec<(Arc<str>, Vec<usize>)>) -> Vec<Site> {
         let held = |stacks: &[usize]| stacks.iter().map(|&stack| self.latest[stack] as f64).sum::<f64>();
-        groups.retain(|(_, stacks)| held(stacks) >= LEAST_GROWTH);
+        groups.retain(|(_, stacks)| held(stacks) >= MIN_GROWTH);
         groups.sort_by_cached_key(|(name, stacks)| (std::cmp::Reverse(held(stacks) as u64), name.clone()));
-        groups.truncate(MOST_SITES);
+        groups.truncate(MAX_SITES);
 
         let mut sums = vec![(Vec::new(), Vec::new()); groups.len()];
         let mut by_stack = vec![(0.0, 0.0); self.latest.len()];

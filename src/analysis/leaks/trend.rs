@@ -5,11 +5,11 @@ use super::series::Series;
 use crate::profile::sampling;
 
 /// Less growth than this is never reported, however exactly it is known.
-pub(super) const LEAST_GROWTH: f64 = 1024.0 * 1024.0;
+pub(super) const MIN_GROWTH: f64 = 1024.0 * 1024.0;
 /// Growth must be this many standard deviations of sampling noise.
 const DEVIATIONS: f64 = 4.0;
 /// The fewest points that can show a shape.
-pub(crate) const FEWEST_POINTS: usize = 5;
+pub(crate) const MIN_POINTS: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Trend {
@@ -28,9 +28,9 @@ pub(super) struct Growth {
     pub(super) margin: f64,
 }
 
-/// Growth must have lasted `shortest` to count. The series has at least [`FEWEST_POINTS`].
+/// Growth must have lasted `shortest` to count. The series has at least [`MIN_POINTS`].
 pub(super) fn judge(series: &Series<'_>, shortest: f64) -> Trend {
-    let starts: Vec<usize> = (0..=series.times.len() - FEWEST_POINTS)
+    let starts: Vec<usize> = (0..=series.times.len() - MIN_POINTS)
         .filter(|&start| series.since(start) >= shortest && is_beyond_noise(series, start))
         .filter(|&start| climbs(series, start) || steps_up(series, start))
         .collect();
@@ -56,7 +56,7 @@ fn sampling_noise(series: &Series<'_>, start: usize) -> f64 {
 /// A sawtooth, a daily cycle and a burst never gain much more than they have given back before.
 fn is_beyond_noise(series: &Series<'_>, start: usize) -> bool {
     series.gain(start)
-        >= LEAST_GROWTH.max(DEVIATIONS * sampling_noise(series, start)).max(2.0 * series.largest_release)
+        >= MIN_GROWTH.max(DEVIATIONS * sampling_noise(series, start)).max(2.0 * series.largest_release)
 }
 
 /// The site grew much faster before `start` than after, as a cache does while it fills.
@@ -108,11 +108,11 @@ fn steps_up(series: &Series<'_>, start: usize) -> bool {
     let doubles = rise(*b) >= 1.4 * rise(*a) && rise(*c) >= 1.4 * rise(*b);
     let pauses = steps.windows(2).map(|pair| times[pair[1][0]] - times[pair[0][pair[0].len() - 1]]);
     // A `Vec` that is filled at a steady pace waits twice as long for each doubling.
-    let patience = pauses.fold(0.0, f64::max) * if doubles { 2.5 } else { 1.75 };
+    let timeout = pauses.fold(0.0, f64::max) * if doubles { 2.5 } else { 1.75 };
     steps.len() >= if doubles { 2 } else { 3 }
         && height(&rises) >= if doubles { 0.4 } else { 0.7 } * gain
         && height(latest) >= 0.4 * height(&rises) / steps.len() as f64
-        && series.since(*c) < patience
+        && series.since(*c) < timeout
         && (!has_slowed(series, start) || series.since(start) >= 0.45 * series.since(0))
 }
 
@@ -151,7 +151,7 @@ fn rises_under_swings(series: &Series<'_>) -> Option<Growth> {
         let scatter = rises.iter().map(|rise| (rise - gain / rises.len() as f64).powi(2)).sum::<f64>();
         let (rate, margin) =
             (gain / duration, sampling::margin((scatter + noise * noise) / 2.0) as f64 / duration);
-        (is_rising && gain >= LEAST_GROWTH.max(3.0 * noise)).then_some(Growth {
+        (is_rising && gain >= MIN_GROWTH.max(3.0 * noise)).then_some(Growth {
             start,
             bytes: rate * series.since(start),
             rate,
@@ -177,7 +177,7 @@ fn levelled_off_in_noise(series: &Series<'_>) -> Option<Trend> {
     let growth = level - series.bytes[0];
     let arrival = series.bytes.iter().position(|bytes| *bytes >= level - tolerance / 2.0)?;
     let stays = series.bytes[arrival..].iter().all(|bytes| (bytes - level).abs() <= tolerance);
-    (growth >= LEAST_GROWTH.max(1.5 * tolerance) && arrival <= late.start && stays)
+    (growth >= MIN_GROWTH.max(1.5 * tolerance) && arrival <= late.start && stays)
         .then(|| Trend::LevelledOff { growth, flat_for: series.since(arrival) })
 }
 
@@ -188,7 +188,7 @@ mod tests {
     /// Exact values in units of 8 MiB, one a dump.
     fn trend(values: &[u32]) -> Trend {
         let times: Vec<f64> = (0..values.len()).map(|index| index as f64).collect();
-        let bytes: Vec<f64> = values.iter().map(|value| f64::from(*value) * 8.0 * LEAST_GROWTH).collect();
+        let bytes: Vec<f64> = values.iter().map(|value| f64::from(*value) * 8.0 * MIN_GROWTH).collect();
         judge(&Series::new(&times, &bytes, &vec![0.0; values.len()], 0.0), 0.0)
     }
 
@@ -217,7 +217,7 @@ mod tests {
     fn sampling_noise_hides_neither_a_short_leak_nor_a_churning_plateau() {
         let sampled = |mebibytes: &[u32]| {
             let times: Vec<f64> = (0..mebibytes.len()).map(|index| index as f64).collect();
-            let bytes: Vec<f64> = mebibytes.iter().map(|value| f64::from(*value) * LEAST_GROWTH).collect();
+            let bytes: Vec<f64> = mebibytes.iter().map(|value| f64::from(*value) * MIN_GROWTH).collect();
             let variances: Vec<f64> = bytes.iter().map(|bytes| bytes * 524_288.0).collect();
             judge(&Series::new(&times, &bytes, &variances, 0.0), 0.0)
         };
@@ -238,7 +238,7 @@ mod tests {
     fn the_rate_leaves_out_what_came_before_the_leak() {
         for values in [[0, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19], [3, 3, 3, 3, 3, 3, 4, 5, 6, 7, 8, 9]] {
             let Trend::Leak(growth) = trend(&values) else { panic!("{values:?}") };
-            assert_eq!((growth.rate, growth.margin), (8.0 * LEAST_GROWTH, 0.0), "{values:?}");
+            assert_eq!((growth.rate, growth.margin), (8.0 * MIN_GROWTH, 0.0), "{values:?}");
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::sys::cpu::{self, CpuSample};
 
 /// Samples wait in a small buffer, so [`Recording::collect`] must be called about this often.
 pub(crate) const COLLECT_EVERY: Duration = Duration::from_millis(20);
-const MOST_STACKS: usize = 16_000;
+const MAX_STACKS: usize = 16_000;
 
 static TALLIES: Mutex<Vec<Tally>> = Mutex::new(Vec::new());
 
@@ -124,7 +124,7 @@ impl Tally {
         // A clock that went back is that of a new thread with an old ID.
         let spent = previous.and_then(|previous| sample.thread_clock.checked_sub(previous));
         // Past the limit, the running function alone still says where the time went.
-        let is_full = self.profile.samples.len() >= MOST_STACKS;
+        let is_full = self.profile.samples.len() >= MAX_STACKS;
         let frames = sample.stack.iter().take(if is_full { 1 } else { usize::MAX });
         let mut stack: Vec<LocationId> =
             frames.map(|&address| self.book.caller(&mut self.profile, address)).collect();

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::sites::{BYTES_PER_STACK, FEWEST_STACKS, SHORT_OF_MEMORY, SiteReader, most_stacks};
+use super::sites::{BYTES_PER_STACK, MIN_STACKS, SHORT_OF_MEMORY, SiteReader, most_stacks};
 use crate::capture::Scope;
 use crate::error::Result;
 use crate::profile::{AddressBook, Location, LocationId, Metric, Period, Profile, REMAINDER};
@@ -15,7 +15,7 @@ type Entry = (SiteId, [i64; 4]);
 
 pub(super) fn dump_memory() -> u64 {
     let live_stacks = ledger::entries().filter(|(_, values)| values[LIVE_BYTES] > 0).count();
-    if live_stacks <= FEWEST_STACKS { 0 } else { live_stacks as u64 * BYTES_PER_STACK }
+    if live_stacks <= MIN_STACKS { 0 } else { live_stacks as u64 * BYTES_PER_STACK }
 }
 
 pub(super) fn heap(

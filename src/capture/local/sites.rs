@@ -12,7 +12,7 @@ pub(super) const SHORT_OF_MEMORY: &str =
 /// About what one stack costs on its way through a dump, or through a profile and a graph.
 pub(super) const BYTES_PER_STACK: u64 = 2048;
 /// However little room there is, this many stacks are shown.
-pub(super) const FEWEST_STACKS: usize = 1000;
+pub(super) const MIN_STACKS: usize = 1000;
 
 #[derive(Default)]
 pub(super) struct Labels(HashMap<(ThreadId, SpanId), Vec<Label>>);
@@ -30,7 +30,7 @@ pub(super) struct SiteReader {
 
 /// How many stacks a profile may show apart, with this much memory to spare.
 pub(super) fn most_stacks(room: Option<u64>) -> usize {
-    room.map_or(usize::MAX, |room| FEWEST_STACKS.max((room / BYTES_PER_STACK) as usize))
+    room.map_or(usize::MAX, |room| MIN_STACKS.max((room / BYTES_PER_STACK) as usize))
 }
 
 impl Labels {

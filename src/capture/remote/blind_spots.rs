@@ -11,7 +11,7 @@ use crate::symbols::Elf;
 use crate::sys::stats::AllocatorStats;
 use crate::units::{KIB, MIB, format_bytes};
 
-const MOST_NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 pub(super) const GO_ALLOCATOR: &str = "Go's";
 const PROFILE_A_CHILD: &str =
     "To profile a child, have the wrapper `exec` it, or put `heaplens run --` directly before it.";
@@ -73,11 +73,11 @@ pub(super) fn children(proc_dir: &Path, pid: u32) -> Option<Finding> {
     let holds_more = children.first()?.0 > (anonymous_bytes(proc_dir)? / 4 * 5).max(8 * MIB);
     let mut names: Vec<String> = children
         .iter()
-        .take(MOST_NAMED)
+        .take(MAX_NAMED)
         .map(|(bytes, name)| format!("{name} with {}", format_bytes(*bytes)))
         .collect();
-    if children.len() > MOST_NAMED {
-        names.push(format!("and {} more", children.len() - MOST_NAMED));
+    if children.len() > MAX_NAMED {
+        names.push(format!("and {} more", children.len() - MAX_NAMED));
     }
     Some(Finding::new(
         if holds_more { Severity::Warning } else { Severity::Hint },
@@ -92,13 +92,13 @@ pub(super) fn children(proc_dir: &Path, pid: u32) -> Option<Finding> {
 
 /// For a wrapper such as `timeout`. Page faults are all that the kernel keeps of a child's use of memory.
 pub(super) fn ended_children(proc_dir: &Path) -> Option<Finding> {
-    const FEWEST_FAULTS: u64 = 2000;
+    const MIN_FAULTS: u64 = 2000;
     let stat = fs::read(proc_dir.join("stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
     let mut faults =
         stat.rsplit_once(')')?.1.split_whitespace().skip(7).map(|field| field.parse::<u64>().ok());
     let (own, of_children) = (faults.next()??, faults.next()??);
-    (of_children > own.max(FEWEST_FAULTS)).then(|| {
+    (of_children > own.max(MIN_FAULTS)).then(|| {
         let cause = "The program's children touched more memory than it did, and they are not profiled.";
         Finding::new(Severity::Warning, cause, PROFILE_A_CHILD)
     })

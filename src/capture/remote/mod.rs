@@ -25,8 +25,8 @@ use crate::profile::Profile;
 use crate::sys::stats::AllocatorStats;
 use crate::units::{MIB, format_bytes};
 
-const PATIENCE: Duration = Duration::from_secs(5);
-const DUMP_PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(5);
+const DUMP_TIMEOUT: Duration = Duration::from_secs(20);
 /// The agent is away while a new program loads, and for a moment when the program changes its user.
 const LOADING: Duration = Duration::from_secs(3);
 const MOMENT: Duration = Duration::from_millis(100);
@@ -99,15 +99,15 @@ impl Remote {
                 "process {pid} is stopped; continue it with `kill -CONT {pid}`"
             )));
         }
-        let patience = if matches!(request, Request::Dump) { DUMP_PATIENCE } else { PATIENCE };
+        let timeout = if matches!(request, Request::Dump) { DUMP_TIMEOUT } else { TIMEOUT };
         let started = Instant::now();
         loop {
-            match self.channel.request(request, patience) {
+            match self.channel.request(request, timeout) {
                 Ok(reply) => return Ok(reply),
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
                     return Err(Error::busy(format!(
                         "process {pid} did not answer in {} s; it may be frozen or under a debugger",
-                        patience.as_secs()
+                        timeout.as_secs()
                     )));
                 }
                 Err(_) => {}

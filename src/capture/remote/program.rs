@@ -20,7 +20,7 @@ use crate::sys::launch;
 const THIS_ARCHITECTURE: Architecture =
     if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
 /// The kernel's limit on scripts that are run by scripts.
-const MOST_INTERPRETERS: usize = 5;
+const MAX_INTERPRETERS: usize = 5;
 /// Libraries that replace malloc.
 const OTHER_ALLOCATORS: [&str; 9] = [
     "libtcmalloc",
@@ -47,7 +47,7 @@ pub(super) enum Allocator {
 /// An error is a reason not to load the agent, and completes a sentence about the program.
 pub(super) fn inspect(file: &Path, exec: &Exec) -> Result<Allocator> {
     let mut file = file.to_owned();
-    for _ in 0..MOST_INTERPRETERS {
+    for _ in 0..MAX_INTERPRETERS {
         match interpreter_of(&file).map_err(|cause| unreadable(&file, &cause))? {
             Some(interpreter) => file = exec.base.join(interpreter),
             None => break,
@@ -174,12 +174,12 @@ fn lacks_profiling(jemalloc: &Path) -> bool {
 fn constants_hold<const N: usize>(parsed: &Parsed, file: &Path, texts: [&str; N]) -> [bool; N] {
     const PIECE: usize = 256 << 10;
     const OVERLAP: usize = 32;
-    const MOST: u64 = 32 << 20;
+    const MAX_BYTES: u64 = 32 << 20;
     let mut found = [false; N];
     let range = parsed.section_by_name(".rodata").and_then(|section| section.file_range());
     let (Some((start, size)), Ok(file)) = (range, File::open(file)) else { return found };
     let mut piece = vec![0; PIECE + OVERLAP];
-    for offset in (0..size.min(MOST)).step_by(PIECE) {
+    for offset in (0..size.min(MAX_BYTES)).step_by(PIECE) {
         let length = file.read_at(&mut piece, start.saturating_add(offset)).unwrap_or(0);
         let length = length.min((size - offset) as usize);
         for (found, text) in found.iter_mut().zip(texts) {

@@ -19,8 +19,8 @@ use std::time::Duration;
 use crate::sys::launch::{self, socket};
 
 /// Far more than the kernel lets an environment hold.
-const LONGEST_NOTICE: u64 = 16 << 20;
-const NOTICE_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_NOTICE_BYTES: u64 = 16 << 20;
+const NOTICE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Channel {
@@ -97,8 +97,8 @@ impl Channel {
         )
     }
 
-    fn connect(&self, side: &str, patience: Duration) -> io::Result<UnixStream> {
-        self.admit(socket::connect(&self.name(side), patience)?)
+    fn connect(&self, side: &str, timeout: Duration) -> io::Result<UnixStream> {
+        self.admit(socket::connect(&self.name(side), timeout)?)
     }
 
     /// The profiled process opens both listeners, so it is the peer of every connection that we accept or make.
@@ -109,7 +109,7 @@ impl Channel {
         }
     }
 
-    pub(super) fn request(&self, request: Request, patience: Duration) -> io::Result<Reply> {
+    pub(super) fn request(&self, request: Request, timeout: Duration) -> io::Result<Reply> {
         let words: [u64; 2] = match request {
             Request::Describe => [0, 0],
             Request::ReadStats => [1, 0],
@@ -118,7 +118,7 @@ impl Channel {
             Request::StopSampling => [4, 0],
             Request::OpenMaps => [5, 0],
         };
-        let mut stream = self.connect("agent", patience)?;
+        let mut stream = self.connect("agent", timeout)?;
         stream.write_all(words.map(u64::to_ne_bytes).as_flattened())?;
         let mut reply = [[0; 8]; 9];
         let (length, file) = socket::receive(&stream, reply.as_flattened_mut())?;
@@ -133,7 +133,7 @@ impl Channel {
 
     pub(crate) fn read_notice(&self, stream: UnixStream) -> io::Result<Notice> {
         let stream = self.admit(stream)?;
-        socket::limit_waits(&stream, NOTICE_PATIENCE)?;
+        socket::limit_waits(&stream, NOTICE_TIMEOUT)?;
         let mut kind = [0; 5];
         let (_, stderr) = socket::receive(&stream, &mut kind)?;
         let event = match &kind {
@@ -152,7 +152,7 @@ impl Channel {
 
     /// The notice of the first exec. The agent sends those that follow.
     pub(crate) fn announce(&self, exec: &Exec) -> io::Result<Option<Preload>> {
-        let mut stream = self.connect("helper", NOTICE_PATIENCE)?;
+        let mut stream = self.connect("helper", NOTICE_TIMEOUT)?;
         socket::send(&stream, b"exec\0", io::stderr().as_fd())?;
         let head = [exec.base.clone().into(), exec.path.clone().into(), exec.search.clone()];
         stream.write_all(&joined(head.iter().chain(&exec.environment)))?;
@@ -207,7 +207,7 @@ fn joined<'a>(texts: impl IntoIterator<Item = &'a OsString>) -> Vec<u8> {
 
 /// Reads to the end, where every text ends in a zero.
 fn read_texts(stream: &UnixStream, mut bytes: Vec<u8>) -> io::Result<Vec<OsString>> {
-    stream.take(LONGEST_NOTICE).read_to_end(&mut bytes)?;
+    stream.take(MAX_NOTICE_BYTES).read_to_end(&mut bytes)?;
     let whole = bytes.strip_suffix(&[0]).ok_or(io::ErrorKind::UnexpectedEof)?;
     Ok(whole.split(|&byte| byte == 0).map(|text| OsString::from_vec(text.to_vec())).collect())
 }

@@ -11,9 +11,9 @@ const DIP: f64 = 10.0;
 /// ...and this long has passed, which bounds what a sawtooth can cause.
 const REST: Duration = Duration::from_secs(60);
 /// Growth of up to this many bytes a second is seen as it crosses a mark.
-const FASTEST_GROWTH: f64 = 200.0 * MIB as f64;
-pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(1);
-const SHORTEST_WAIT: Duration = Duration::from_millis(50);
+const MAX_GROWTH: f64 = 200.0 * MIB as f64;
+pub(super) const MAX_WAIT: Duration = Duration::from_secs(1);
+const MIN_WAIT: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(super) struct Marks([Option<Crossing>; MARKS.len()]);
@@ -54,9 +54,9 @@ impl Marks {
     /// How long it is safe not to look.
     pub(super) fn wait(&self, used: u64, limit: u64) -> Duration {
         let next = MARKS.into_iter().zip(self.0).find(|(_, crossing)| crossing.is_none());
-        next.map_or(LONGEST_WAIT, |(mark, _)| {
+        next.map_or(MAX_WAIT, |(mark, _)| {
             let distance = limit as f64 * f64::from(mark) / 100.0 - used as f64;
-            Duration::from_secs_f64((distance / FASTEST_GROWTH).max(0.0)).clamp(SHORTEST_WAIT, LONGEST_WAIT)
+            Duration::from_secs_f64((distance / MAX_GROWTH).max(0.0)).clamp(MIN_WAIT, MAX_WAIT)
         })
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 pub(super) const SHARE_OF_A_CORE: f64 = 0.005;
 /// Seconds between the first snapshots, and the age at which a request gets a fresh one.
-const CLOSEST_SPACING: f64 = 5.0;
+const MIN_SPACING: f64 = 5.0;
 /// Seconds of work that may be done ahead of the share.
 const BURST: f64 = 0.1;
 
@@ -30,12 +30,12 @@ impl Pace {
     }
 
     pub(super) fn next_due(&self) -> f64 {
-        self.not_before(|latest| (latest / 12.0).max(CLOSEST_SPACING))
+        self.not_before(|latest| (latest / 12.0).max(MIN_SPACING))
     }
 
     /// From when on a request may take a snapshot ahead of time.
     pub(super) fn next_allowed(&self) -> f64 {
-        self.not_before(|_| CLOSEST_SPACING)
+        self.not_before(|_| MIN_SPACING)
     }
 
     /// The time between the latest snapshot and the next.
@@ -44,7 +44,7 @@ impl Pace {
     }
 
     pub(super) fn closest_spacing(&self) -> f64 {
-        self.interval.min(CLOSEST_SPACING)
+        self.interval.min(MIN_SPACING)
     }
 
     /// The least history that a verdict may rest on: a minute, unless the interval asks for haste.

@@ -12,10 +12,10 @@ use crate::calendar::Utc;
 use crate::error::{Error, Result};
 use crate::units::MIB;
 
-pub(super) const LARGEST_FILE: u64 = 2 * MIB;
-const MOST_FILES: usize = 24;
+pub(super) const MAX_FILE_BYTES: u64 = 2 * MIB;
+const MAX_FILES: usize = 24;
 /// The rest of 64 MiB is left for drafts.
-const MOST_BYTES: u64 = 48 * MIB;
+const MAX_BYTES: u64 = 48 * MIB;
 /// A draft of this age was left by a life that was killed while writing it.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 
@@ -57,7 +57,7 @@ impl Store {
             ))
         })?;
         let (path, mut bytes) = (self.path(name), Vec::new());
-        let read = File::open(&path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes));
+        let read = File::open(&path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
         read.map(|_| (name, bytes))
             .map_err(|cause| Error::io(format_args!("read {}", path.display()), &cause))
     }
@@ -104,7 +104,7 @@ impl Store {
         let is_replaced = |name: &mut Name| *name != saved && Name { time: saved.time, ..*name } == saved;
         names.extract_if(.., is_replaced).for_each(|name| delete(self.path(name)));
         let size = |name: &Name| self.path(*name).metadata().map_or(0, |file| file.len());
-        while (names.len() > MOST_FILES || names.iter().map(size).sum::<u64>() > MOST_BYTES)
+        while (names.len() > MAX_FILES || names.iter().map(size).sum::<u64>() > MAX_BYTES)
             && let Some(least) = least_missed(&names, self.life)
         {
             names.retain(|name| *name != least);
@@ -188,13 +188,13 @@ mod tests {
         const MONTH: u64 = 30 * 86_400;
         let names = after_lives([0].into_iter().chain((0..100).map(|nth| MONTH + 300 * nth)), 1);
         let files_of = |life| names.iter().filter(|name| name.life == life).count();
-        assert_eq!((names.len(), files_of(99), files_of(100)), (MOST_FILES, 4, 4));
+        assert_eq!((names.len(), files_of(99), files_of(100)), (MAX_FILES, 4, 4));
         assert_eq!(names[..2], [name(0, 0, 95), name(1, MONTH, 95)]);
     }
 
     #[test]
     fn bytes_are_capped_too() {
-        assert_eq!(after_lives(0..5, MOST_BYTES / 10).len(), 10);
+        assert_eq!(after_lives(0..5, MAX_BYTES / 10).len(), 10);
     }
 
     #[test]

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use hashbrown::HashMap;
 
 use super::gauge::Gauge;
-use super::marks::{LONGEST_WAIT, Marks};
-use super::store::{LARGEST_FILE, Store};
+use super::marks::{MAX_WAIT, Marks};
+use super::store::{MAX_FILE_BYTES, Store};
 use crate::analysis::breakdown::Pressure;
 use crate::capture::{Finding, Profiler, Scope, Severity, lock};
 use crate::error::Error;
@@ -18,8 +18,8 @@ use crate::sys::own;
 use crate::units::{MIB, format_bytes};
 
 /// With less than this left before the kill, even the smallest profile might bring it on.
-const LEAST_HEADROOM: u64 = 3 * MIB;
-const MOST_STACKS: usize = 10_000;
+const MIN_HEADROOM: u64 = 3 * MIB;
+const MAX_STACKS: usize = 10_000;
 
 pub(super) struct Watermark {
     profiler: Arc<Profiler>,
@@ -40,14 +40,14 @@ impl Watermark {
     /// Acts if a mark has been crossed, and gives the time until it should be called again.
     pub(super) fn tick(&self) -> Duration {
         self.prepare();
-        let Ok(reading) = self.gauge.read() else { return LONGEST_WAIT };
-        let Pressure { used, limit: Some(limit) } = reading.pressure() else { return LONGEST_WAIT };
+        let Ok(reading) = self.gauge.read() else { return MAX_WAIT };
+        let Pressure { used, limit: Some(limit) } = reading.pressure() else { return MAX_WAIT };
         let mut marks = lock(&self.marks);
         let Some(mark) = marks.cross(used, limit, Instant::now()) else { return marks.wait(used, limit) };
 
         let percent = 100.0 * used as f64 / limit as f64;
         let state = format!("Memory is at {percent:.0}% of the {} limit", format_bytes(limit));
-        if reading.headroom_before_kill().is_some_and(|left| left < LEAST_HEADROOM) {
+        if reading.headroom_before_kill().is_some_and(|left| left < MIN_HEADROOM) {
             log::warn!(target: "heaplens", "{state}, which leaves no room to save a profile.");
             marks.retry(mark);
         } else if !self.save(mark, &state) {
@@ -83,7 +83,7 @@ impl Watermark {
     /// The log comes last, since the application's logger may be slow. Says whether a file was written.
     fn save(&self, mark: u8, state: &str) -> bool {
         let mut heap = match self.profiler.unnamed_heap(Scope::Live) {
-            Ok(heap) if heap.samples.len() > MOST_STACKS => heap.largest(MOST_STACKS),
+            Ok(heap) if heap.samples.len() > MAX_STACKS => heap.largest(MAX_STACKS),
             Ok(heap) => heap,
             Err(error) => {
                 log::warn!(target: "heaplens", "{state}, and there is no profile to save: {error}");
@@ -110,7 +110,7 @@ impl Watermark {
 
 fn encode(heap: &Profile) -> Vec<u8> {
     let (mut bytes, mut stacks) = (pprof::write(heap), heap.samples.len());
-    while bytes.len() as u64 > LARGEST_FILE && stacks > 1 {
+    while bytes.len() as u64 > MAX_FILE_BYTES && stacks > 1 {
         stacks /= 2;
         bytes = pprof::write(&heap.largest(stacks));
     }
@@ -152,7 +152,7 @@ mod tests {
         let heap = Profile::of_stacks(&names.iter().map(|name| (name.as_str(), 7)).collect::<Vec<_>>());
         let bytes = encode(&heap);
         let read = pprof::read(&bytes).unwrap();
-        assert!(bytes.len() as u64 <= LARGEST_FILE && read.samples.len() < 1_000);
+        assert!(bytes.len() as u64 <= MAX_FILE_BYTES && read.samples.len() < 1_000);
         assert_eq!(read.total(0), 7_000);
     }
 }

@@ -6,7 +6,7 @@ use crate::capture::lock;
 
 pub(super) const RECEIPT_BYTES: usize = 128 << 10;
 /// A demo left running must not take the machine's memory.
-const MOST_RECEIPTS: usize = (256 << 20) / RECEIPT_BYTES;
+const MAX_RECEIPTS: usize = (256 << 20) / RECEIPT_BYTES;
 
 #[derive(Default)]
 pub(super) struct Checkout {
@@ -22,7 +22,7 @@ impl Checkout {
 
 #[inline(never)]
 fn leak_receipt(unsent: &mut Vec<Vec<u8>>, customer: u64) {
-    if unsent.len() < MOST_RECEIPTS {
+    if unsent.len() < MAX_RECEIPTS {
         unsent.push(vec![b'0' + (customer % 10) as u8; RECEIPT_BYTES]);
     }
 }

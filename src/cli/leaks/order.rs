@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use super::names::{self, Place};
-use crate::analysis::leaks::{FEWEST_POINTS, Unit};
+use crate::analysis::leaks::{MIN_POINTS, Unit};
 
 /// Dates that are usually closer than this many seconds tell of a copy, not of the process.
-const LEAST_GAP: f64 = 0.5;
+const MIN_GAP: f64 = 0.5;
 
 /// What is known of when one dump was taken.
 pub(super) struct Stamp {
@@ -58,7 +58,7 @@ pub(super) fn times(stamps: &[&Stamp]) -> (Unit, Vec<f64>) {
     let dates: Vec<_> =
         stamps.iter().map(|stamp| if has_own_times { stamp.taken } else { stamp.modified }).collect();
     // With too few, the answer is how many more to take, not how long to wait.
-    match seconds(&dates).filter(|_| stamps.len() >= FEWEST_POINTS) {
+    match seconds(&dates).filter(|_| stamps.len() >= MIN_POINTS) {
         Some(seconds) => (Unit::Seconds, seconds),
         None => (Unit::Dumps, (0..stamps.len()).map(|place| place as f64).collect()),
     }
@@ -72,7 +72,7 @@ fn seconds(dates: &[Option<SystemTime>]) -> Option<Vec<f64>> {
         *time += gap.max(0.001);
         Some(*time)
     });
-    let wide = gaps.iter().filter(|gap| **gap >= LEAST_GAP).count();
+    let wide = gaps.iter().filter(|gap| **gap >= MIN_GAP).count();
     (2 * wide > gaps.len()).then(|| [0.0].into_iter().chain(ends).collect())
 }
 

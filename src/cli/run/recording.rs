@@ -16,7 +16,7 @@ use crate::render::flamegraph::{self, Style};
 use crate::symbols::{ProcessFiles, Symbolizer};
 use crate::units::{format_bytes, format_duration};
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const MIN_PAUSE: Duration = Duration::from_millis(250);
 /// Keeps the spare dumps to a hundredth of the time.
 const PAUSE_PER_DUMP: u32 = 100;
 
@@ -65,7 +65,7 @@ impl Recording {
             if is_ready && let Ok(dump) = self.profiler.dump() {
                 lock(&self.state).spare = Some(Spare { dump, taken, generation });
             }
-            thread::sleep(SHORTEST_PAUSE.max(taken.elapsed().min(Duration::from_secs(1)) * PAUSE_PER_DUMP));
+            thread::sleep(MIN_PAUSE.max(taken.elapsed().min(Duration::from_secs(1)) * PAUSE_PER_DUMP));
         }
     }
 

@@ -13,11 +13,11 @@ use crate::format::gzip::{self, Gunzip};
 use crate::format::limits;
 use crate::profile::{Frame, Label, Location, LocationId, Mapping, Metric, Period, Profile, Program, Rust};
 
-const MOST_METRICS: usize = 64;
-const MOST_LABELS: usize = 1_000;
-const MOST_COMMENTS: usize = 100;
+const MAX_METRICS: usize = 64;
+const MAX_LABELS: usize = 1_000;
+const MAX_COMMENTS: usize = 100;
 /// Inlined frames cost a byte each in the file, and four in every view.
-const MOST_FRAMES: usize = 250_000_000;
+const MAX_FRAMES: usize = 250_000_000;
 
 /// Takes the profile gzipped or not.
 pub(crate) fn read(bytes: &[u8]) -> Result<Profile> {
@@ -40,7 +40,7 @@ fn read_plain(bytes: &[u8]) -> Result<Profile> {
         if let Some(location) = message.location.last().filter(|_| tag == proto::LOCATION_TAG) {
             inlined_frames += location.line.len();
         }
-        limits::check_count(message.sample_type.len(), MOST_METRICS, "sample types, the limit")?;
+        limits::check_count(message.sample_type.len(), MAX_METRICS, "sample types, the limit")?;
         let tables = [message.mapping.len(), message.location.len(), message.function.len(), inlined_frames];
         let crates = message.program.as_ref().map_or(0, |program| program.dependencies.len());
         let lists = [message.string_table.len(), message.comment.len(), crates];
@@ -83,8 +83,8 @@ fn for_each_field(mut rest: &[u8], mut visit: impl FnMut(u32, &[u8], &[u8]) -> R
             Some((tag, rest.split_off(..length)?))
         };
         let (tag, contents) = split().ok_or_else(|| damaged("a record is not whole"))?;
-        if contents.len() > limits::LONGEST_RECORD {
-            return Err(limits::too_large("a record", limits::LONGEST_RECORD as u64));
+        if contents.len() > limits::MAX_RECORD_BYTES {
+            return Err(limits::too_large("a record", limits::MAX_RECORD_BYTES as u64));
         }
         visit(tag, &field[..field.len() - rest.len()], contents)?;
     }
@@ -95,7 +95,7 @@ struct Strings(Vec<Arc<str>>);
 
 impl Strings {
     /// Paths, units and comments are copied for each use, so they are cut to a sane length.
-    const LONGEST_COPY: usize = 4_096;
+    const MAX_COPY_CHARS: usize = 4_096;
 
     fn get(&self, index: i64) -> Result<&Arc<str>> {
         let found = usize::try_from(index).ok().and_then(|index| self.0.get(index));
@@ -103,7 +103,7 @@ impl Strings {
     }
 
     fn copy(&self, index: i64) -> Result<String> {
-        Ok(self.get(index)?.chars().take(Self::LONGEST_COPY).collect())
+        Ok(self.get(index)?.chars().take(Self::MAX_COPY_CHARS).collect())
     }
 
     fn metric(&self, value_type: &proto::ValueType) -> Result<Metric> {
@@ -121,7 +121,7 @@ fn read_header(message: &proto::Profile, strings: &Strings) -> Result<Profile> {
     if let Some(value_type) = &message.period_type {
         profile.period = Some(Period { metric: strings.metric(value_type)?, value: message.period });
     }
-    for &comment in message.comment.iter().take(MOST_COMMENTS) {
+    for &comment in message.comment.iter().take(MAX_COMMENTS) {
         let text = strings.copy(comment)?;
         if is_for_people(&text) {
             profile.note(text);
@@ -224,8 +224,8 @@ fn read_samples(
         let depth = stack.iter().map(|&id| profile.location(id).frames.len().max(1)).sum();
         all_frames += depth;
         limits::check_depth(depth)?;
-        limits::check_count(all_frames, MOST_FRAMES, "frames in all, the limit")?;
-        limits::check_count(sample.label.len(), MOST_LABELS, "labels on one sample, the limit")?;
+        limits::check_count(all_frames, MAX_FRAMES, "frames in all, the limit")?;
+        limits::check_count(sample.label.len(), MAX_LABELS, "labels on one sample, the limit")?;
 
         labels.clear();
         for label in &sample.label {

@@ -16,7 +16,7 @@ use crate::profile::Profile;
 
 /// How much is looked at to tell what something is.
 const HEAD_BYTES: usize = 64 << 10;
-const MOST_WRAPPINGS: usize = 8;
+const MAX_WRAPPINGS: usize = 8;
 const GZIP_IS_CUT: &str = "The gzip data is cut off, so stacks may be missing. Copy the file again.";
 
 #[derive(Clone, Debug, Default)]
@@ -51,9 +51,9 @@ fn read_head(input: impl Read) -> io::Result<Vec<u8>> {
 }
 
 fn read_wrapped(input: &mut dyn Read, options: &ReadOptions, outer: Wrapping) -> Result<Saved> {
-    limits::check_count(outer.depth, MOST_WRAPPINGS, "layers of compression and encoding, the limit")?;
+    limits::check_count(outer.depth, MAX_WRAPPINGS, "layers of compression and encoding, the limit")?;
     let inner = Wrapping { depth: outer.depth + 1, ..outer };
-    let mut input = Limited { input, left: limits::MOST_BYTES };
+    let mut input = Limited { input, left: limits::MAX_BYTES };
     let head = read_head(&mut input).map_err(read_error)?;
     let content = sniff::content(&head, head.len() < HEAD_BYTES)?;
     let skipped = if let Content::Prefix(length) = content { length } else { 0 };
@@ -76,7 +76,7 @@ fn read_wrapped(input: &mut dyn Read, options: &ReadOptions, outer: Wrapping) ->
 fn read_gzip(compressed: &[u8], options: &ReadOptions, wrapping: Wrapping) -> Result<Saved> {
     // A dry run finds a cut, or a bomb, many times sooner than parsing would.
     let mut trial = Gunzip::new(compressed);
-    io::copy(&mut Limited { input: &mut trial, left: limits::MOST_BYTES }, &mut io::sink())
+    io::copy(&mut Limited { input: &mut trial, left: limits::MAX_BYTES }, &mut io::sink())
         .map_err(read_error)?;
     let wrapping = Wrapping { is_cut: wrapping.is_cut || trial.is_cut, ..wrapping };
     match read_wrapped(&mut Gunzip::new(compressed), options, wrapping) {
@@ -114,7 +114,7 @@ struct Limited<'a> {
 impl Read for Limited<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.input.read(buffer)?;
-        let too_large = || io::Error::other::<Error>(limits::too_large("the content", limits::MOST_BYTES));
+        let too_large = || io::Error::other::<Error>(limits::too_large("the content", limits::MAX_BYTES));
         self.left = self.left.checked_sub(count as u64).ok_or_else(too_large)?;
         Ok(count)
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::graph::{self, Graph};
-use super::{Call, LONGEST_RECORDING, Later, go};
+use super::{Call, Later, MAX_RECORDING, go};
 use crate::capture::local::cpu::{COLLECT_EVERY, Recording};
 use crate::error::{Error, Result};
 use crate::http::App;
@@ -13,7 +13,7 @@ use crate::http::reply::Reply;
 use crate::profile::Profile;
 
 const DEFAULT_SPAN: Duration = Duration::from_secs(10);
-const SHORTEST_SPAN: Duration = Duration::from_millis(100);
+const MIN_SPAN: Duration = Duration::from_millis(100);
 const DEFAULT_FREQUENCY: u32 = 99;
 
 pub(super) fn pprof(app: Arc<App>, call: Call) -> Later {
@@ -40,7 +40,7 @@ async fn record(
     present: impl FnOnce(&App, Profile) -> Result<Reply> + Send + 'static,
 ) -> Result<Reply> {
     app.check_inside("CPU profiles")?;
-    let span = call.params.duration("seconds", SHORTEST_SPAN..=LONGEST_RECORDING)?.unwrap_or(DEFAULT_SPAN);
+    let span = call.params.duration("seconds", MIN_SPAN..=MAX_RECORDING)?.unwrap_or(DEFAULT_SPAN);
     let frequency = call.params.parsed("frequency", |text| {
         let hertz = text
             .parse()

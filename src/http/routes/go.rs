@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::{Call, LONGEST_RECORDING, Later, graph};
+use super::{Call, Later, MAX_RECORDING, graph};
 use crate::capture::Scope;
 use crate::error::{Error, Result};
 use crate::format::pprof;
@@ -23,7 +23,7 @@ pub(super) fn allocs(app: Arc<App>, call: Call) -> Later {
 }
 
 async fn serve_heap(app: Arc<App>, call: Call, metric: &'static str) -> Result<Reply> {
-    let seconds = call.params.duration("seconds", Duration::ZERO..=LONGEST_RECORDING)?;
+    let seconds = call.params.duration("seconds", Duration::ZERO..=MAX_RECORDING)?;
     let (profiler, skip) = (app.profiler.clone(), graph::skip(&call.params)?);
     let Some(span) = seconds.filter(|span| !span.is_zero()) else {
         return app

@@ -23,7 +23,7 @@ pub(super) const PARAMS: &[&str] = &[
     "group_by",
     "renderer",
 ];
-const LONGEST_FOLDED: u64 = 64 * MIB;
+const MAX_FOLDED_BYTES: u64 = 64 * MIB;
 
 pub(super) struct Graph {
     pub(super) format: Format,
@@ -83,8 +83,10 @@ impl Graph {
                 Reply::pprof(pprof::write(&view.profile))
             }
             Format::Folded => {
-                let budget =
-                    app.profiler.room().map_or(LONGEST_FOLDED, |room| (room / 2).clamp(MIB, LONGEST_FOLDED));
+                let budget = app
+                    .profiler
+                    .room()
+                    .map_or(MAX_FOLDED_BYTES, |room| (room / 2).clamp(MIB, MAX_FOLDED_BYTES));
                 Reply::new(TEXT, fold_within(view, self.style.reverse, budget))
             }
         })

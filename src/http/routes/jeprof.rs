@@ -8,8 +8,8 @@ use crate::http::App;
 use crate::http::reply::{Reply, TEXT};
 use crate::profile::{Location, Profile};
 
-const MOST_ADDRESSES: usize = 200_000;
-const LONGEST_ANSWER: usize = 32 << 20;
+const MAX_ADDRESSES: usize = 200_000;
+const MAX_ANSWER_BYTES: usize = 32 << 20;
 
 /// Names addresses, sent as `0xa+0xb`. Without any, it says that names can be had.
 pub(super) fn symbol(app: &App, call: &Call) -> Result<Reply> {
@@ -21,7 +21,7 @@ pub(super) fn symbol(app: &App, call: &Call) -> Result<Reply> {
         let address = u64::from_str_radix(word.trim_start_matches("0x"), 16).map_err(|_| {
             Error::invalid_option("the body is not a list of addresses; write it like 0x4a10+0x4b2f")
         })?;
-        if profile.add_location(Location { address, ..Location::default() }).index() >= MOST_ADDRESSES {
+        if profile.add_location(Location { address, ..Location::default() }).index() >= MAX_ADDRESSES {
             return Err(too_many());
         }
     }
@@ -34,7 +34,7 @@ pub(super) fn symbol(app: &App, call: &Call) -> Result<Reply> {
         let plain = |name: &str| name.replace(char::is_control, " ").replace("--", "- -").replace(';', ":");
         let names: Vec<String> = location.frames.iter().rev().map(|frame| plain(&frame.function)).collect();
         let _ = writeln!(page, "{:#018x}\t{}", location.address, names.join("--"));
-        if page.len() > LONGEST_ANSWER {
+        if page.len() > MAX_ANSWER_BYTES {
             return Err(too_many());
         }
     }

@@ -26,7 +26,7 @@ use super::params::Params;
 use super::reply::{Reply, TEXT};
 use crate::error::{Error, Result};
 
-const LONGEST_RECORDING: Duration = Duration::from_secs(300);
+const MAX_RECORDING: Duration = Duration::from_secs(300);
 
 pub(super) struct Route {
     pub(super) path: &'static str,

@@ -11,13 +11,13 @@ use crate::http::reply::Reply;
 use crate::profile::ViewOptions;
 use crate::units::{GIB, KIB};
 
-const LARGEST_SIZE: u64 = 1 << 50;
+const MAX_SIZE: u64 = 1 << 50;
 
 pub(super) fn start(app: &App, call: &Call) -> Result<Reply> {
     check(app)?;
     let options = Options {
-        min_alloc_size: call.params.size("min_alloc_size", 0..=LARGEST_SIZE)?.unwrap_or(64 * KIB).max(1),
-        backtrace_every: call.params.size("backtrace_every", 1..=LARGEST_SIZE)?.unwrap_or(GIB),
+        min_alloc_size: call.params.size("min_alloc_size", 0..=MAX_SIZE)?.unwrap_or(64 * KIB).max(1),
+        backtrace_every: call.params.size("backtrace_every", 1..=MAX_SIZE)?.unwrap_or(GIB),
     };
     tracking::start(options)?;
     let Options { min_alloc_size, backtrace_every } = options;

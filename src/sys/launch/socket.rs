@@ -19,8 +19,8 @@ struct Attachment {
 /// Its length without padding, which would otherwise make room for a second descriptor.
 const ATTACHMENT_LENGTH: usize = mem::offset_of!(Attachment, descriptor) + size_of::<c_int>();
 
-/// Unlike std's, gives up after `patience` when the listener's queue is full. Reads and writes do so too.
-pub(crate) fn connect(name: &str, patience: Duration) -> io::Result<UnixStream> {
+/// Unlike std's, gives up after `timeout` when the listener's queue is full. Reads and writes do so too.
+pub(crate) fn connect(name: &str, timeout: Duration) -> io::Result<UnixStream> {
     // SAFETY: takes no pointer, and nothing else owns the new descriptor.
     let stream = unsafe {
         UnixStream::from_raw_fd(checked(libc::socket(
@@ -29,7 +29,7 @@ pub(crate) fn connect(name: &str, patience: Duration) -> io::Result<UnixStream> 
             0,
         ))?)
     };
-    limit_waits(&stream, patience)?;
+    limit_waits(&stream, timeout)?;
     let mut address = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; 108] };
     let copied =
         address.sun_path[1..].iter_mut().zip(name.bytes()).map(|(slot, byte)| *slot = byte as _).count();
@@ -39,9 +39,9 @@ pub(crate) fn connect(name: &str, patience: Duration) -> io::Result<UnixStream> 
     Ok(stream)
 }
 
-pub(crate) fn limit_waits(stream: &UnixStream, patience: Duration) -> io::Result<()> {
-    stream.set_read_timeout(Some(patience))?;
-    stream.set_write_timeout(Some(patience))
+pub(crate) fn limit_waits(stream: &UnixStream, timeout: Duration) -> io::Result<()> {
+    stream.set_read_timeout(Some(timeout))?;
+    stream.set_write_timeout(Some(timeout))
 }
 
 /// The process that connected, or that opened the listener.

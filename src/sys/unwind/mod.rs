@@ -20,7 +20,7 @@ use self::stack::StackReader;
 pub(super) use self::stack::{keeping_errno, kernel_thread_id};
 
 /// As in jemalloc. A deeper stack loses its outermost frames.
-pub(super) const DEEPEST: usize = 128;
+pub(super) const MAX_DEPTH: usize = 128;
 
 /// Call before the first walk. False if memory cannot be probed here, as under some emulators.
 pub(super) fn prepare() -> bool {
@@ -42,7 +42,7 @@ pub(super) fn misses_frames() -> bool {
     #[inline(never)]
     fn depth_below(calls: usize) -> usize {
         black_box(match calls {
-            0 => callers(&mut [MaybeUninit::uninit(); DEEPEST]).len(),
+            0 => callers(&mut [MaybeUninit::uninit(); MAX_DEPTH]).len(),
             _ => depth_below(calls - 1),
         })
     }
@@ -52,7 +52,7 @@ pub(super) fn misses_frames() -> bool {
 /// The interrupted instruction, plus one to read like a return address, and then its callers.
 pub(super) fn interrupted<'a>(
     context: &libc::mcontext_t,
-    frames: &'a mut [MaybeUninit<u64>; DEEPEST],
+    frames: &'a mut [MaybeUninit<u64>; MAX_DEPTH],
 ) -> &'a [u64] {
     let registers = Registers::interrupted(context);
     frames[0].write(registers.pc.wrapping_add(1));

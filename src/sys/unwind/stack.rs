@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 /// No page is smaller.
 const PAGE: u64 = 4096;
 /// The kernel maps nothing this near below the main stack, so probing cannot make that stack grow.
-const LARGEST_OWN_STACK: u64 = 64 << 20;
+const MAX_OWN_STACK_BYTES: u64 = 64 << 20;
 
 static CAN_PROBE: AtomicBool = AtomicBool::new(false);
 
@@ -77,7 +77,7 @@ fn probe_own_stack(sp: u64) {
         TOP.set(above_frames.next_multiple_of(PAGE));
     }
     let (top, mut probed) = (TOP.get(), PROBED.get());
-    let Some(depth) = top.checked_sub(sp).filter(|&depth| depth < LARGEST_OWN_STACK) else { return };
+    let Some(depth) = top.checked_sub(sp).filter(|&depth| depth < MAX_OWN_STACK_BYTES) else { return };
     while probed < depth && top.checked_sub(probed + PAGE).is_some_and(is_readable) {
         probed += PAGE;
     }

@@ -28,8 +28,8 @@ fn both_walks() -> (Vec<u64>, Vec<u64>) {
     // SAFETY: `visit` expects this vector.
     unsafe { _Unwind_Backtrace(visit, (&raw mut theirs).cast()) };
     theirs.remove(0);
-    theirs.truncate(DEEPEST);
-    (callers(&mut [MaybeUninit::uninit(); DEEPEST]).to_vec(), theirs)
+    theirs.truncate(MAX_DEPTH);
+    (callers(&mut [MaybeUninit::uninit(); MAX_DEPTH]).to_vec(), theirs)
 }
 
 #[inline(never)]
@@ -45,7 +45,7 @@ fn descend(depth: usize) -> (Vec<u64>, Vec<u64>) {
 fn walks_equal_libgcc_at_any_depth() {
     for depth in [0, 1, 40, 140] {
         let (ours, theirs) = descend(depth);
-        assert!(ours.len() > depth.min(DEEPEST - 1));
+        assert!(ours.len() > depth.min(MAX_DEPTH - 1));
         assert_eq!(ours, theirs);
     }
 }
@@ -74,7 +74,7 @@ fn code_without_tables_is_followed_by_its_frame_pointers() {
     let base = records.as_ptr().addr() as u64;
     records = [base + 16, 0x1111, base + 32, 0x2222, 0, 0x3333];
     black_box(&records);
-    let mut frames = [MaybeUninit::new(0); DEEPEST];
+    let mut frames = [MaybeUninit::new(0); MAX_DEPTH];
     assert_eq!(walk(Registers { pc: 0x1000, sp: base, fp: base, link: 0 }, &mut frames), 2);
     // SAFETY: every element was initialised.
     assert_eq!(unsafe { [frames[0].assume_init(), frames[1].assume_init()] }, [0x1111, 0x2222]);
@@ -95,7 +95,7 @@ fn no_registers_or_stack_contents_cause_a_fault() {
     };
     junk.fill_with(&mut word);
     black_box(&junk);
-    let mut frames = [MaybeUninit::uninit(); DEEPEST];
+    let mut frames = [MaybeUninit::uninit(); MAX_DEPTH];
     let walked: usize = (0..20_000)
         .map(|_| walk(Registers { pc: word(), sp: word(), fp: word(), link: word() }, &mut frames))
         .sum();

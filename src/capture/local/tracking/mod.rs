@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::sys::{allocator, tracker};
 use crate::units::format_bytes;
 
-const MOST_REPORTS: usize = 100;
+const MAX_REPORTS: usize = 100;
 const REPORT_DELAY: Duration = Duration::from_millis(100);
 
 static LAST_RUN: Mutex<Option<Run>> = Mutex::new(None);
@@ -111,7 +111,7 @@ impl Run {
         for report in Report::of(crossings.kept(), self.started, Profiler::of_this_process()) {
             #[cfg(feature = "tracing")]
             report.emit();
-            if self.reports.len() == MOST_REPORTS {
+            if self.reports.len() == MAX_REPORTS {
                 self.reports.pop_front();
             }
             self.reports.push_back(report);

@@ -29,7 +29,7 @@ const AGE_BANDS: [(u64, &str); 6] = [
     (3600, "10 min to 1 h"),
     (u64::MAX, "over 1 h"),
 ];
-const MOST_LISTED_SITES: usize = 1000;
+const MAX_LISTED_SITES: usize = 1000;
 /// Tells a site's samples from those of sites that look the same once tidied.
 const ROW_LABEL: &str = "row";
 
@@ -187,7 +187,7 @@ impl Tracked {
             tracked: self,
             bytes: ranked.iter().map(|(_, holding)| holding.bytes).sum(),
             objects: ranked.iter().map(|(_, holding)| holding.objects).sum(),
-            sites: ranked.iter().take(MOST_LISTED_SITES).map(site).collect(),
+            sites: ranked.iter().take(MAX_LISTED_SITES).map(site).collect(),
             notes: &view.profile.notes,
         }))
     }
