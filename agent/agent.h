@@ -1,7 +1,7 @@
 /* The agent: the only code of heaplens inside a program that `heaplens run` starts.
  *
  * It holds none of the program's descriptors, leaves nothing in its environment, and waits for
- * heaplens only with a timeout. src/capture/remote/protocol.rs is the other side of what is here. */
+ * heaplens only with a timeout. src/cli/remote/protocol.rs is the other side of what is here. */
 #pragma once
 #define _GNU_SOURCE
 

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 extern int mallctl(const char *name, void *old, size_t *old_size, void *new, size_t new_size)
@@ -33,8 +34,15 @@ bool allocator_sample_this_thread(bool wanted) {
     return before;
 }
 
+/* Tells this program from those that the process was before an exec. */
+static uint64_t loaded_at;
+
 /* Makes jemalloc read its options now, and finds out whether `malloc` leads to it. */
 void allocator_probe(void) {
+    struct timespec now = {0};
+    syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
+    loaded_at = now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+
     uint64_t before = read_value("thread.allocated", sizeof(uint64_t));
     void *volatile block = malloc(1);
     serves_malloc = read_value("thread.allocated", sizeof(uint64_t)) != before;
@@ -49,6 +57,7 @@ static void describe(uint64_t *values) {
     values[2] = read_value("opt.prof", sizeof(bool));
     values[3] = read_value("prof.active", sizeof(bool));
     values[4] = read_value("prof.lg_sample", sizeof(size_t));
+    values[5] = loaded_at;
 }
 
 static int read_stats(uint64_t *values) {

@@ -7,8 +7,11 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 /// What went wrong. Its message names the cause and the next step.
 #[derive(Clone)]
 pub struct Error {
-    kind: ErrorKind,
-    message: String,
+    pub(crate) kind: ErrorKind,
+    /// What went wrong: a clause, or else whole sentences.
+    pub(crate) cause: String,
+    /// What to do about it, in the same form.
+    pub(crate) fix: Option<String>,
 }
 
 /// The broad cause of an [`Error`].
@@ -28,24 +31,24 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+    pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
+        Self { kind, cause: cause.into(), fix: None }
     }
 
-    pub(crate) fn invalid_option(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::InvalidOption, message)
+    pub(crate) fn invalid_option(cause: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidOption, cause)
     }
 
-    pub(crate) fn invalid_data(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::InvalidData, message)
+    pub(crate) fn invalid_data(cause: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidData, cause)
     }
 
-    pub(crate) fn unavailable(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Unavailable, message)
+    pub(crate) fn unavailable(cause: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unavailable, cause)
     }
 
-    pub(crate) fn busy(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Busy, message)
+    pub(crate) fn busy(cause: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Busy, cause)
     }
 
     /// `action` completes the sentence "cannot ...".
@@ -55,7 +58,11 @@ impl Error {
 
     /// Names the file, parameter or variable that the error is about.
     pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
-        Self::new(self.kind, format!("{subject}: {}", self.message))
+        Self { cause: format!("{subject}: {}", self.cause), ..self }
+    }
+
+    pub(crate) fn with_fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: Some(fix.into()), ..self }
     }
 
     /// The broad cause.
@@ -66,14 +73,16 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        let separator = if self.cause.ends_with('.') { " " } else { "; " };
+        f.write_str(&self.cause)?;
+        self.fix.iter().try_for_each(|fix| write!(f, "{separator}{fix}"))
     }
 }
 
 // An error returned from `main` is printed with `Debug`, so that must read well too.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "heaplens: {}", self.message)
+        write!(f, "heaplens: {self}")
     }
 }
 

@@ -32,21 +32,24 @@
 
 mod analysis;
 mod calendar;
-mod capture;
 #[cfg(feature = "cli")]
 mod cli;
+mod clock;
 mod config;
 mod error;
+mod finding;
 mod format;
 mod http;
 mod macros;
+mod monitor;
 mod profile;
 mod render;
 mod snapshot;
 #[cfg(feature = "tracing")]
 mod span_layer;
 mod symbols;
-mod sys;
+mod sync;
+mod target;
 mod units;
 
 pub use config::Config;
@@ -87,10 +90,10 @@ struct Manual;
 /// What the macro and the binary expand to. Not part of the interface.
 #[doc(hidden)]
 pub mod __private {
+    #[cfg(all(profiling, feature = "cli"))]
+    pub use crate::cli::CommandAllocator;
     #[cfg(feature = "cli")]
     pub use crate::cli::main;
     #[cfg(profiling)]
-    pub use crate::sys::allocator::{Allocator, OPTIONS, before_main};
-    #[cfg(all(profiling, feature = "cli"))]
-    pub use crate::sys::command_allocator::CommandAllocator;
+    pub use crate::target::local::allocator::{ALLOCATOR, Allocator, OPTIONS, before_main};
 }

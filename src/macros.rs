@@ -15,7 +15,7 @@
 #[macro_export]
 macro_rules! allocator {
     () => {
-        $crate::__declare_allocator!(Allocator);
+        $crate::__declare_allocator!($crate::__private::Allocator, $crate::__private::ALLOCATOR);
     };
 }
 
@@ -23,10 +23,10 @@ macro_rules! allocator {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __declare_allocator {
-    ($allocator:ident) => {
+    ($allocator:ty, $value:expr) => {
         const _: () = {
             #[global_allocator]
-            static ALLOCATOR: $crate::__private::$allocator = $crate::__private::$allocator;
+            static ALLOCATOR: $allocator = $value;
 
             // jemalloc reads one of these two, depending on whether any dependency turns its prefix off.
             #[unsafe(export_name = "_rjem_malloc_conf")]
@@ -45,5 +45,5 @@ macro_rules! __declare_allocator {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __declare_allocator {
-    ($allocator:ident) => {};
+    ($allocator:ty, $value:expr) => {};
 }

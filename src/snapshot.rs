@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use crate::capture::{Profiler, Scope};
 use crate::error::{Error, Result};
 use crate::format::{folded, pprof};
+use crate::monitor::Monitor;
 use crate::profile::{Pattern, Profile, View, ViewOptions};
 use crate::render::flamegraph::{self, Style};
-use crate::sys::own::OwnWork;
+use crate::target::Scope;
+use crate::target::own::OwnWork;
 
 /// The heap at one moment, with names. [`snapshot`] takes it.
 #[derive(Clone)]
@@ -46,7 +47,7 @@ pub struct FlamegraphOptions {
 /// The process is not on profiling jemalloc, sampling is off, or the platform is not supported.
 pub fn snapshot() -> Result<Snapshot, Error> {
     let _own = OwnWork::begin();
-    Profiler::of_this_process().heap(Scope::Whole).map(Snapshot)
+    Monitor::of_this_process().profiler.heap(Scope::Whole).map(Snapshot)
 }
 
 impl Snapshot {

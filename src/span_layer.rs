@@ -39,7 +39,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for SpanLayer {
 
 #[cfg(profiling)]
 fn tag_thread<'a, S: LookupSpan<'a>>(span: Option<SpanRef<'a, S>>) {
-    use crate::sys::tags::SpanId;
+    use heaplens_recorder::tags::SpanId;
 
     // The innermost ones are kept.
     const MAX_DEPTH: usize = 16;

@@ -25,7 +25,8 @@ pub(crate) fn parse_size(text: &str) -> Result<u64> {
         (bytes < i64::MAX as f64).then_some(bytes.round() as u64)
     };
     read().ok_or_else(|| {
-        Error::invalid_option(format!("{text:?} is not a size; write it like 4096, 512MiB or 1.5g"))
+        Error::invalid_option(format!("{text:?} is not a size"))
+            .with_fix("write it like 4096, 512MiB or 1.5g")
     })
 }
 
@@ -56,7 +57,8 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration> {
         }
     };
     read().ok_or_else(|| {
-        Error::invalid_option(format!("{text:?} is not a time; write it like 90, 30s, 5m or 1h30m"))
+        Error::invalid_option(format!("{text:?} is not a time"))
+            .with_fix("write it like 90, 30s, 5m or 1h30m")
     })
 }
 

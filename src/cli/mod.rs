@@ -1,83 +1,20 @@
-//! The `heaplens` command: one file a subcommand.
+//! The `heaplens` command, and all that only it needs.
 
-mod client;
-mod completions;
-mod convert;
-mod debuginfod;
+#[cfg(profiling)]
+mod allocator;
+mod commands;
 mod demo;
-mod diff;
-mod doctor;
-mod draft;
-mod flame;
-mod healthcheck;
-mod leaks;
+mod input;
+#[cfg(profiling)]
+mod launch;
+mod linkage;
+mod listen;
 mod output;
-mod run;
-mod serve;
-mod service;
-mod site_args;
-mod source;
+mod ranking;
+#[cfg(profiling)]
+mod remote;
 mod stop_signal;
-mod terminal;
-mod top;
-mod track;
-mod url;
-mod view_args;
 
-use std::process::ExitCode;
-
-use clap::{Parser, Subcommand};
-
-use crate::error::ErrorKind;
-
-const EXAMPLES: &str = "\
-Examples:
-  heaplens serve --demo                             a service that leaks, to try things on
-  heaplens top http://127.0.0.1:9334                who holds the memory now
-  heaplens flame jeprof.1234.0.f.heap -o heap.svg   draw any jemalloc dump
-  heaplens diff http://127.0.0.1:9334 --wait 60s    what grows in the next minute";
-
-#[derive(Parser)]
-#[command(version, about, after_help = EXAMPLES)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-// A subcommand's help stands on its `Args`.
-#[derive(Subcommand)]
-enum Command {
-    Serve(serve::Args),
-    Flame(flame::Args),
-    Top(top::Args),
-    Diff(diff::Args),
-    Convert(convert::Args),
-    Leaks(leaks::Args),
-    Track(track::Args),
-    Run(run::Args),
-    Doctor(doctor::Args),
-    Completions(completions::Args),
-    #[command(hide = true)]
-    Healthcheck(healthcheck::Args),
-}
-
-/// The whole of the `heaplens` binary. Not part of the library's interface.
-pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Serve(args) => serve::run(args),
-        Command::Flame(args) => flame::run(args),
-        Command::Top(args) => top::run(args),
-        Command::Diff(args) => diff::run(args),
-        Command::Convert(args) => convert::run(args),
-        Command::Leaks(args) => leaks::run(args),
-        Command::Track(args) => track::run(args),
-        Command::Run(args) => run::run(args),
-        Command::Doctor(args) => doctor::run(args),
-        Command::Completions(args) => completions::run(args),
-        Command::Healthcheck(args) => healthcheck::run(args),
-    };
-    outcome.unwrap_or_else(|error| {
-        terminal::hint(&error.to_string());
-        ExitCode::from(if error.kind() == ErrorKind::InvalidOption { 2 } else { 1 })
-    })
-}
+#[cfg(profiling)]
+pub use self::allocator::CommandAllocator;
+pub use self::commands::main;

@@ -7,16 +7,16 @@ use flate2::bufread::GzDecoder;
 use super::limits;
 use crate::error::{Error, Result};
 
-pub(super) const MAGIC: &[u8] = b"\x1f\x8b";
+pub(crate) const MAGIC: &[u8] = b"\x1f\x8b";
 
-pub(super) struct Gunzip<'a> {
+pub(crate) struct Gunzip<'a> {
     member: GzDecoder<&'a [u8]>,
     /// The data ended early. All before that point has been given.
-    pub(super) is_cut: bool,
+    pub(crate) is_cut: bool,
 }
 
 impl<'a> Gunzip<'a> {
-    pub(super) fn new(compressed: &'a [u8]) -> Self {
+    pub(crate) fn new(compressed: &'a [u8]) -> Self {
         Self { member: GzDecoder::new(compressed), is_cut: false }
     }
 }
@@ -29,9 +29,10 @@ impl Read for Gunzip<'_> {
                 Ok(count) => return Ok(count),
                 Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => self.is_cut = true,
                 Err(cause) => {
-                    return Err(io::Error::other(Error::invalid_data(format!(
-                        "the gzip data is damaged ({cause}); copy it again as binary, as with `curl -o FILE`"
-                    ))));
+                    return Err(io::Error::other(
+                        Error::invalid_data(format!("the gzip data is damaged ({cause})"))
+                            .with_fix("copy it again as binary, as with `curl -o FILE`"),
+                    ));
                 }
             }
         }
@@ -40,9 +41,9 @@ impl Read for Gunzip<'_> {
 }
 
 /// All that is left of a binary input.
-pub(super) fn read_whole(input: impl Read) -> Result<Vec<u8>> {
+pub(crate) fn read_whole(input: impl Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    input.take(limits::MAX_BINARY_BYTES + 1).read_to_end(&mut bytes).map_err(super::read_error)?;
+    input.take(limits::MAX_BINARY_BYTES + 1).read_to_end(&mut bytes).map_err(limits::read_error)?;
     if bytes.len() as u64 > limits::MAX_BINARY_BYTES {
         return Err(limits::too_large("the binary data", limits::MAX_BINARY_BYTES));
     }

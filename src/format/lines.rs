@@ -5,31 +5,31 @@ use std::io::BufRead;
 use super::limits::{self, MAX_RECORD_BYTES};
 use crate::error::Result;
 
-pub(super) struct Lines<R> {
+pub(crate) struct Lines<R> {
     input: R,
     text: Vec<u8>,
     newlines: usize,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Line<'a> {
+pub(crate) struct Line<'a> {
     /// Never empty.
-    pub(super) text: &'a [u8],
-    pub(super) number: usize,
+    pub(crate) text: &'a [u8],
+    pub(crate) number: usize,
     /// Only the last line can lack an ending.
-    pub(super) is_ended: bool,
+    pub(crate) is_ended: bool,
 }
 
 impl<R: BufRead> Lines<R> {
-    pub(super) fn new(input: R) -> Self {
+    pub(crate) fn new(input: R) -> Self {
         Self { input, text: Vec::new(), newlines: 0 }
     }
 
     /// The next line that is not blank.
-    pub(super) fn next(&mut self) -> Result<Option<Line<'_>>> {
+    pub(crate) fn next(&mut self) -> Result<Option<Line<'_>>> {
         self.text.clear();
         let is_ended = loop {
-            let chunk = self.input.fill_buf().map_err(super::read_error)?;
+            let chunk = self.input.fill_buf().map_err(limits::read_error)?;
             if chunk.is_empty() {
                 break false;
             }
@@ -58,7 +58,7 @@ impl<R: BufRead> Lines<R> {
 }
 
 /// A crash can pad a file with NUL, and DOS tools end one with Ctrl-Z.
-pub(super) fn is_blank(byte: u8) -> bool {
+pub(crate) fn is_blank(byte: u8) -> bool {
     matches!(byte, b' ' | b'\t' | b'\n' | b'\r' | 0 | 0x1a)
 }
 

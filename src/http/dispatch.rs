@@ -12,9 +12,10 @@ use hyper::{Method, Request, StatusCode, header};
 
 use super::params::{MAX_QUERY_BYTES, Params};
 use super::reply::{Reply, Response};
-use super::routes::{Access, Call, Handler, ROUTES, Route};
-use super::{App, guard, problems};
-use crate::error::{Error, Result};
+use super::routes::{Access, Call, Endpoint, Handler, endpoint};
+use super::wire::Route;
+use super::{App, guard, recent_errors};
+use crate::error::Result;
 use crate::units::format_bytes;
 
 const MAX_UPLOAD_BYTES: usize = 4 << 20;
@@ -32,7 +33,7 @@ pub(super) async fn answer<B: Body>(app: Arc<App>, request: Request<B>, mount: M
     let (head, body) = request.into_parts();
     let reply = match admit(&app, &head, mount) {
         Ok(route) => serve(&app, route, &head, body).await.unwrap_or_else(|error| {
-            problems::record(format_args!("{}: {error}", route.path));
+            recent_errors::record(format_args!("{}: {error}", route.path()));
             error.into()
         }),
         Err(refusal) => *refusal,
@@ -40,7 +41,7 @@ pub(super) async fn answer<B: Body>(app: Arc<App>, request: Request<B>, mount: M
     reply.into_response()
 }
 
-fn find(head: &Parts, mount: Mount) -> Option<&'static Route> {
+fn find(head: &Parts, mount: Mount) -> Option<Route> {
     // `/debug/memory/` may be a route or the mount itself. The page's links never end in a slash, so a
     // browser means the page.
     let accepts = head.headers.get(header::ACCEPT).and_then(|value| value.to_str().ok());
@@ -51,18 +52,18 @@ fn find(head: &Parts, mount: Mount) -> Option<&'static Route> {
         path => path,
     };
     let trimmed = path.trim_end_matches('/');
-    let matches = |route: &&Route| match (mount, route.path) {
+    let matches = |route: &Route| match (mount, route.path()) {
         (Mount::Root, "/") => trimmed.is_empty(),
         (Mount::Root, own) => trimmed == own,
         (Mount::AnyPrefix, "/") => path.is_empty() || path.ends_with('/'),
         (Mount::AnyPrefix, own) => trimmed.ends_with(own),
     };
-    ROUTES.iter().filter(matches).max_by_key(|route| route.path.len())
+    Route::ALL.iter().copied().filter(matches).max_by_key(|route| route.path().len())
 }
 
-fn admit(app: &App, head: &Parts, mount: Mount) -> Result<&'static Route, Box<Reply>> {
+fn admit(app: &App, head: &Parts, mount: Mount) -> Result<Route, Box<Reply>> {
     let route = find(head, mount);
-    let is_open = route.is_some_and(|route| route.access == Access::Open);
+    let is_open = route.is_some_and(|route| endpoint(route).access == Access::Open);
     if !is_open && app.token.as_ref().is_some_and(|token| !token.admits(&head.headers)) {
         let message = "this needs the token: send `Authorization: Bearer TOKEN`, or give it as the password of any user";
         let refusal = Reply::refusal(StatusCode::UNAUTHORIZED, message);
@@ -71,24 +72,25 @@ fn admit(app: &App, head: &Parts, mount: Mount) -> Result<&'static Route, Box<Re
             .into());
     }
     let Some(route) = route else {
-        let paths = ROUTES.iter().map(|route| route.path).collect::<Vec<_>>().join("\n");
+        let paths = Route::ALL.iter().map(|route| route.path()).collect::<Vec<_>>().join("\n");
         return Err(Reply::refusal(
             StatusCode::NOT_FOUND,
             &format!("there is no such route; choose from\n{paths}"),
         )
         .into());
     };
+    let access = endpoint(route).access;
     let (is_read, is_post) = (matches!(head.method, Method::GET | Method::HEAD), head.method == Method::POST);
-    let (is_allowed, methods) = match route.access {
+    let (is_allowed, methods) = match access {
         Access::Open | Access::Read => (is_read, "GET, HEAD"),
         Access::Change => (is_post, "POST"),
         Access::Upload => (is_read || is_post, "GET, HEAD, POST"),
     };
     if !is_allowed {
-        let example = if route.access == Access::Change { ", as in `curl -X POST URL`" } else { "" };
+        let example = if access == Access::Change { ", as in `curl -X POST URL`" } else { "" };
         let refusal = Reply::refusal(
             StatusCode::METHOD_NOT_ALLOWED,
-            &format!("{} takes {methods}{example}", route.path),
+            &format!("{} takes {methods}{example}", route.path()),
         );
         return Err(refusal.with_header(header::ALLOW, methods).into());
     }
@@ -99,34 +101,33 @@ fn admit(app: &App, head: &Parts, mount: Mount) -> Result<&'static Route, Box<Re
     Ok(route)
 }
 
-async fn serve<B: Body>(app: &Arc<App>, route: &'static Route, head: &Parts, body: B) -> Result<Reply> {
+async fn serve<B: Body>(app: &Arc<App>, route: Route, head: &Parts, body: B) -> Result<Reply> {
+    let Endpoint { access, params, handler } = endpoint(route);
     let mut call = Call { params: Params::default(), upload: None };
     // A probe may carry anything.
-    if route.access != Access::Open {
-        call.params.add(head.uri.query().unwrap_or_default().as_bytes(), route.params)?;
+    if access != Access::Open {
+        call.params.add(head.uri.query().unwrap_or_default().as_bytes(), params)?;
     }
-    let mut _upload_place = None;
+    let mut _upload_permit = None;
     if head.method == Method::POST {
-        let is_upload = route.access == Access::Upload;
+        let is_upload = access == Access::Upload;
         if is_upload {
-            let busy = |_| Error::busy("too many uploads are in progress; try again shortly");
-            _upload_place = Some(app.uploads.try_acquire().map_err(busy)?);
+            _upload_permit = Some(app.upload_permit()?);
         }
         match receive(body, if is_upload { MAX_UPLOAD_BYTES } else { MAX_QUERY_BYTES }).await {
             Ok(bytes) if is_upload => call.upload = Some(bytes),
-            Ok(form) => call.params.add(&form, route.params)?,
+            Ok(form) => call.params.add(&form, params)?,
             Err((status, message)) => return Ok(Reply::refusal(status, &message)),
         }
     }
-    let reply = match route.handler {
-        Handler::Quick(handle) => handle(app, &call)?,
-        Handler::Work(handle) => {
-            let shared = app.clone();
-            app.queue.run(move || handle(&shared, &call)).await?
-        }
-        Handler::Timed(handle) => handle(app.clone(), call).await?,
+    let shared = app.clone();
+    let reply = match handler {
+        Handler::Inline(handle) => handle(app, &call)?,
+        Handler::Status(handle) => app.status_queue.run(move || handle(&shared, &call)).await?,
+        Handler::Work(handle) => app.work_queue.run(move || handle(&shared, &call)).await?,
+        Handler::Timed(handle) => handle(shared, call).await?,
     };
-    app.outbox.post(reply, || app.profiler.room())
+    app.outbox.post(reply, || app.profiler().budget())
 }
 
 async fn receive<B: Body>(body: B, limit: usize) -> Result<Vec<u8>, (StatusCode, String)> {

@@ -6,8 +6,9 @@ use std::thread::JoinHandle;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::Notify;
 
-use crate::capture::{lock, spawn_own_thread};
 use crate::error::{Error, Result};
+use crate::sync::lock;
+use crate::target::spawn_own_thread;
 
 /// Dropping it leaves the thread running.
 #[derive(Debug)]

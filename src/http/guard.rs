@@ -45,7 +45,6 @@ impl Token {
         Self::new(&text.unwrap_or_default()).map_err(|error| error.about(path.display()))
     }
 
-    #[cfg(feature = "cli")]
     pub(crate) fn reveal(&self) -> &str {
         &self.0
     }
@@ -62,7 +61,7 @@ impl Token {
                 STANDARD.decode(credentials.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
             Some(pair.split_off(memchr::memchr(b':', &pair)? + 1))
         };
-        offered().is_some_and(|offered| offered.ct_eq(self.0.as_bytes()).into())
+        offered().is_some_and(|offered| offered.ct_eq(self.reveal().as_bytes()).into())
     }
 }
 

@@ -17,7 +17,7 @@ impl Params {
     /// A name that is not `known` is refused, since a misspelt filter would give a wrong picture.
     pub(super) fn add(&mut self, query: &[u8], known: &[&[&str]]) -> Result<()> {
         if query.len() > MAX_QUERY_BYTES {
-            return Err(Error::invalid_option("the parameters may be 8 KiB in all; shorten them"));
+            return Err(Error::invalid_option("the parameters may be 8 KiB in all").with_fix("shorten them"));
         }
         let known = known.concat();
         for pair in query.split(|&byte| byte == b'&') {
@@ -28,22 +28,19 @@ impl Params {
             }
             if !known.contains(&&*name) {
                 let choices = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-                return Err(Error::invalid_option(format!(
-                    "there is no parameter {name:?}; this route takes {choices}"
-                )));
+                return Err(Error::invalid_option(format!("there is no parameter {name:?}"))
+                    .with_fix(format!("this route takes {choices}")));
             }
             if value.len() > MAX_VALUE_BYTES {
-                return Err(Error::invalid_option(format!(
-                    "{name} may be {MAX_VALUE_BYTES} bytes long; shorten it"
-                )));
+                return Err(Error::invalid_option(format!("{name} may be {MAX_VALUE_BYTES} bytes long"))
+                    .with_fix("shorten it"));
             }
             // A form sends its blank fields too.
             let is_bare = !pair.contains(&b'=');
             if is_bare || !value.is_empty() {
                 if self.0.iter().any(|(earlier, _)| *earlier == name) {
-                    return Err(Error::invalid_option(format!(
-                        "{name} is given twice; give it once (a|b matches either)"
-                    )));
+                    return Err(Error::invalid_option(format!("{name} is given twice"))
+                        .with_fix("give it once (a|b matches either)"));
                 }
                 self.0.push((name.into_owned(), (!is_bare).then(|| value.into_owned())));
             }
@@ -84,6 +81,7 @@ pub(super) fn within<T: PartialOrd + Copy>(
 ) -> Result<T> {
     range.contains(&value).then_some(value).ok_or_else(|| {
         let (least, most) = (show(*range.start()), show(*range.end()));
-        Error::invalid_option(format!("{} is out of range; choose from {least} to {most}", show(value)))
+        Error::invalid_option(format!("{} is out of range", show(value)))
+            .with_fix(format!("choose from {least} to {most}"))
     })
 }

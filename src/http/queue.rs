@@ -1,4 +1,4 @@
-//! One thread does all heavy work, a job at a time, so that many clients cost no more memory than one.
+//! A thread that does blocking work for one request at a time, so that many clients cost no more memory than one.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -6,28 +6,27 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, oneshot};
 
-use crate::capture::spawn_own_thread;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::own;
+use crate::target::{own, spawn_own_thread};
 
 const MAX_WAITING: usize = 64;
 const MAX_WAIT: Duration = Duration::from_secs(30);
 /// By then the last answer has most likely been sent and freed.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 
-type Job = Box<dyn FnOnce() + Send>;
+type Task = Box<dyn FnOnce() + Send>;
 
 /// Dropping it ends the thread.
 pub(super) struct Queue {
-    jobs: Sender<Job>,
-    places: Semaphore,
+    tasks: Sender<Task>,
+    permits: Semaphore,
 }
 
 impl Queue {
-    pub(super) fn start() -> Result<Self> {
-        let (jobs, waiting) = mpsc::channel();
-        spawn_own_thread("heaplens-work", move || work_through(&waiting))?;
-        Ok(Self { jobs, places: Semaphore::new(MAX_WAITING) })
+    pub(super) fn start(thread_name: &str) -> Result<Self> {
+        let (tasks, waiting) = mpsc::channel();
+        spawn_own_thread(thread_name, move || work_through(&waiting))?;
+        Ok(Self { tasks, permits: Semaphore::new(MAX_WAITING) })
     }
 
     /// Refuses if too many are waiting, or once the wait has been too long.
@@ -35,8 +34,9 @@ impl Queue {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let busy = || Error::busy("too many requests are waiting for the profiler; try again shortly");
-        let _place = self.places.try_acquire().map_err(|_| busy())?;
+        let busy =
+            || Error::busy("too many requests are waiting for the profiler").with_fix("try again shortly");
+        let _permit = self.permits.try_acquire().map_err(|_| busy())?;
         let queued = Instant::now();
         self.run_admitted(move || if queued.elapsed() > MAX_WAIT { Err(busy()) } else { work() }).await
     }
@@ -47,7 +47,7 @@ impl Queue {
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (done, outcome) = oneshot::channel();
-        let _ = self.jobs.send(Box::new(move || {
+        let _ = self.tasks.send(Box::new(move || {
             // Closed once the client has left.
             if !done.is_closed() {
                 let result = work();
@@ -55,20 +55,22 @@ impl Queue {
                 let _ = done.send(result);
             }
         }));
-        let bug =
-            |_| Error::new(ErrorKind::Io, "the request failed inside heaplens; please report this as a bug");
+        let bug = |_| {
+            Error::new(ErrorKind::Io, "the request failed inside heaplens")
+                .with_fix("please report this as a bug")
+        };
         outcome.await.map_err(bug)?
     }
 }
 
-fn work_through(waiting: &Receiver<Job>) {
+fn work_through(waiting: &Receiver<Task>) {
     loop {
-        let job = waiting.recv_timeout(SETTLING_TIME).or_else(|_| {
+        let task = waiting.recv_timeout(SETTLING_TIME).or_else(|_| {
             own::release_memory();
             waiting.recv()
         });
-        let Ok(job) = job else { return };
-        let _ = catch_unwind(AssertUnwindSafe(job));
+        let Ok(task) = task else { return };
+        let _ = catch_unwind(AssertUnwindSafe(task));
     }
 }
 
@@ -81,15 +83,15 @@ mod tests {
 
     #[tokio::test]
     async fn a_full_queue_refuses_and_work_for_those_who_left_is_skipped() {
-        let (queue, done) = (Arc::new(Queue::start().unwrap()), Arc::new(AtomicUsize::new(0)));
+        let (queue, done) = (Arc::new(Queue::start("test").unwrap()), Arc::new(AtomicUsize::new(0)));
         let (release, held) = mpsc::channel::<()>();
-        queue.jobs.send(Box::new(move || held.recv().unwrap())).unwrap();
+        queue.tasks.send(Box::new(move || held.recv().unwrap())).unwrap();
         let mut clients = tokio::task::JoinSet::new();
         for _ in 0..MAX_WAITING {
             let (queue, done) = (queue.clone(), done.clone());
             clients.spawn(async move { queue.run(move || Ok(done.fetch_add(1, Ordering::Relaxed))).await });
         }
-        while queue.places.available_permits() > 0 {
+        while queue.permits.available_permits() > 0 {
             tokio::task::yield_now().await;
         }
         assert_eq!(queue.run(|| Ok(())).await.unwrap_err().kind(), ErrorKind::Busy);

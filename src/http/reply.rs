@@ -87,14 +87,17 @@ impl From<Error> for Reply {
 }
 
 impl Outbox {
-    /// Refuses a large answer while others already hold too much. `room` is asked only then.
-    pub(super) fn post(&self, mut reply: Reply, room: impl FnOnce() -> Option<u64>) -> Result<Reply> {
+    /// Refuses a large answer while others already hold too much. `budget` is asked only then.
+    pub(super) fn post(&self, mut reply: Reply, budget: impl FnOnce() -> Option<u64>) -> Result<Reply> {
         let (unsent, bytes) = (self.0.load(Ordering::Relaxed), reply.body.len());
         if bytes > SMALL_BYTES {
             if unsent > 0
-                && (unsent + bytes > MAX_UNSENT_BYTES || room().is_some_and(|room| unsent as u64 > room))
+                && (unsent + bytes > MAX_UNSENT_BYTES
+                    || budget().is_some_and(|budget| unsent as u64 > budget))
             {
-                return Err(Error::busy("other clients have yet to take their answers; try again shortly"));
+                return Err(
+                    Error::busy("other clients have yet to take their answers").with_fix("try again shortly")
+                );
             }
             self.0.fetch_add(bytes, Ordering::Relaxed);
             reply.body = Bytes::from_owner(Unsent(reply.body, self.0.clone()));
@@ -122,7 +125,8 @@ mod tests {
     #[test]
     fn large_answers_wait_for_unsent_ones_and_small_ones_do_not() {
         let outbox = Outbox::default();
-        let post = |bytes: usize, room: Option<u64>| outbox.post(Reply::new(TEXT, vec![0; bytes]), || room);
+        let post =
+            |bytes: usize, budget: Option<u64>| outbox.post(Reply::new(TEXT, vec![0; bytes]), || budget);
         let unsent = post(20 << 20, Some(0)).unwrap();
         assert!(post(20 << 20, None).is_err() && post(1 << 20, Some(8 << 20)).is_err());
         assert!(post(1 << 20, None).is_ok() && post(100, Some(0)).is_ok());

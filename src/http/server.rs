@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use super::engine::Engine;
-use super::{App, listener};
+use super::{App, connections};
 use crate::error::{Error, Result};
 
 /// A running server. Dropping this handle leaves it running.
@@ -24,7 +24,7 @@ impl Server {
             let _inside = engine.runtime.enter();
             tokio::net::TcpListener::from_std(socket).map_err(failure).inspect_err(|_| engine.stop())?
         };
-        engine.runtime.spawn(listener::accept_forever(socket, Arc::new(app)));
+        engine.runtime.spawn(connections::accept_forever(socket, Arc::new(app)));
         Ok(Self { address, engine: Some(engine) })
     }
 

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use hashbrown::{DefaultHashBuilder, HashMap, HashSet, HashTable};
 
-use super::{Frame, Label, Location, LocationId, Mapping, Profile, Sample};
+use super::{Frame, Importer, Label, Location, Note, Profile, Sample};
 use crate::error::{Error, Result};
 
 /// The samples of two profiles, sorted into sets that match. No stack is copied.
-struct Matching<'a> {
+pub(crate) struct Matching<'a> {
+    /// With the metrics that both have, and no samples.
+    pub(crate) empty_change: Profile,
     /// After, then before, so that the later profile lends its lines.
     sides: [Side<'a>; 2],
     detail: Detail<'a>,
@@ -45,32 +47,8 @@ impl Profile {
     /// Both must be symbolized, since stacks are matched by their functions and labels. Within one
     /// process, lines are told apart too; views by name add them up again.
     pub(crate) fn diff(before: &Self, after: &Self) -> Result<Self> {
-        let change = empty_change(before, after)?;
-        let matching = Matching::new(before, after, &change);
-        Ok(matching.sum(change, [1, -1]))
-    }
-
-    /// Both profiles again, in their common metrics, and with one spelling of each stack that matches.
-    #[cfg(feature = "cli")]
-    pub(crate) fn align(before: &Self, after: &Self) -> Result<[Self; 2]> {
-        let empty = empty_change(before, after)?;
-        let matching = Matching::new(before, after, &empty);
-        Ok([(before, [0, 1]), (after, [1, 0])].map(|(own, signs)| {
-            matching.sum(
-                Self {
-                    period: own.period.clone(),
-                    duration: own.duration,
-                    mappings: own.mappings.clone(),
-                    ..empty.clone()
-                },
-                signs,
-            )
-        }))
-    }
-
-    /// Whether the program is the same file at the same address, which a restart usually changes.
-    pub(crate) fn is_same_process(&self, other: &Self) -> bool {
-        self.mappings.first().is_some_and(|own| !own.path.is_empty() && other.mappings.first() == Some(own))
+        let matching = Matching::new(before, after)?;
+        Ok(matching.sum(matching.empty_change.clone(), [1, -1]))
     }
 
     /// The program comes first, and is one module whatever each build's file is called.
@@ -84,8 +62,9 @@ impl Profile {
 }
 
 impl<'a> Matching<'a> {
-    fn new(before: &'a Profile, after: &'a Profile, change: &Profile) -> Self {
-        let by_line = before.is_same_process(after);
+    pub(crate) fn new(before: &'a Profile, after: &'a Profile) -> Result<Self> {
+        let by_line = before.is_same_process(after) == Some(true);
+        let change = empty_change(before, after)?;
         let detail = Detail::new(before, after, by_line);
         let mut key_ids = HashMap::new();
         let sides = [after, before].map(|profile| {
@@ -104,9 +83,9 @@ impl<'a> Matching<'a> {
                 sets: Vec::with_capacity(profile.samples.len()),
             }
         });
-        let mut matching = Self { sides, detail, leaders: Vec::new() };
+        let mut matching = Self { empty_change: change, sides, detail, leaders: Vec::new() };
         matching.sort_into_sets();
-        matching
+        Ok(matching)
     }
 
     fn sort_into_sets(&mut self) {
@@ -150,8 +129,8 @@ impl<'a> Matching<'a> {
         self.sides[id.0].metrics.last().map(|&metric| self.sample(id).values[metric].unsigned_abs())
     }
 
-    /// Fills `total` with each set's sum, in which each side counts with its sign.
-    fn sum(&self, mut total: Profile, signs: [i64; 2]) -> Profile {
+    /// Fills `total` with each set's sum, in which each side counts with its sign: after, then before.
+    pub(crate) fn sum(&self, mut total: Profile, signs: [i64; 2]) -> Profile {
         let width = total.metrics.len();
         let mut sums = vec![0_i64; self.leaders.len() * width];
         for (side, sign) in self.sides.iter().zip(signs) {
@@ -161,42 +140,18 @@ impl<'a> Matching<'a> {
                 }
             }
         }
-        let mut copies = self.sides.each_ref().map(|side| vec![None; side.profile.locations.len()]);
-        let mut mappings = total.mappings.iter().cloned().zip(0..).collect();
-        let mut stack = Vec::new();
-        for (&leader, values) in self.leaders.iter().zip(sums.chunks(width)) {
-            if values.iter().all(|value| *value == 0) {
-                continue;
+        let sets = self.leaders.iter().zip(sums.chunks(width));
+        let changed = sets.filter(|(_, values)| values.iter().any(|value| *value != 0));
+        for (side, Side { profile, .. }) in self.sides.iter().enumerate() {
+            let locations: Vec<Location> =
+                profile.locations.iter().map(|location| self.detail.comparable(profile, location)).collect();
+            let mut importer = Importer::keeping_frames(&total, &locations, &profile.mappings);
+            for (&leader, values) in changed.clone().filter(|(leader, _)| leader.0 == side) {
+                let sample = self.sample(leader);
+                importer.add(sample.stack, sample.labels, values, &mut total);
             }
-            let (side, sample) = (leader.0, self.sample(leader));
-            stack.clear();
-            for &id in sample.stack {
-                stack.push(
-                    *copies[side][id.index()]
-                        .get_or_insert_with(|| self.copy(side, id, &mut mappings, &mut total)),
-                );
-            }
-            total.samples.add(&stack, sample.labels, values);
         }
         total
-    }
-
-    fn copy(
-        &self,
-        side: usize,
-        id: LocationId,
-        mappings: &mut HashMap<Mapping, usize>,
-        into: &mut Profile,
-    ) -> LocationId {
-        let profile = self.sides[side].profile;
-        let location = self.detail.comparable(profile, profile.location(id));
-        let mapping = profile.mapping_of(&location).map(|mapping| {
-            *mappings.entry(mapping.clone()).or_insert_with(|| {
-                into.mappings.push(mapping.clone());
-                into.mappings.len() - 1
-            })
-        });
-        into.add_location(Location { mapping, ..location })
     }
 }
 
@@ -241,18 +196,20 @@ fn empty_change(before: &Profile, after: &Profile) -> Result<Profile> {
         after.metrics.iter().filter(|metric| before.metrics.contains(metric)).cloned().collect();
     if metrics.is_empty() {
         return Err(Error::invalid_data(format!(
-            "the profiles measure different things ({} before, {} after); compare two of one kind",
+            "the profiles measure different things ({} before, {} after)",
             before.metric_names(),
             after.metric_names()
-        )));
+        ))
+        .with_fix("compare two of one kind"));
     }
     let Profile { samples, metrics, .. } = Profile::new(metrics);
     let mut change =
         Profile { samples, metrics, is_change: true, program: after.known_program(), ..after.emptied() };
     change.period.take_if(|period| before.period.as_ref() != Some(period));
+    change.identity.take_if(|identity| before.identity != Some(*identity));
     change.duration = after.time.zip(before.time).and_then(|(end, start)| end.duration_since(start).ok());
     for note in before.notes.iter().filter(|note| !after.notes.contains(note)) {
-        change.note(format!("In the earlier profile: {note}"));
+        change.note(Note::new(note.kind.clone(), format!("In the earlier profile: {}", note.text)));
     }
     Ok(change)
 }
@@ -269,7 +226,7 @@ fn modules_without_lines(profile: &Profile) -> HashSet<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::{Mapping, Metric};
+    use crate::profile::{LocationId, Mapping, Metric};
 
     /// One stack of one location, in a program loaded at `start`.
     fn at(start: u64, frames: &[(&str, u32)], bytes: i64) -> Profile {

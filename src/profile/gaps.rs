@@ -4,10 +4,6 @@ use super::origin::is_installed;
 use super::{Blame, Location, Profile};
 use crate::units::format_bytes;
 
-const UNNAMED_SHARE: &str = "% of the total has a frame with no name";
-const NO_STACK_SHARE: &str = "% of the total has no stack";
-const NOTHING: &str = "The profile holds nothing";
-const NO_LINE_TABLES: &str = "The program has no line tables";
 pub(crate) const ADD_LINE_TABLES: &str =
     "Put `debug = \"line-tables-only\"` under [profile.release] in Cargo.toml.";
 /// A signal or a thread's first moments may cost a stack now and then.
@@ -15,12 +11,6 @@ const MIN_NO_STACK_SHARE: f64 = 0.01;
 const MAX_MODULES_NAMED: usize = 3;
 
 impl Profile {
-    /// Whether `note` is one that the functions here give. A stored profile carries those of the view that it
-    /// was written from.
-    pub(super) fn is_about_gaps(note: &str) -> bool {
-        [UNNAMED_SHARE, NO_STACK_SHARE, NOTHING, NO_LINE_TABLES].iter().any(|mark| note.contains(mark))
-    }
-
     /// Why `metric` has no value, or why most of it has no caller to blame.
     pub(crate) fn why_nobody_is_blamed(&self, metric: usize, blame: &Blame<'_>) -> Option<String> {
         let weighed =
@@ -34,7 +24,7 @@ impl Profile {
         let share = lost.map(|(_, weight)| weight).sum::<f64>() / all;
         (share >= MIN_NO_STACK_SHARE && self.is_of_memory()).then(|| {
             format!(
-                "{:.1}{NO_STACK_SHARE}: jemalloc could not walk the stacks, so the profile cannot say who allocated. \
+                "{:.1}% of the total has no stack: jemalloc could not walk the stacks, so the profile cannot say who allocated. \
                  Build jemalloc with --enable-prof-libunwind, or the program with unwind tables \
                  (-fasynchronous-unwind-tables, or for Rust -C force-unwind-tables=yes).",
                 100.0 * share
@@ -68,7 +58,10 @@ impl Profile {
         } else {
             "Deploy the file unstripped, install its debug symbols, or give the unstripped file to `heaplens flame --binary`."
         };
-        Some(format!("{:.1}{UNNAMED_SHARE}{place}. {fix}", (100.0 * unnamed / all).max(0.1)))
+        Some(format!(
+            "{:.1}% of the total has a frame with no name{place}. {fix}",
+            (100.0 * unnamed / all).max(0.1)
+        ))
     }
 
     /// Rust inlines so much that without line tables most of the user's functions are in no stack.
@@ -76,7 +69,7 @@ impl Profile {
         // Only the program's own file can have given its dependencies, and then it gave `main` too.
         let main = self.program.main.as_ref().filter(|_| !self.program.dependencies.is_empty())?;
         main.file.is_empty().then(|| {
-            format!("{NO_LINE_TABLES}, so an inlined function counts as its caller. {ADD_LINE_TABLES}")
+            format!("The program has no line tables, so an inlined function counts as its caller. {ADD_LINE_TABLES}")
         })
     }
 
@@ -96,15 +89,17 @@ impl Profile {
         let interval = self.period.as_ref().filter(|period| period.metric.unit == "bytes");
         Some(match (other, interval) {
             (Some(other), _) => format!(
-                "{NOTHING} of {}, but it does of the metric {}.",
+                "The profile holds nothing of {}, but it does of the metric {}.",
                 self.metrics[metric].name, self.metrics[other].name
             ),
             (None, Some(interval)) => format!(
-                "{NOTHING}: no live block was sampled. The heap may be small beside the sampling interval of {} \
+                "The profile holds nothing: no live block was sampled. The heap may be small beside the sampling interval of {} \
                  (lower lg_prof_sample), sampling may be off (prof_active), or the program may allocate elsewhere.",
                 format_bytes(interval.value)
             ),
-            (None, None) => format!("{NOTHING}: whatever wrote it had recorded no samples."),
+            (None, None) => {
+                "The profile holds nothing: whatever wrote it had recorded no samples.".to_owned()
+            }
         })
     }
 }

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use super::Profile;
-use crate::error::{Error, Result};
 use crate::units;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +38,11 @@ impl Metric {
         metrics
     }
 
+    /// How often the timer fired, then the CPU time that was used.
+    pub(crate) fn cpu() -> Vec<Self> {
+        vec![Self::new("samples", "count"), Self::new("cpu", "nanoseconds")]
+    }
+
     /// A value with its unit, for people.
     pub(crate) fn format(&self, value: i64) -> String {
         match self.unit.as_str() {
@@ -58,51 +61,5 @@ impl Metric {
 impl Period {
     pub(crate) fn bytes(interval: u64) -> Self {
         Self { metric: Metric::new("space", "bytes"), value: interval as i64 }
-    }
-}
-
-impl Profile {
-    pub(crate) fn metric_index(&self, name: &str) -> Option<usize> {
-        self.metrics.iter().position(|metric| metric.name == name)
-    }
-
-    /// As against one of CPU time.
-    pub(super) fn is_of_memory(&self) -> bool {
-        self.metrics.iter().all(|metric| metric.unit != "nanoseconds")
-    }
-
-    pub(super) fn metric_names(&self) -> String {
-        self.metrics.iter().map(|metric| metric.name.as_str()).collect::<Vec<_>>().join(", ")
-    }
-
-    /// The metric asked for; otherwise live bytes, the profile's own default, or, as in pprof, the last.
-    pub(crate) fn choose_metric(&self, name: Option<&str>) -> Result<usize> {
-        let Some(name) = name else {
-            return self
-                .metric_index("inuse_space")
-                .or_else(|| self.metric_index(self.default_metric.as_deref()?))
-                .or(self.metrics.len().checked_sub(1))
-                .ok_or_else(|| Error::invalid_data("the profile has no metrics; take it again"));
-        };
-        self.metric_index(name).ok_or_else(|| {
-            let is_cumulative =
-                matches!(name, "alloc_space" | "alloc_objects") && self.metrics == Metric::live_heap();
-            let why =
-                if is_cumulative { " (jemalloc's dumps have it only with prof_accum:true)" } else { "" };
-            Error::invalid_option(format!(
-                "this profile has no metric {name:?}{why}; choose from {}",
-                self.metric_names()
-            ))
-        })
-    }
-
-    /// The object count and the byte count that `metric` is one of.
-    #[cfg(feature = "cli")]
-    pub(super) fn objects_and_bytes(&self, metric: usize) -> Option<(usize, usize)> {
-        let (family, _) = self.metrics[metric].name.split_once('_')?;
-        Some((
-            self.metric_index(&format!("{family}_objects"))?,
-            self.metric_index(&format!("{family}_space"))?,
-        ))
     }
 }

@@ -53,24 +53,7 @@ pub(super) fn without_parameters(name: &str) -> String {
     plain + rest
 }
 
-/// `load` of `load(int) const`, as jeprof and heaptrack write it.
-#[cfg(feature = "cli")]
-pub(crate) fn without_own_parameters(name: &str) -> &str {
-    let Some(open) = name.strip_suffix(" const").unwrap_or(name).strip_suffix(')') else { return name };
-    let mut depth = 0_usize;
-    for (at, byte) in open.bytes().enumerate().rev() {
-        match byte {
-            b')' => depth += 1,
-            b'(' if depth > 0 => depth -= 1,
-            b'(' if takes_parameters(&open[..at]) => return &open[..at],
-            b'(' => break,
-            _ => {}
-        }
-    }
-    name
-}
-
-fn takes_parameters(before: &str) -> bool {
+pub(crate) fn takes_parameters(before: &str) -> bool {
     !before.is_empty() && !before.ends_with([':', '.', ' ', '<', '(']) && !before.ends_with("operator")
         || before.ends_with("operator<")
         || before.ends_with("operator<<")
@@ -112,19 +95,6 @@ pub(super) fn find_outside_brackets(text: &str, needle: &str) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    #[cfg(feature = "cli")]
-    fn only_a_functions_own_parameters_go() {
-        for (written, name) in
-            [("tick(void (*)(int), int) const", "tick"), ("Grid::operator()(int)", "Grid::operator()")]
-        {
-            assert_eq!(without_own_parameters(written), name);
-        }
-        for name in ["Grid::operator()", "load (shop.py:7)", "(anonymous namespace)", "main.(*Cart)"] {
-            assert_eq!(without_own_parameters(name), name);
-        }
-    }
 
     #[test]
     fn the_last_parts_are_found_through_brackets_and_closures() {

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use super::origin::Origins;
-use super::{LocationId, Origin, View};
+use super::{LocationId, Origin, Profile, View};
 
 /// Distinct stacks of names, sorted by name so that those with a common root are neighbours.
 pub(crate) struct NamedStacks<'a> {
@@ -28,7 +28,10 @@ pub(crate) struct Row<'a> {
 impl<'a> NamedStacks<'a> {
     /// Stacks start at the root, or at the leaf if `reverse`.
     pub(crate) fn new(view: &'a View, reverse: bool) -> Self {
-        let profile = &view.profile;
+        Self::of_metric(&view.profile, view.metric, reverse)
+    }
+
+    pub(crate) fn of_metric(profile: &'a Profile, metric: usize, reverse: bool) -> Self {
         let origins = Origins::new(profile);
         // Each frame with its place in `location_names`, sorted to number the names without a table of them.
         let (mut frames, mut starts) = (Vec::with_capacity(profile.locations.len()), vec![0]);
@@ -54,7 +57,7 @@ impl<'a> NamedStacks<'a> {
         let rows = profile
             .samples
             .iter()
-            .map(|sample| Row { locations: sample.stack, value: sample.values[view.metric] });
+            .map(|sample| Row { locations: sample.stack, value: sample.values[metric] });
         let mut rows: Vec<Row<'_>> = rows.filter(|row| row.value != 0).collect();
         rows.sort_unstable_by(|a, b| stacks.compare(a, b));
         rows.dedup_by(|next, kept| {

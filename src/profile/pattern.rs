@@ -18,17 +18,15 @@ pub(crate) struct Pattern {
 impl Pattern {
     pub(crate) fn new(text: &str) -> Result<Self> {
         if text.len() > MAX_BYTES {
-            return Err(Error::invalid_option(format!(
-                "a pattern may be {MAX_BYTES} bytes long; shorten it"
-            )));
+            return Err(Error::invalid_option(format!("a pattern may be {MAX_BYTES} bytes long"))
+                .with_fix("shorten it"));
         }
         let regex = match RegexBuilder::new(&with_braces_escaped(text)).size_limit(1 << 16).build() {
             Ok(regex) => Some(regex),
             Err(_) if may_be_a_name(text) => None,
             Err(cause) => {
-                return Err(Error::invalid_option(format!(
-                    "{text:?} is not a regular expression ({cause}); put a backslash before ( [ + * to match them"
-                )));
+                return Err(Error::invalid_option(format!("{text:?} is not a regular expression ({cause})"))
+                    .with_fix("put a backslash before ( [ + * to match them"));
             }
         };
         Ok(Self { text: text.to_owned(), regex })

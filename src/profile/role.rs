@@ -60,6 +60,10 @@ const ALLOCATOR_PATHS: &[&str] = &[
     "alloc::raw_vec::",
     "tikv_jemallocator::",
     "jemallocator::",
+    "heaplens_recorder::",
+    "heaplens::target::local::allocator::",
+    "heaplens::target::local::hooks::",
+    // Their names in stored profiles of format version 1.
     "heaplens::sys::allocator::",
     "heaplens::sys::hooks::",
     "std::allocator<",

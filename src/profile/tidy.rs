@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use super::blame::Position;
 use super::origin::Origins;
 use super::role::Role;
-use super::{Blame, Location, LocationId, Origin, Profile, ViewOptions};
+use super::{Blame, Location, LocationId, Origin, Pattern, Profile};
 
 /// Maps one profile's stacks to tidy stacks of another, deciding once for each location.
 pub(super) struct Tidier<'a> {
@@ -31,15 +31,15 @@ struct End {
 }
 
 impl<'a> Tidier<'a> {
-    pub(super) fn new(from: &'a Profile, options: &ViewOptions) -> Self {
+    pub(super) fn new(from: &'a Profile, skip: Option<&Pattern>, keeps_all: bool) -> Self {
         Self {
             from,
-            blame: Blame::new(from, options.skip.as_ref()),
+            blame: Blame::new(from, skip),
             origins: Origins::new(from),
             // In a CPU profile, time in the allocator is a finding.
             cuts_allocator: from.is_of_memory(),
-            has_skip: options.skip.is_some(),
-            keeps_all: options.all_frames,
+            has_skip: skip.is_some(),
+            keeps_all,
             callers: vec![None; from.locations.len()],
             ends: HashMap::new(),
         }

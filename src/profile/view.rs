@@ -4,7 +4,9 @@ use hashbrown::HashMap;
 
 use super::blame::Position;
 use super::tidy::Tidier;
-use super::{Blame, Location, Metric, NO_STACK, Pattern, Profile, SPAN_LABEL, Sample, THREAD_LABEL};
+use super::{
+    Blame, Location, Metric, NO_STACK, Note, NoteKind, Pattern, Profile, SPAN_LABEL, Sample, THREAD_LABEL,
+};
 use crate::error::{Error, Result};
 
 /// The options that routes, commands and the library share.
@@ -33,17 +35,16 @@ pub(crate) struct View {
 
 impl ViewOptions {
     pub(crate) fn parse_group(text: &str) -> Result<&'static str> {
-        [SPAN_LABEL, THREAD_LABEL]
-            .into_iter()
-            .find(|label| *label == text)
-            .ok_or_else(|| Error::invalid_option(format!("cannot group by {text:?}; choose span or thread")))
+        [SPAN_LABEL, THREAD_LABEL].into_iter().find(|label| *label == text).ok_or_else(|| {
+            Error::invalid_option(format!("cannot group by {text:?}")).with_fix("choose span or thread")
+        })
     }
 }
 
 impl View {
     pub(crate) fn new(from: &Profile, options: &ViewOptions) -> Result<Self> {
         let metric = from.choose_metric(options.metric.as_deref())?;
-        let mut tidier = Tidier::new(from, options);
+        let mut tidier = Tidier::new(from, options.skip.as_ref(), options.all_frames);
         let matcher = |pattern| Matcher::new(pattern, from, options.group_by);
         let (focus, ignore) = (options.focus.as_ref().map(matcher), options.ignore.as_ref().map(matcher));
 
@@ -70,7 +71,7 @@ impl View {
             profile.samples.add(&stack, sample.labels, sample.values);
         }
 
-        profile.notes.retain(|note| !Profile::is_about_gaps(note));
+        profile.notes.retain(|note| note.kind != NoteKind::Gap);
         if profile.samples.len() == 0 && from.samples.len() > 0 {
             profile.note("No stack is left after focus and ignore; they match function and span names.");
         } else {
@@ -80,9 +81,9 @@ impl View {
                 from.why_nobody_is_blamed(metric, blame),
                 profile.why_names_are_missing(metric),
                 from.why_lines_are_missing(),
-                skip.and_then(|skip| blame.why_skip_is_idle(skip)),
             ];
-            profile.notes.extend(gaps.into_iter().flatten());
+            profile.notes.extend(gaps.into_iter().flatten().map(|text| Note::new(NoteKind::Gap, text)));
+            profile.notes.extend(skip.and_then(|skip| blame.why_skip_is_idle(skip)).map(Note::from));
         }
         Ok(Self { profile, metric, options: options.clone() })
     }

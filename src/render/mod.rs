@@ -2,8 +2,6 @@
 
 pub(crate) mod flamegraph;
 pub(crate) mod report;
-#[cfg(feature = "cli")]
-pub(crate) mod table;
 
 use std::fmt;
 

@@ -20,7 +20,7 @@ pub(super) enum Shortfall {
 
 /// Clones share one account. After the first shortfall, every further request fails.
 #[derive(Clone)]
-pub(super) struct Budget(Rc<Account>);
+pub(crate) struct Budget(Rc<Account>);
 
 struct Account {
     total: usize,
@@ -37,7 +37,7 @@ pub(super) struct Lease {
 }
 
 impl Budget {
-    pub(super) fn new(bytes: Option<u64>) -> Self {
+    pub(crate) fn new(bytes: Option<u64>) -> Self {
         Self::watched(bytes, || false)
     }
 

@@ -11,12 +11,9 @@ use super::file::{self, ElfFile, Header, Version};
 use crate::error::{Error, Result};
 
 type Segments = [elf::ProgramHeader64<Endianness>];
-#[cfg(feature = "cli")]
-pub(crate) type Parsed<'a> =
-    object::read::elf::ElfFile64<'a, Endianness, &'a object::ReadCache<std::fs::File>>;
 
 #[derive(Clone, Debug)]
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the command matches files to dumps"))]
+#[allow(dead_code, reason = "some of the header matters only where a file is matched to a dump")]
 pub(crate) struct Elf {
     pub(crate) path: PathBuf,
     /// Lower-case hex.
@@ -29,30 +26,30 @@ pub(crate) struct Elf {
     pub(super) debug_link: Option<(String, u32)>,
     /// The path and build ID of the DWARF that `dwz` moved out of it.
     pub(super) supplement_link: Option<(String, String)>,
-    pub(super) code: Vec<Segment>,
+    pub(crate) code: Vec<Segment>,
     /// The address that its headers were linked for.
-    pub(super) first_page: u64,
+    pub(crate) first_page: u64,
     /// A separate debug file has none.
-    pub(super) has_code: bool,
+    pub(crate) has_code: bool,
     /// As against a library.
-    pub(super) is_program: bool,
-    pub(super) is_relocatable: bool,
-    pub(super) machine: Option<Machine>,
+    pub(crate) is_program: bool,
+    pub(crate) is_relocatable: bool,
+    pub(crate) machine: Option<Machine>,
     pub(super) version: Option<Version>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Machine {
+pub(crate) enum Machine {
     X86_64,
     Aarch64,
 }
 
 /// An executable `PT_LOAD`.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Segment {
-    pub(super) file_offset: u64,
-    pub(super) size: u64,
-    pub(super) address: u64,
+pub(crate) struct Segment {
+    pub(crate) file_offset: u64,
+    pub(crate) size: u64,
+    pub(crate) address: u64,
 }
 
 impl Elf {
@@ -102,7 +99,7 @@ impl Elf {
     }
 
     /// The address that symbols and DWARF use for the code at `file_offset`.
-    pub(super) fn address_of(&self, file_offset: u64) -> Option<u64> {
+    pub(crate) fn address_of(&self, file_offset: u64) -> Option<u64> {
         self.code.iter().find_map(|segment| {
             let within =
                 file_offset.checked_sub(segment.file_offset).filter(|&within| within < segment.size)?;
@@ -120,13 +117,6 @@ impl Elf {
         }
         Ok(found)
     }
-}
-
-/// This reads the symbol tables whole, which a command can afford and a host cannot.
-#[cfg(feature = "cli")]
-pub(super) fn with_parsed<T>(path: &Path, read: impl FnOnce(&Parsed<'_>) -> T) -> Result<T> {
-    let cache = object::ReadCache::new(file::open_regular(path)?);
-    Ok(read(&Parsed::parse(&cache).map_err(|_| file::not_elf(path))?))
 }
 
 fn build_id(file: &ElfFile, segments: &Segments) -> Option<String> {

@@ -16,7 +16,7 @@ pub(crate) struct ModuleFiles {
     pub(crate) binary: Elf,
     pub(crate) debug: Option<Elf>,
     /// The DWARF that `dwz` found common to several files.
-    pub(super) supplement: Option<Elf>,
+    pub(crate) supplement: Option<Elf>,
 }
 
 /// A place to look for modules: a live process, or whatever a command was given.
@@ -42,7 +42,7 @@ impl ModuleFiles {
         files
     }
 
-    pub(super) fn find_supplement(&mut self, root: &Path) {
+    pub(crate) fn find_supplement(&mut self, root: &Path) {
         self.supplement = self.dwarf().and_then(|file| {
             let (link, build_id) = file.supplement_link.as_ref()?;
             let path = match Path::new(link) {
@@ -96,10 +96,8 @@ impl ProcessFiles {
         let error = match (!mapping.deleted).then(|| Elf::open(path)) {
             Some(Ok(file)) if !is_other(&file) => return Ok(file),
             Some(Err(error)) => error,
-            _ => Error::unavailable(format!(
-                "{} was replaced after it was loaded; restart the service to get its names back",
-                mapping.path
-            )),
+            _ => Error::unavailable(format!("{} was replaced after it was loaded", mapping.path))
+                .with_fix("restart the service to get its names back"),
         };
         self.program_link(mapping).map_or(Err(error), |link| Elf::open(&link))
     }
@@ -111,7 +109,7 @@ impl Finder for ProcessFiles {
     }
 }
 
-pub(super) fn by_build_id(build_id: &str, root: &Path) -> Option<Elf> {
+pub(crate) fn by_build_id(build_id: &str, root: &Path) -> Option<Elf> {
     let (head, tail) = build_id.split_at_checked(2)?;
     [DEBUG_DIR, ""]
         .iter()
@@ -121,7 +119,7 @@ pub(super) fn by_build_id(build_id: &str, root: &Path) -> Option<Elf> {
 }
 
 /// Where `path` is if `root` is `/`. Absolute links and `..`, which images are full of, stay inside.
-pub(super) fn within(root: &Path, path: &Path) -> PathBuf {
+pub(crate) fn within(root: &Path, path: &Path) -> PathBuf {
     const MAX_LINKS: usize = 40;
     if root == Path::new("/") {
         return root.join(path);

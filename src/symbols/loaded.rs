@@ -5,7 +5,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
 use super::elf::hex;
-use crate::sys::identity::{Code, Head, PAGE};
+use heaplens_recorder::elf::{Code, Head, PAGE};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Build {

@@ -1,217 +1,25 @@
-//! Gives addresses their names: resolves each once, and keeps only the answer.
+//! Gives addresses their names, from the symbol tables and DWARF of ELF files.
 
-mod budget;
+pub(crate) mod budget;
 mod dwarf;
-mod elf;
-mod file;
-mod find;
-mod layout;
-#[cfg(feature = "cli")]
-mod linkage;
+pub(crate) mod elf;
+pub(crate) mod file;
+pub(crate) mod find;
+pub(crate) mod layout;
 mod loaded;
 mod main_frame;
-mod names;
-#[cfg(feature = "cli")]
-mod offline;
+pub(crate) mod names;
 mod pace;
 mod paths;
 mod program;
-mod resolve;
-mod stripped;
+pub(crate) mod resolve;
+pub(crate) mod stripped;
+mod symbolizer;
 mod table;
 #[cfg(all(test, profiling))]
 mod tests;
 
-use std::sync::Arc;
-use std::time::Instant;
-
-use hashbrown::HashMap;
-
-use self::budget::{Budget, Shortfall};
 pub(crate) use self::elf::Elf;
 pub(crate) use self::find::{Finder, ModuleFiles, ProcessFiles};
-#[cfg(feature = "cli")]
-pub(crate) use self::linkage::Linkage;
 pub(crate) use self::loaded::Build;
-#[cfg(feature = "cli")]
-pub(crate) use self::offline::{Offline, Provenance, Search};
-use self::pace::Pace;
-use self::resolve::Strings;
-#[cfg(all(profiling, feature = "cli"))]
-pub(crate) use self::{elf::Parsed, linkage::loader_of, linkage::needed_libraries};
-use crate::error::Result;
-use crate::profile::{Frame, Mapping, Profile, Program};
-use crate::units::format_bytes;
-
-/// Past this many remembered addresses, the cache starts afresh.
-const MAX_ANSWERS: usize = 200_000;
-/// Starts the note about a module whose file could not be used.
-const NO_NAMES: &str = "No names from";
-/// With less memory than this, DWARF is not tried.
-const MIN_DWARF_BYTES: u64 = 3 << 19;
-
-pub(crate) struct Symbolizer {
-    finder: Box<dyn Finder>,
-    /// By module, then by file offset, so that answers hold wherever the module is loaded.
-    answers: HashMap<ModuleKey, HashMap<u64, Answer>>,
-    /// Of the latest program that was read. Under `heaplens run` the process may become another.
-    program: Option<(ModuleKey, Arc<Program>)>,
-    strings: Strings,
-    pace: Pace,
-    dwarf_loads: u64,
-}
-
-/// Whether a lookup may do without lines because much DWARF has been read lately.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Urgency {
-    /// The same addresses will be asked for again.
-    CanWait,
-    LastChance,
-}
-
-/// A path, an inode, a build ID and a digest.
-type ModuleKey = (String, u64, Option<String>, u64);
-
-struct Answer {
-    frames: Arc<[Frame]>,
-    /// It lacks something that there was no memory for.
-    is_provisional: bool,
-}
-
-impl Symbolizer {
-    pub(crate) fn new(finder: Box<dyn Finder>) -> Self {
-        Self {
-            finder,
-            answers: HashMap::new(),
-            program: None,
-            strings: Strings::default(),
-            pace: Pace::new(Instant::now()),
-            dwarf_loads: 0,
-        }
-    }
-
-    /// How many batches of addresses have been looked up in DWARF.
-    pub(crate) fn dwarf_loads(&self) -> u64 {
-        self.dwarf_loads
-    }
-
-    /// Names the locations that have no name yet. `room` is how much memory may be used, if that is
-    /// limited. Whatever falls short becomes a note on the profile.
-    #[cfg(all(profiling, any(test, feature = "cli")))]
-    pub(crate) fn symbolize(&mut self, profile: &mut Profile, room: Option<u64>) {
-        self.symbolize_until(profile, room, Urgency::LastChance, || false);
-    }
-
-    /// The same, but it does without lines from the moment that `is_memory_running_out`.
-    pub(crate) fn symbolize_until(
-        &mut self,
-        profile: &mut Profile,
-        room: Option<u64>,
-        urgency: Urgency,
-        is_memory_running_out: impl Fn() -> bool + Clone + 'static,
-    ) {
-        if self.answers.values().map(HashMap::len).sum::<usize>() > MAX_ANSWERS {
-            (self.answers, self.strings) = Default::default();
-        }
-        let mut unnamed: Vec<Vec<usize>> = vec![Vec::new(); profile.mappings.len()];
-        for (index, location) in profile.locations.iter().enumerate().filter(|(_, at)| at.frames.is_empty()) {
-            if let Some(locations) = location.mapping.and_then(|mapping| unnamed.get_mut(mapping)) {
-                locations.push(index);
-            }
-        }
-
-        let must_wait = !self.pace.allows_a_read(Instant::now()) && urgency == Urgency::CanWait;
-        for (index, locations) in unnamed.iter().enumerate().filter(|(_, locations)| !locations.is_empty()) {
-            let mapping = profile.mappings[index].clone();
-            if mapping.path.is_empty() || mapping.path.starts_with('[') {
-                continue;
-            }
-            let offsets: Vec<u64> = locations
-                .iter()
-                .map(|&index| mapping.file_offset(profile.locations[index].address))
-                .collect();
-            let budget = Budget::watched(room, is_memory_running_out.clone());
-            match self.learn(&mapping, &offsets, &budget, must_wait) {
-                Ok(()) => {}
-                Err(error) => profile.note(format!("{NO_NAMES} {}: {error}.", mapping.file_name())),
-            }
-            self.pace.charge(budget.bytes_read());
-            if let Some(shortfall) = budget.shortfall() {
-                profile.note(shortfall_note(shortfall, &mapping, &budget));
-            }
-            let key = module_key(&mapping);
-            if let Some((_, program)) = self.program.as_ref().filter(|(own, _)| *own == key) {
-                profile.program = program.clone();
-            }
-            let Some(answers) = self.answers.get(&key) else { continue };
-            for (&index, offset) in locations.iter().zip(&offsets) {
-                if let Some(answer) = answers.get(offset) {
-                    profile.locations[index].frames = answer.frames.clone();
-                }
-            }
-        }
-        stripped::name_jemallocs_frames(profile);
-    }
-
-    /// Fills the cache for `offsets`.
-    fn learn(&mut self, mapping: &Mapping, offsets: &[u64], budget: &Budget, must_wait: bool) -> Result<()> {
-        let answers = self.answers.entry(module_key(mapping)).or_default();
-        if offsets.iter().all(|offset| answers.get(offset).is_some_and(|answer| !answer.is_provisional)) {
-            return Ok(());
-        }
-        let files = self.finder.find(mapping)?;
-        if files.dwarf().is_some() && (budget.total() as u64) < MIN_DWARF_BYTES {
-            budget.give_up(Shortfall::Memory);
-        } else if files.dwarf().is_some() && must_wait {
-            budget.give_up(Shortfall::Pace);
-        }
-        let may_improve = budget.shortfall().is_none();
-        if may_improve
-            && self.program.as_ref().is_none_or(|(own, _)| *own != module_key(mapping))
-            && let Some(program) = files.program()
-        {
-            self.program = Some((module_key(mapping), program.into()));
-        }
-        let mut wanted: Vec<(u64, u64)> = offsets
-            .iter()
-            .filter(|offset| answers.get(*offset).is_none_or(|answer| answer.is_provisional && may_improve))
-            .filter_map(|&offset| Some((files.binary.address_of(offset)?, offset)))
-            .collect();
-        if wanted.is_empty() {
-            return Ok(());
-        }
-        wanted.sort_unstable();
-        wanted.dedup();
-        let addresses: Vec<u64> = wanted.iter().map(|&(address, _)| address).collect();
-        self.dwarf_loads += u64::from(files.dwarf().is_some() && may_improve);
-        let resolved = resolve::resolve(&files, &addresses, budget, &mut self.strings)?;
-        for ((_, offset), frames) in wanted.into_iter().zip(resolved) {
-            let is_provisional =
-                budget.shortfall().is_some() && frames.iter().all(|frame| frame.file.is_empty());
-            answers.insert(offset, Answer { frames, is_provisional });
-        }
-        Ok(())
-    }
-}
-
-fn shortfall_note(shortfall: Shortfall, mapping: &Mapping, budget: &Budget) -> String {
-    let cause = match shortfall {
-        Shortfall::Memory => format!(
-            "memory is too short to read more ({} could be spared)",
-            format_bytes(budget.total() as u64)
-        ),
-        Shortfall::Time => {
-            "its compressed DWARF takes too long to read in the memory that can be spared".to_owned()
-        }
-        Shortfall::Pace => "its DWARF is so large that it is read only now and then".to_owned(),
-    };
-    format!(
-        "Some names in {} come from its symbol table, without lines: {cause}. For lines, run `heaplens flame` \
-         on /hprof with the binary.",
-        mapping.file_name()
-    )
-}
-
-fn module_key(mapping: &Mapping) -> ModuleKey {
-    (mapping.path.clone(), mapping.inode, mapping.build_id.clone(), mapping.digest)
-}
+pub(crate) use self::symbolizer::{Symbolizer, Urgency};

@@ -14,7 +14,7 @@ const MAX_CONSTANT_BYTES: u64 = 64 << 20;
 
 impl ModuleFiles {
     /// `None` for a library. It reads the symbol table and the constants, so the answer is worth keeping.
-    pub(super) fn program(&self) -> Option<Program> {
+    pub(crate) fn program(&self) -> Option<Program> {
         self.binary.is_program.then(|| {
             let main = self.main_frame();
             let is_rust = main.as_ref().is_some_and(|main| main.function.contains("::"));

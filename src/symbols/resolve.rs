@@ -17,7 +17,7 @@ const BYTES_PER_ADDRESS: usize = 4 << 10;
 
 /// Lets every frame share one copy of its function's and its file's name.
 #[derive(Default)]
-pub(super) struct Strings(HashSet<Arc<str>>);
+pub(crate) struct Strings(HashSet<Arc<str>>);
 
 impl Strings {
     fn share(&mut self, text: &str) -> Arc<str> {
@@ -35,7 +35,7 @@ impl Strings {
 /// The frames at each of the sorted `addresses`, innermost first; none where no symbol's range holds it.
 ///
 /// If `budget` runs out, which it tells afterwards, the remaining addresses get only their symbols' names.
-pub(super) fn resolve(
+pub(crate) fn resolve(
     files: &ModuleFiles,
     addresses: &[u64],
     budget: &Budget,

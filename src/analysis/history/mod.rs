@@ -1,11 +1,9 @@
 //! Snapshots of the live heap over time, thinned with age. Each stack is held once.
 
-mod import;
 mod snapshot;
 
-use self::import::Importer;
 pub(crate) use self::snapshot::{Entry, Snapshot};
-use crate::profile::{Metric, Profile};
+use crate::profile::{Importer, Label, Metric, Profile, SPAN_LABEL, Sample};
 
 const MAX_SNAPSHOTS: usize = 128;
 /// Past this size, fewer snapshots are kept...
@@ -37,7 +35,7 @@ impl History {
         for sample in heap.samples.iter() {
             let value = |metric: Option<usize>| metric.map_or(0, |index| sample.values[index].max(0) as u64);
             if value(bytes) > 0 {
-                let stack = importer.add(sample, &[], &mut self.stacks);
+                let stack = importer.add(sample.stack, span_of(sample), &[], &mut self.stacks);
                 values.resize(values.len().max(stack + 1), (0, 0));
                 let (all_objects, all_bytes) = values[stack];
                 values[stack] =
@@ -88,16 +86,12 @@ impl History {
         let distance = |snapshot: &&Snapshot| (snapshot.time - time).abs();
         let before = self.snapshots.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
         let mut growth = Profile { is_change: true, ..Profile::new(Metric::live_heap()) };
-        (growth.period, growth.time, growth.notes) = (now.period.clone(), now.time, now.notes.clone());
-
-        let metrics = [now.metric_index("inuse_objects")?, now.metric_index("inuse_space")?];
-        let mut importer = Importer::new(&growth, now);
-        for sample in now.samples.iter() {
-            importer.add(sample, &metrics.map(|metric| sample.values[metric]), &mut growth);
-        }
+        (growth.period, growth.time, growth.identity) = (now.period.clone(), now.time, now.identity);
+        growth.merge(now, &Metric::live_heap(), &[SPAN_LABEL]);
         let mut importer = Importer::new(&growth, &self.stacks);
         for Entry { stack, objects, bytes } in before.entries() {
-            importer.add(self.stacks.samples.get(stack), &[-(objects as i64), -(bytes as i64)], &mut growth);
+            let sample = self.stacks.samples.get(stack);
+            importer.add(sample.stack, sample.labels, &[-(objects as i64), -(bytes as i64)], &mut growth);
         }
         Some((growth, before.time))
     }
@@ -130,7 +124,7 @@ impl History {
         let mut importer = Importer::new(&stacks, &self.stacks);
         let (mut new_index, mut swings) = (vec![0; is_used.len()], Vec::new());
         for (old, sample) in self.stacks.samples.iter().enumerate().filter(|(old, _)| is_used[*old]) {
-            new_index[old] = importer.add(sample, &[], &mut stacks);
+            new_index[old] = importer.add(sample.stack, sample.labels, &[], &mut stacks);
             swings.push(self.swings[old]);
         }
         for snapshot in &mut self.snapshots {
@@ -139,6 +133,11 @@ impl History {
         }
         (self.stacks, self.swings) = (stacks, swings);
     }
+}
+
+/// The only label that is kept. A pool's threads would multiply every stack.
+fn span_of(sample: Sample<'_>) -> &[Label] {
+    sample.labels.iter().find(|label| &*label.key == SPAN_LABEL).map_or(&[], std::slice::from_ref)
 }
 
 /// Drops the point that is missed least: gaps grow with age, and the first and the last point stay.

@@ -27,7 +27,7 @@ const SUSTAINED_SECONDS: f64 = 600.0;
 pub(crate) struct Terms {
     pub(crate) unit: Unit,
     /// The least time that a verdict may rest on.
-    pub(crate) least_span: f64,
+    pub(crate) min_span: f64,
     /// The time until the next snapshot.
     pub(crate) spacing: f64,
 }
@@ -39,7 +39,7 @@ impl Terms {
         let observed =
             snapshots.last().zip(snapshots.first()).map_or(0.0, |(last, first)| last.time - first.time);
         let missing = MIN_POINTS.saturating_sub(snapshots.len()) as f64;
-        let wait = (self.least_span - observed).max(missing * self.spacing);
+        let wait = (self.min_span - observed).max(missing * self.spacing);
         (wait > 0.0 || missing > 0.0).then_some(wait.max(self.spacing).ceil())
     }
 }
@@ -91,20 +91,20 @@ pub(crate) fn judge(history: &History, terms: Terms, skip: Option<&Pattern>) -> 
     };
     if report.wait.is_none() {
         let sustained = if terms.unit == Unit::Seconds { SUSTAINED_SECONDS } else { f64::INFINITY };
-        let shortest = terms.least_span.max(sustained.min(observed / 5.0));
+        let shortest = terms.min_span.max(sustained.min(observed / 5.0));
         let survey = Survey::new(history, shortest, skip);
         list_sites(&survey, &mut report);
         report.notes.extend(skip.and_then(|skip| survey.blame.why_skip_is_idle(skip)));
         // Only a live history, which has a least span, can be waited for.
-        if report.suspects.is_empty() && terms.least_span > 0.0 && shortest > terms.least_span {
-            wait_for_newcomer(&survey.with_shortest(terms.least_span), shortest, &mut report);
+        if report.suspects.is_empty() && terms.min_span > 0.0 && shortest > terms.min_span {
+            wait_for_newcomer(&survey.with_shortest(terms.min_span), shortest, &mut report);
         }
     }
     // The notes are about names, and matter only if a site that is shown lacks its place.
     let mut listed =
         report.suspects.iter().map(|it| &it.site).chain(report.levelled_off.iter().map(|it| &it.site));
     if listed.any(|site| site.location.is_none()) {
-        report.notes.extend_from_slice(&history.stacks().notes);
+        report.notes.extend(history.stacks().notes.iter().map(|note| note.text.clone()));
     }
     report.conclude();
     report
@@ -172,7 +172,7 @@ mod tests {
     use crate::profile::{Frame, Label, Location, Period, SPAN_LABEL};
 
     const MIB: i64 = 1 << 20;
-    const TERMS: Terms = Terms { unit: Unit::Seconds, least_span: 60.0, spacing: 10.0 };
+    const TERMS: Terms = Terms { unit: Unit::Seconds, min_span: 60.0, spacing: 10.0 };
 
     /// A snapshot every ten seconds.
     fn report(snapshots: i64, heap: impl Fn(i64) -> Profile) -> LeakReport {
@@ -203,7 +203,7 @@ mod tests {
     #[test]
     fn the_leak_is_named_with_the_time_left_and_the_cache_is_listed_apart() {
         let mut report = report(13, shop);
-        report.hold_against(Pressure { used: 300 << 20, limit: Some(512 << 20) });
+        report.add_time_to_limit(Pressure { used: 300 << 20, limit: Some(512 << 20) });
         assert_eq!(
             report.summary,
             "shop::remember is leaking 1.0 MiB/s ± 13%. The 512.0 MiB limit is about 3 min 30 s away. \

@@ -165,7 +165,7 @@ impl Suspect {
 
 impl LeakReport {
     /// Adds the time left until `pressure`'s limit, at the pace of all suspects together.
-    pub(crate) fn hold_against(&mut self, pressure: Pressure) {
+    pub(crate) fn add_time_to_limit(&mut self, pressure: Pressure) {
         let rate: f64 = self.suspects.iter().filter_map(|suspect| suspect.bytes_per_second).sum();
         let room = pressure.headroom().filter(|_| rate > 0.0);
         (self.limit, self.seconds_to_limit) = (pressure.limit, room.map(|room| (room as f64 / rate).round()));

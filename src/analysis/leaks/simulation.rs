@@ -148,7 +148,7 @@ impl Site {
 fn times(random: &mut Rng) -> (Vec<f64>, Terms) {
     if random.u8(..3) == 0 {
         let dumps = (0..random.u32(24..60)).map(f64::from).collect();
-        return (dumps, Terms { unit: Unit::Dumps, least_span: 0.0, spacing: 1.0 });
+        return (dumps, Terms { unit: Unit::Dumps, min_span: 0.0, spacing: 1.0 });
     }
     let span = spread(random, 600.0, 7.0 * 86_400.0);
     let mut times = vec![0.0_f64];
@@ -159,7 +159,7 @@ fn times(random: &mut Rng) -> (Vec<f64>, Terms) {
             thin(&mut times, |time| *time);
         }
     }
-    (times, Terms { unit: Unit::Seconds, least_span: 60.0, spacing: 30.0 })
+    (times, Terms { unit: Unit::Seconds, min_span: 60.0, spacing: 30.0 })
 }
 
 /// Six healthy sites of up to 1 GiB, and perhaps a leak that gains 32 MiB or more.

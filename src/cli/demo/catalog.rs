@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use crate::capture::lock;
+use crate::sync::lock;
 
 const PRODUCT_BYTES: usize = 56 << 10;
 const CACHED_PRODUCTS: usize = (48 << 20) / PRODUCT_BYTES;

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use crate::capture::lock;
+use crate::sync::lock;
 
 pub(super) const RECEIPT_BYTES: usize = 128 << 10;
 /// A demo left running must not take the machine's memory.
@@ -15,7 +15,7 @@ pub(super) struct Checkout {
 
 impl Checkout {
     pub(super) async fn place_order(&self, customer: u64) {
-        tokio::time::sleep(super::BACKEND_DELAY).await;
+        tokio::time::sleep(super::backend::DELAY).await;
         leak_receipt(&mut lock(&self.unsent_receipts), customer);
     }
 }

@@ -1,6 +1,7 @@
 //! A small shop that sends itself customers. Its cache fills and levels off, its pages come and go, and
 //! its checkout leaks.
 
+mod backend;
 mod catalog;
 mod checkout;
 
@@ -14,8 +15,6 @@ use self::catalog::Catalog;
 use self::checkout::{Checkout, RECEIPT_BYTES};
 
 const PAGE_VIEWS_PER_SECOND: u32 = 200;
-/// Stands for a call to a database.
-const BACKEND_DELAY: Duration = Duration::from_millis(40);
 
 /// `leak_rate` is in bytes a second.
 pub(super) async fn run(leak_rate: u64) {
@@ -35,7 +34,7 @@ pub(super) async fn run(leak_rate: u64) {
 async fn browse(catalog: Arc<Catalog>, customer: u64) {
     let product = info_span!("lookup").in_scope(|| catalog.product(customer));
     let page = info_span!("render").in_scope(|| render_page(&product));
-    sleep(BACKEND_DELAY).await;
+    sleep(backend::DELAY).await;
     std::hint::black_box(page);
 }
 

@@ -7,15 +7,18 @@
 //!   t*: 3: 192 [0: 0]                sampled live objects: bytes [ever allocated objects: bytes]
 //! MAPPED_LIBRARIES:                  then /proc/PID/maps
 //! # time 1767225600.000              our trailer, which jeprof skips
+//! # process 7 5f3c09a1d2e4b687 0     the PID, a random number, and the generation of the samples
 //! # build-id 5600 0a1b2c             a mapping's start, and its file's build ID
 //! # unloaded 7f00 7f40 plugin.so     where a library had been
 //! ```
 
+pub(crate) mod heading;
 mod stacks;
 mod trailer;
 
 use std::io::BufRead;
 
+use self::heading::{check_not_another_dump, read_interval};
 use self::stacks::Stacks;
 pub(crate) use self::trailer::append_trailer;
 use super::limits;
@@ -23,7 +26,6 @@ use super::lines::Lines;
 use crate::error::{Error, Result};
 use crate::profile::Profile;
 
-pub(super) const MAGIC: &[u8] = b"heap_v2/";
 const MAPS_HEADING: &[u8] = b"MAPPED_LIBRARIES:";
 
 /// A dump that is cut off gives what it has, with a note.
@@ -31,8 +33,12 @@ pub(crate) fn read(dump: &[u8]) -> Result<Profile> {
     read_lines(&mut Lines::new(dump), false)
 }
 
+pub(crate) fn has_stacks(dump: &[u8]) -> bool {
+    memchr::memmem::find(dump, b"\n@").is_some()
+}
+
 /// `by_thread` shares each stack out among its threads, as labels.
-pub(super) fn read_lines(lines: &mut Lines<impl BufRead>, by_thread: bool) -> Result<Profile> {
+pub(crate) fn read_lines(lines: &mut Lines<impl BufRead>, by_thread: bool) -> Result<Profile> {
     let mut stacks = Stacks::new(read_interval(lines)?, by_thread);
     // A bad line is where the dump was cut, unless more of the dump follows it.
     let mut bad_line = None;
@@ -42,9 +48,8 @@ pub(super) fn read_lines(lines: &mut Lines<impl BufRead>, by_thread: bool) -> Re
         has_maps = line.text == MAPS_HEADING;
         match bad_line {
             Some(number) if has_maps || line.text.starts_with(b"@") || line.text.starts_with(b"t*:") => {
-                return Err(Error::invalid_data(format!(
-                    "line {number} is damaged; take or copy the dump again"
-                )));
+                return Err(Error::invalid_data(format!("line {number} is damaged"))
+                    .with_fix("take or copy the dump again"));
             }
             None if !stacks.take(line.text)? || has_maps && stacks.awaits_counts() => {
                 bad_line = Some(line.number);
@@ -63,61 +68,12 @@ pub(super) fn read_lines(lines: &mut Lines<impl BufRead>, by_thread: bool) -> Re
     Ok(profile)
 }
 
-/// Skips whatever was pasted above the dump.
-fn read_interval(lines: &mut Lines<impl BufRead>) -> Result<u64> {
-    while let Some(line) = lines.next()? {
-        let Some(digits) = line.text.strip_prefix(MAGIC) else { continue };
-        let interval = std::str::from_utf8(digits).ok().and_then(|digits| digits.parse::<i64>().ok());
-        return interval.filter(|_| line.is_ended).and_then(|interval| interval.try_into().ok()).ok_or_else(
-            || {
-                Error::invalid_data(format!(
-                    "the dump is cut off or damaged at its heading, on line {}; take or copy it again",
-                    line.number
-                ))
-            },
-        );
-    }
-    Err(Error::invalid_data("this is not a jemalloc dump: it must start with heap_v2/INTERVAL"))
-}
-
-fn check_not_another_dump(line: &[u8]) -> Result<()> {
-    if line.starts_with(MAGIC) {
-        return Err(Error::invalid_data("this holds several dumps; split it before each heap_v2/ line"));
-    }
-    Ok(())
-}
-
-pub(crate) fn parse_hex(word: &[u8]) -> Option<u64> {
-    split_hex(word).and_then(|(value, rest)| rest.is_empty().then_some(value))
-}
-
-/// The number that `text` starts with, and the rest. Most of a dump passes through here.
-fn split_hex(text: &[u8]) -> Option<(u64, &[u8])> {
-    const DIGITS: [u8; 256] = {
-        let mut digits = [u8::MAX; 256];
-        let mut value = 0;
-        while value < 16 {
-            digits[b"0123456789abcdef"[value] as usize] = value as u8;
-            digits[b"0123456789ABCDEF"[value] as usize] = value as u8;
-            value += 1;
-        }
-        digits
-    };
-    let text = text.strip_prefix(b"0x").unwrap_or(text);
-    let (mut value, mut length) = (0, 0);
-    while let Some(digit @ 0..16) = text.get(length).map(|&byte| DIGITS[usize::from(byte)]) {
-        value = value << 4 | u64::from(digit);
-        length += 1;
-    }
-    (1..=16).contains(&length).then(|| (value, &text[length..]))
-}
-
 #[cfg(test)]
 mod tests {
     use std::time::{Duration, SystemTime};
 
     use super::*;
-    use crate::profile::{Mapping, Metric, THREAD_LABEL};
+    use crate::profile::{Identity, Mapping, Metric, ProcessId, THREAD_LABEL};
 
     const DUMP: &str = "heap_v2/524288\n  t*: 2: 8388672 [0: 0]\n  t0: 2: 8388672 [0: 0] pool: 1\n\
         @ 0x2011 0x2021\n  t*: 1: 64 [0: 0]\n  t0: 1: 64 [0: 0]\n\
@@ -143,15 +99,18 @@ mod tests {
     fn the_trailer_reads_back() {
         let mut dump = DUMP.as_bytes().to_vec();
         let time = SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000);
+        let identity = Identity { process: ProcessId { pid: 7, random: 0x0abc }, generation: 2 };
         append_trailer(
             &mut dump,
             time,
+            identity,
             &[Mapping { start: 0x2000, build_id: Some("0a1b".into()), ..Mapping::default() }],
             &[Mapping { start: 0x2020, end: 0x2028, path: "/old one.so".into(), ..Mapping::default() }],
         );
         let profile = read(&dump).unwrap();
         assert_eq!((profile.time, profile.mappings[0].build_id.as_deref()), (Some(time), Some("0a1b")));
         assert_eq!(profile.to_stacks(1)[0].0, "0x2020;app+0x1010");
+        assert_eq!(profile.identity, Some(identity));
         assert!(profile.notes[0].contains("unloaded (old_one.so)"));
     }
 

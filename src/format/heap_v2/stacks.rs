@@ -2,10 +2,12 @@
 
 use hashbrown::HashMap;
 
-use super::split_hex;
 use crate::error::Result;
+use crate::format::hex::split_hex;
 use crate::format::limits;
-use crate::profile::{AddressBook, Label, LocationId, Metric, Period, Profile, THREAD_LABEL, sampling};
+use crate::profile::{
+    AddressBook, Label, LocationId, Metric, Note, NoteKind, Period, Profile, THREAD_LABEL, sampling,
+};
 
 /// Live objects and bytes, then those ever allocated, as sampled.
 type Counts = [u64; 4];
@@ -149,14 +151,15 @@ impl Stacks {
     }
 
     /// What must be said of a body that ended here.
-    pub(super) fn ending(&mut self, is_cut: bool, has_maps: bool) -> Option<String> {
+    pub(super) fn ending(&mut self, is_cut: bool, has_maps: bool) -> Option<Note> {
         if has_maps {
-            return is_cut.then(|| "The last stack has no counts, and is left out.".to_owned());
+            return is_cut
+                .then(|| Note::new(NoteKind::LostStacks, "The last stack has no counts, and is left out."));
         }
         let is_cut = is_cut || self.awaits_counts();
         if !is_cut && self.stated.is_some_and(|stated| stated[1] == self.seen_bytes) {
             return (!self.profile.locations.is_empty()).then(|| {
-                "The dump has no MAPPED_LIBRARIES section, so names can come only from --binary.".to_owned()
+                "The dump has no MAPPED_LIBRARIES section, so names can come only from --binary.".into()
             });
         }
         self.add_sample();
@@ -170,11 +173,12 @@ impl Stacks {
             }
             false => "Stacks may be missing".to_owned(),
         };
-        Some(format!(
+        let text = format!(
             "The dump {} cut off: it ends before MAPPED_LIBRARIES. {loss}, and names can come only from \
              --binary. Take or copy it again.",
             if is_cut { "is" } else { "seems" }
-        ))
+        );
+        Some(Note::new(NoteKind::LostStacks, text))
     }
 
     pub(super) fn finish(mut self) -> Profile {

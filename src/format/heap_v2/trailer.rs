@@ -4,25 +4,29 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, Write};
 use std::time::{Duration, SystemTime};
 
-use super::{check_not_another_dump, parse_hex};
+use super::heading::check_not_another_dump;
 use crate::error::Result;
+use crate::format::hex::{parse_build_id, parse_hex};
 use crate::format::lines::Lines;
-use crate::format::{build_id, limits, maps};
-use crate::profile::{Mapping, Profile};
+use crate::format::{limits, maps};
+use crate::profile::{Identity, Mapping, ProcessId, Profile};
 
 /// In hex digits, for the hashes that linkers offer.
 const BUILD_ID_LENGTHS: [usize; 4] = [16, 32, 40, 64];
 
-/// Appends what jemalloc leaves out: when the dump was taken, which builds were loaded, and which libraries
+/// Appends what jemalloc leaves out: when the dump was taken and of which process, which builds were loaded, and which libraries
 /// had been.
 pub(crate) fn append_trailer(
     dump: &mut Vec<u8>,
     time: SystemTime,
+    identity: Identity,
     mappings: &[Mapping],
     unloaded: &[Mapping],
 ) {
     let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     let _ = writeln!(dump, "# time {:.3}", since_epoch.as_secs_f64());
+    let Identity { process: ProcessId { pid, random }, generation } = identity;
+    let _ = writeln!(dump, "# process {pid} {random:016x} {generation}");
     for mapping in mappings {
         if let Some(build_id) = &mapping.build_id {
             let _ = writeln!(dump, "# build-id {:x} {build_id}", mapping.start);
@@ -48,8 +52,14 @@ pub(super) fn read_maps_and_trailer(lines: &mut Lines<impl BufRead>, profile: &m
                 profile.time = since_epoch.and_then(|time| SystemTime::UNIX_EPOCH.checked_add(time));
                 has_end = true;
             }
+            ["#", "process", pid, random, generation] => {
+                let process = pid.parse().ok().zip(parse_hex(random.as_bytes()));
+                profile.identity = process.zip(generation.parse().ok()).map(|((pid, random), generation)| {
+                    Identity { process: ProcessId { pid, random }, generation }
+                });
+            }
             ["#", "build-id", start, id] if line.is_ended || BUILD_ID_LENGTHS.contains(&id.len()) => {
-                build_ids.extend(parse_hex(start.as_bytes()).zip(build_id(id)));
+                build_ids.extend(parse_hex(start.as_bytes()).zip(parse_build_id(id)));
             }
             ["#", "unloaded", start, end, name] => {
                 let range = parse_hex(start.as_bytes()).zip(parse_hex(end.as_bytes()));

@@ -36,7 +36,7 @@ pub(crate) struct Reader {
 }
 
 /// The executable mappings that have a name.
-#[cfg(all(profiling, any(test, feature = "cli")))]
+#[cfg(test)]
 pub(crate) fn read(text: &str) -> Vec<Mapping> {
     loads(text).into_iter().flat_map(|load| load.code).collect()
 }

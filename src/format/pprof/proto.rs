@@ -28,13 +28,38 @@ pub(crate) struct Profile {
     pub(crate) comment: Vec<i64>,
     #[prost(int64, tag = "14")]
     pub(crate) default_sample_type: i64,
-    /// Ours. Other readers skip a field that they do not know.
+    // The rest are ours. Other readers skip a field that they do not know. Their strings stand in place, since
+    // a tool that passes a field on may renumber the table.
     #[prost(message, optional, tag = "9334")]
     pub(crate) program: Option<Program>,
+    #[prost(message, optional, tag = "9335")]
+    pub(crate) identity: Option<Identity>,
+    #[prost(message, repeated, tag = "9336")]
+    pub(crate) note: Vec<Note>,
 }
 
-/// What tells the program's own code from its dependencies. Its strings stand in place, since a tool that
-/// passes the field on may renumber the table.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Identity {
+    #[prost(uint32, tag = "1")]
+    pub(crate) pid: u32,
+    #[prost(fixed64, tag = "2")]
+    pub(crate) random: u64,
+    #[prost(uint64, tag = "3")]
+    pub(crate) generation: u64,
+}
+
+/// Says of the comment with this text that it is a note, and of what kind.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Note {
+    #[prost(string, tag = "1")]
+    pub(crate) text: String,
+    #[prost(uint32, tag = "2")]
+    pub(crate) kind: u32,
+    #[prost(string, tag = "3")]
+    pub(crate) file_name: String,
+}
+
+/// What tells the program's own code from its dependencies.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Program {
     #[prost(string, tag = "1")]

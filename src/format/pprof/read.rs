@@ -7,11 +7,15 @@ use hashbrown::HashMap;
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 
-use super::proto;
+use super::{notes, proto};
 use crate::error::{Error, Result};
 use crate::format::gzip::{self, Gunzip};
+use crate::format::hex::parse_build_id;
 use crate::format::limits;
-use crate::profile::{Frame, Label, Location, LocationId, Mapping, Metric, Period, Profile, Program, Rust};
+use crate::profile::{
+    Frame, Identity, Label, Location, LocationId, Mapping, Metric, Note, Period, ProcessId, Profile, Program,
+    Rust,
+};
 
 const MAX_METRICS: usize = 64;
 const MAX_LABELS: usize = 1_000;
@@ -43,7 +47,7 @@ fn read_plain(bytes: &[u8]) -> Result<Profile> {
         limits::check_count(message.sample_type.len(), MAX_METRICS, "sample types, the limit")?;
         let tables = [message.mapping.len(), message.location.len(), message.function.len(), inlined_frames];
         let crates = message.program.as_ref().map_or(0, |program| program.dependencies.len());
-        let lists = [message.string_table.len(), message.comment.len(), crates];
+        let lists = [message.string_table.len(), message.comment.len(), message.note.len(), crates];
         tables.into_iter().chain(lists).try_for_each(limits::check_entries)
     })?;
     if message.sample_type.is_empty() || message.string_table.first().is_none_or(|first| !first.is_empty()) {
@@ -61,9 +65,8 @@ fn read_plain(bytes: &[u8]) -> Result<Profile> {
 }
 
 fn damaged(detail: &str) -> Error {
-    Error::invalid_data(format!(
-        "this pprof profile is cut off or damaged ({detail}); copy it again as binary, as with `curl -o FILE`"
-    ))
+    Error::invalid_data(format!("this pprof profile is cut off or damaged ({detail})"))
+        .with_fix("copy it again as binary, as with `curl -o FILE`")
 }
 
 /// Gives each top-level field's tag, its whole encoding and its contents.
@@ -123,12 +126,14 @@ fn read_header(message: &proto::Profile, strings: &Strings) -> Result<Profile> {
     }
     for &comment in message.comment.iter().take(MAX_COMMENTS) {
         let text = strings.copy(comment)?;
-        if is_for_people(&text) {
-            profile.note(text);
-        } else {
-            profile.comments.push(text);
+        match notes::kind_of(&text, &message.note) {
+            Some(kind) => profile.note(Note::new(kind, text)),
+            None => profile.comments.push(text),
         }
     }
+    profile.identity = message.identity.as_ref().map(|&proto::Identity { pid, random, generation }| {
+        Identity { process: ProcessId { pid, random }, generation }
+    });
     if let Some(program) = &message.program {
         let main = Frame { file: program.main_file.as_str().into(), ..Frame::named(&program.main_function) };
         let dependencies = program.dependencies.iter().cloned().collect();
@@ -154,15 +159,10 @@ fn read_header(message: &proto::Profile, strings: &Strings) -> Result<Profile> {
             inode: 0,
             digest: 0,
             deleted: live_path.is_some(),
-            build_id: crate::format::build_id(&build_id),
+            build_id: parse_build_id(&build_id),
         });
     }
     Ok(profile)
-}
-
-/// Our notes are whole sentences. Other tools keep settings in their comments, such as `executableInfo=3;0;0`.
-fn is_for_people(comment: &str) -> bool {
-    comment.contains(' ') && comment.trim_end().ends_with('.') && !comment.starts_with('#')
 }
 
 fn read_locations(
@@ -271,7 +271,10 @@ mod tests {
         }
         .into();
         (profile.notes, profile.comments) = (vec!["It is late.".into()], vec!["executableInfo=3;0;0".into()]);
+        profile.identity = Some(Identity { process: ProcessId { pid: 7, random: u64::MAX }, generation: 2 });
+        profile.note(Note::no_names("a: b", "it is gone"));
         let back = read(&write(&profile)).unwrap();
+        assert_eq!(back.identity, profile.identity);
         assert_eq!(back.samples.get(1).labels, profile.samples.get(1).labels);
         assert_eq!(
             (back.notes, back.comments, back.program),

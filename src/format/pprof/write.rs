@@ -8,8 +8,8 @@ use flate2::write::GzEncoder;
 use hashbrown::HashMap;
 use prost::Message;
 
-use super::proto;
-use crate::profile::{Frame, Label, Location, Metric, Profile, Program};
+use super::{notes, proto};
+use crate::profile::{Frame, Identity, Label, Location, Metric, ProcessId, Profile, Program};
 
 /// Pyroscope's default limits on one profile.
 const SCRAPER_MAX_SAMPLES: usize = 16_000;
@@ -21,15 +21,22 @@ pub(crate) fn write(profile: &Profile) -> Vec<u8> {
 
 /// Merges the smallest stacks until Pyroscope, at its default limits, takes the profile.
 pub(crate) fn write_for_scrapers(profile: &Profile) -> Vec<u8> {
-    let mut limit = profile.samples.len().min(SCRAPER_MAX_SAMPLES);
-    loop {
-        let encoded =
-            if limit < profile.samples.len() { encode(&profile.largest(limit)) } else { encode(profile) };
-        if encoded.len() <= SCRAPER_MAX_BYTES || limit <= 1 {
-            return gzip(&encoded);
-        }
-        limit = (0.9 * limit as f64 * SCRAPER_MAX_BYTES as f64 / encoded.len() as f64) as usize;
-    }
+    let mut encoded = Vec::new();
+    profile.shrunk_to_fit(SCRAPER_MAX_SAMPLES, SCRAPER_MAX_BYTES as u64, |shrunk| {
+        encoded = encode(shrunk);
+        encoded.len() as u64
+    });
+    gzip(&encoded)
+}
+
+/// Merges the smallest stacks until the file takes at most `max_bytes`.
+pub(crate) fn write_within(profile: &Profile, max_bytes: u64) -> Vec<u8> {
+    let mut file = Vec::new();
+    profile.shrunk_to_fit(usize::MAX, max_bytes, |shrunk| {
+        file = write(shrunk);
+        file.len() as u64
+    });
+    file
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -80,8 +87,13 @@ impl Tables {
         tables.message.sample_type = profile.metrics.iter().map(|metric| tables.value_type(metric)).collect();
         tables.message.default_sample_type =
             tables.string(profile.default_metric.as_deref().unwrap_or_default());
-        tables.message.comment =
-            profile.notes.iter().chain(&profile.comments).map(|text| tables.string(text)).collect();
+        let comments = profile.notes.iter().map(|note| &note.text).chain(&profile.comments);
+        tables.message.comment = comments.map(|text| tables.string(text)).collect();
+        tables.message.note = profile.notes.iter().map(notes::write).collect();
+        tables.message.identity =
+            profile.identity.map(|Identity { process: ProcessId { pid, random }, generation }| {
+                proto::Identity { pid, random, generation }
+            });
         let Program { main, dependencies, rust, .. } = &*profile.program;
         tables.message.program = (*profile.program != Program::default()).then(|| proto::Program {
             main_function: main.iter().map(|main| &*main.function).collect(),
@@ -194,5 +206,17 @@ mod tests {
             assert_eq!(message.sample.iter().map(|sample| sample.value[0]).sum::<i64>(), profile.total(0));
             assert!(message.location.iter().all(|location| location.mapping_id == 1));
         }
+    }
+
+    #[test]
+    fn a_large_profile_is_cut_to_size_with_its_total() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let names: Vec<String> =
+            (0..1_000).map(|_| (0..3_000).map(|_| random.alphanumeric()).collect()).collect();
+        let heap = Profile::of_stacks(&names.iter().map(|name| (name.as_str(), 7)).collect::<Vec<_>>());
+        let bytes = write_within(&heap, 1 << 20);
+        let read = crate::format::pprof::read(&bytes).unwrap();
+        assert!(bytes.len() <= 1 << 20 && read.samples.len() < 1_000);
+        assert_eq!(read.total(0), 7_000);
     }
 }

@@ -3,31 +3,31 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::call::{Call, FutureReply, MAX_RECORDING};
+use super::go;
 use super::graph::{self, Graph};
-use super::{Call, Later, MAX_RECORDING, go};
-use crate::capture::local::cpu::{COLLECT_EVERY, Recording};
 use crate::error::{Error, Result};
 use crate::http::App;
 use crate::http::params::within;
 use crate::http::reply::Reply;
-use crate::profile::Profile;
+use crate::profile::{Metric, Profile};
 
 const DEFAULT_SPAN: Duration = Duration::from_secs(10);
 const MIN_SPAN: Duration = Duration::from_millis(100);
 const DEFAULT_FREQUENCY: u32 = 99;
 
-pub(super) fn pprof(app: Arc<App>, call: Call) -> Later {
+pub(super) fn pprof(app: Arc<App>, call: Call) -> FutureReply {
     Box::pin(async move {
         let skip = graph::skip(&call.params)?;
         record(app, call, |_, profile| go::for_scrapers(profile, skip)).await
     })
 }
 
-pub(super) fn flamegraph(app: Arc<App>, call: Call) -> Later {
+pub(super) fn flamegraph(app: Arc<App>, call: Call) -> FutureReply {
     Box::pin(async move {
         let graph = Graph::asked_by(&call.params)?;
         // A wrong metric is better told before the wait than after.
-        Recording::blank()
+        Profile::new(Metric::cpu())
             .choose_metric(graph.options.metric.as_deref())
             .map_err(|error| error.about("metric"))?;
         record(app, call, move |app, profile| graph.draw(app, profile)).await
@@ -39,7 +39,7 @@ async fn record(
     call: Call,
     present: impl FnOnce(&App, Profile) -> Result<Reply> + Send + 'static,
 ) -> Result<Reply> {
-    app.check_inside("CPU profiles")?;
+    app.monitor.target().cpu()?;
     let span = call.params.duration("seconds", MIN_SPAN..=MAX_RECORDING)?.unwrap_or(DEFAULT_SPAN);
     let frequency = call.params.parsed("frequency", |text| {
         let hertz = text
@@ -48,20 +48,19 @@ async fn record(
         within(hertz?, 1..=1000, |hertz: u32| hertz.to_string())
     })?;
 
-    let _place = app.timed_place()?;
-    let recording = Recording::start(frequency.unwrap_or(DEFAULT_FREQUENCY))?;
+    let _permit = app.recording_permit()?;
+    let recording = app.monitor.target().cpu()?.start(frequency.unwrap_or(DEFAULT_FREQUENCY))?;
     let keep_collecting = async {
         loop {
-            tokio::time::sleep(COLLECT_EVERY).await;
-            recording.collect();
+            tokio::time::sleep(recording.collect()).await;
         }
     };
     let _ = tokio::time::timeout(span, keep_collecting).await;
     let (mut profile, shared) = (recording.finish(), app.clone());
     let finish = move || {
-        shared.profiler.stamp(&mut profile)?;
-        shared.profiler.symbolize(&mut profile);
+        shared.profiler().stamp(&mut profile)?;
+        shared.profiler().symbolize(&mut profile);
         present(&shared, profile)
     };
-    app.queue.run_admitted(finish).await
+    app.work_queue.run_admitted(finish).await
 }

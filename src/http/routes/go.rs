@@ -3,46 +3,47 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::{Call, Later, MAX_RECORDING, graph};
-use crate::capture::Scope;
+use super::call::{Call, FutureReply, MAX_RECORDING};
+use super::graph;
 use crate::error::{Error, Result};
 use crate::format::pprof;
 use crate::http::App;
 use crate::http::reply::Reply;
 use crate::profile::{Metric, Pattern, Period, Profile, View, ViewOptions};
+use crate::target::Scope;
 
 /// `gc` and `debug` mean nothing here, but Go's clients send them.
 pub(super) const PARAMS: &[&str] = &["seconds", "skip", "gc", "debug"];
 
-pub(super) fn heap(app: Arc<App>, call: Call) -> Later {
+pub(super) fn heap(app: Arc<App>, call: Call) -> FutureReply {
     Box::pin(serve_heap(app, call, "inuse_space"))
 }
 
-pub(super) fn allocs(app: Arc<App>, call: Call) -> Later {
+pub(super) fn allocs(app: Arc<App>, call: Call) -> FutureReply {
     Box::pin(serve_heap(app, call, "alloc_space"))
 }
 
 async fn serve_heap(app: Arc<App>, call: Call, metric: &'static str) -> Result<Reply> {
     let seconds = call.params.duration("seconds", Duration::ZERO..=MAX_RECORDING)?;
-    let (profiler, skip) = (app.profiler.clone(), graph::skip(&call.params)?);
+    let (profiler, skip) = (app.profiler().clone(), graph::skip(&call.params)?);
     let Some(span) = seconds.filter(|span| !span.is_zero()) else {
         return app
-            .queue
-            .run(move || for_scrapers(having(profiler.heap(Scope::Whole)?, metric)?, skip))
+            .work_queue
+            .run(move || for_scrapers(with_default_metric(profiler.heap(Scope::Whole)?, metric)?, skip))
             .await;
     };
 
-    let _place = app.timed_place()?;
+    let _permit = app.recording_permit()?;
     let first = profiler.clone();
-    let begin = move || Ok((first.generation(), having(first.unnamed_heap(Scope::Whole)?, metric)?));
-    let (generation, mut before) = app.queue.run(begin).await?;
+    let begin =
+        move || Ok((first.identity()?, with_default_metric(first.unnamed_heap(Scope::Whole)?, metric)?));
+    let (identity, mut before) = app.work_queue.run(begin).await?;
     tokio::time::sleep(span).await;
     let end = move || {
-        let mut after = having(profiler.unnamed_heap(Scope::Whole)?, metric)?;
-        if profiler.generation() != generation {
-            return Err(Error::unavailable(
-                "the samples were cleared meanwhile, so there is no delta; ask again",
-            ));
+        let mut after = with_default_metric(profiler.unnamed_heap(Scope::Whole)?, metric)?;
+        if profiler.identity()? != identity {
+            return Err(Error::unavailable("the samples were cleared meanwhile, so there is no delta")
+                .with_fix("ask again"));
         }
         // Named together, so that both have the same names.
         profiler.symbolize(&mut after);
@@ -51,15 +52,15 @@ async fn serve_heap(app: Arc<App>, call: Call, metric: &'static str) -> Result<R
         drop((before, after));
         for_scrapers(change, skip)
     };
-    app.queue.run_admitted(end).await
+    app.work_queue.run_admitted(end).await
 }
 
-fn having(mut profile: Profile, metric: &str) -> Result<Profile> {
+fn with_default_metric(mut profile: Profile, metric: &str) -> Result<Profile> {
     if profile.metric_index(metric).is_none() {
         return Err(Error::unavailable(
-            "only live memory is known of this process, not all that it ever allocated; use \
-             /debug/pprof/heap, or give `heaplens run` MALLOC_CONF=prof_accum:true",
-        ));
+            "only live memory is known of this process, not all that it ever allocated",
+        )
+        .with_fix("use /debug/pprof/heap, or give `heaplens run` MALLOC_CONF=prof_accum:true"));
     }
     profile.default_metric = Some(metric.to_owned());
     Ok(profile)

@@ -1,7 +1,5 @@
 //! The parameters and formats that every flamegraph route shares.
 
-use std::io::{self, Write};
-
 use crate::error::{Error, Result};
 use crate::format::{folded, pprof};
 use crate::http::App;
@@ -83,11 +81,11 @@ impl Graph {
                 Reply::pprof(pprof::write(&view.profile))
             }
             Format::Folded => {
-                let budget = app
-                    .profiler
-                    .room()
-                    .map_or(MAX_FOLDED_BYTES, |room| (room / 2).clamp(MIB, MAX_FOLDED_BYTES));
-                Reply::new(TEXT, fold_within(view, self.style.reverse, budget))
+                let max_bytes = app
+                    .profiler()
+                    .budget()
+                    .map_or(MAX_FOLDED_BYTES, |budget| (budget / 2).clamp(MIB, MAX_FOLDED_BYTES));
+                Reply::new(TEXT, folded::write_within(&view, self.style.reverse, max_bytes))
             }
         })
     }
@@ -99,52 +97,8 @@ impl Format {
             "svg" => Ok(Self::Svg),
             "folded" => Ok(Self::Folded),
             "pprof" => Ok(Self::Pprof),
-            _ => Err(Error::invalid_option(format!("{text:?} is not a format; choose svg, folded or pprof"))),
+            _ => Err(Error::invalid_option(format!("{text:?} is not a format"))
+                .with_fix("choose svg, folded or pprof")),
         }
-    }
-}
-
-/// Folded text repeats every name, so it is measured first, and the smallest stacks merge until it fits.
-fn fold_within(mut view: View, reverse: bool, budget: u64) -> Vec<u8> {
-    loop {
-        let mut length = Length(0);
-        let _ = folded::write_to(&view, reverse, &mut length);
-        let stacks = view.profile.samples.len();
-        if length.0 <= budget || stacks <= 1 {
-            let mut text = Vec::with_capacity(length.0 as usize);
-            let _ = folded::write_to(&view, reverse, &mut text);
-            return text;
-        }
-        view.profile = view.profile.largest((0.9 * stacks as f64 * budget as f64 / length.0 as f64) as usize);
-    }
-}
-
-struct Length(u64);
-
-impl Write for Length {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0 += bytes.len() as u64;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn folded_text_fits_its_budget_and_keeps_its_total() {
-        let names: Vec<String> = (0..500).map(|index| format!("main;{index:040}")).collect();
-        let stacks: Vec<(&str, i64)> = names.iter().map(String::as_str).zip(1..).collect();
-        let view = View::new(&Profile::of_stacks(&stacks), &ViewOptions::default()).unwrap();
-        let text = String::from_utf8(fold_within(view, false, 5_000)).unwrap();
-        let total: i64 =
-            text.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<i64>().unwrap()).sum();
-        assert!((2_500..=5_000).contains(&text.len()) && text.contains(&names[499]));
-        assert_eq!(total, 500 * 501 / 2);
     }
 }

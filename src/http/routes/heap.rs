@@ -2,31 +2,31 @@
 
 use super::Call;
 use super::graph::{Format, Graph};
-use crate::capture::Scope;
 use crate::error::Result;
 use crate::http::App;
 use crate::http::reply::{Reply, TEXT};
+use crate::target::Scope;
 use crate::units::{self, GIB, KIB};
 
 pub(super) fn dump(app: &App, _call: &Call) -> Result<Reply> {
-    Ok(Reply::new(TEXT, app.profiler.dump()?))
+    Ok(Reply::new(TEXT, app.profiler().dump()?))
 }
 
 pub(super) fn flamegraph(app: &App, call: &Call) -> Result<Reply> {
     let mut graph = Graph::asked_by(&call.params)?;
     if graph.options.group_by.is_some() {
-        app.check_inside("Profiles by span or thread")?;
+        app.monitor.target().heap()?.check_labels()?;
     }
     let profile = match call.params.parsed("since", units::parse_duration)? {
         Some(span) => {
             graph.style.is_change = true;
-            app.watch.growth(span)?
+            app.jobs.history()?.growth(span)?
         }
         None => {
             // An unknown metric takes the whole heap too, so that the error lists every choice.
             let metric = graph.options.metric.as_deref().unwrap_or("inuse_space");
             let is_live = graph.format != Format::Pprof && matches!(metric, "inuse_space" | "inuse_objects");
-            app.profiler.heap(if is_live { Scope::Live } else { Scope::Whole })?
+            app.profiler().heap(if is_live { Scope::Live } else { Scope::Whole })?
         }
     };
     graph.draw(app, profile)
@@ -36,9 +36,9 @@ pub(super) fn flamegraph(app: &App, call: &Call) -> Result<Reply> {
 pub(super) fn start_sampling(app: &App, call: &Call) -> Result<Reply> {
     let interval =
         call.params.size("interval", KIB..=GIB)?.map(|bytes| 1 << (bytes as f64).log2().round() as u32);
-    Reply::json(&app.profiler.start_sampling(interval)?)
+    Reply::json(&app.profiler().start_sampling(interval)?)
 }
 
 pub(super) fn stop_sampling(app: &App, _call: &Call) -> Result<Reply> {
-    Reply::json(&app.profiler.stop_sampling()?)
+    Reply::json(&app.profiler().stop_sampling()?)
 }

@@ -7,11 +7,11 @@ use crate::http::App;
 use crate::http::reply::Reply;
 
 pub(super) fn memory(app: &App, _call: &Call) -> Result<Reply> {
-    Reply::json(&app.watch.memory()?)
+    Reply::json(&app.profiler().memory()?)
 }
 
 pub(super) fn metrics(app: &App, _call: &Call) -> Result<Reply> {
-    let memory = app.watch.memory()?;
+    let memory = app.profiler().memory()?;
     let mut gauges = Gauges::default();
     gauges.one(
         "used_bytes",
@@ -36,7 +36,7 @@ pub(super) fn metrics(app: &App, _call: &Call) -> Result<Reply> {
             &cgroup.parts.list(),
         );
     }
-    if let Some((snapshots, bytes)) = app.watch.history_size() {
+    if let Ok((snapshots, bytes)) = app.jobs.history().map(|history| history.size()) {
         gauges.one("history_snapshots", "Snapshots held for the leak verdict.", Some(snapshots as u64));
         gauges.one("history_bytes", "About how much memory those snapshots take.", Some(bytes as u64));
     }

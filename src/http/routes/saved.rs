@@ -1,31 +1,31 @@
-//! The profiles that were saved near the limit, in this life of the service or an earlier one.
-
-use serde_json::json;
+//! The profiles that were saved near the limit, by this process or an earlier one.
 
 use super::Call;
 use super::graph::Graph;
-use crate::capture::watch::Name;
 use crate::error::{Error, Result};
 use crate::format::pprof;
 use crate::http::App;
 use crate::http::reply::Reply;
+use crate::http::wire::{SavedEntry, SavedList};
+use crate::monitor::{DumpDir, FileName};
 use crate::render::report::{Link, SavedProfile};
 
 /// Draws the one with this `name`, or without a name, lists them.
 pub(super) fn saved(app: &App, call: &Call) -> Result<Reply> {
-    let store = (app.watch.store())
-        .ok_or_else(|| Error::unavailable("no profiles are saved near the limit; set HEAPLENS_DUMP_DIR"))?;
+    let dump_dir = (app.jobs.dump_dir()).ok_or_else(|| {
+        Error::unavailable("no profiles are saved near the limit").with_fix("set HEAPLENS_DUMP_DIR")
+    })?;
     let Some(name) = call.params.text("name") else {
-        let describe = |name: Name| {
-            let this_life = store.is_from_this_life(name);
-            json!({ "name": name.to_string(), "time": name.time.seconds(), "percent": name.percent, "this_life": this_life })
+        let entry = |(name, is_from_this_process): (FileName, bool)| SavedEntry {
+            name: name.to_string(),
+            time: name.time.seconds(),
+            percent: name.percent,
+            is_from_this_process,
         };
-        return Reply::json(
-            &json!({ "profiles": store.list().into_iter().rev().map(describe).collect::<Vec<_>>() }),
-        );
+        return Reply::json(&SavedList { profiles: newest_first(app, dump_dir).map(entry).collect() });
     };
     let mut graph = Graph::asked_by(&call.params)?;
-    let (known, bytes) = store.read(name)?;
+    let (known, bytes) = dump_dir.read(name)?;
     graph
         .style
         .title
@@ -34,12 +34,11 @@ pub(super) fn saved(app: &App, call: &Call) -> Result<Reply> {
 }
 
 pub(super) fn for_page(app: &App) -> Vec<SavedProfile> {
-    let Some(store) = app.watch.store() else { return Vec::new() };
-    let newest_first = store.list().into_iter().rev();
-    let profiles = newest_first.map(|name| SavedProfile {
+    let Some(dump_dir) = app.jobs.dump_dir() else { return Vec::new() };
+    let profiles = newest_first(app, dump_dir).map(|(name, is_from_this_process)| SavedProfile {
         percent: name.percent,
         time: name.time,
-        is_from_this_life: store.is_from_this_life(name),
+        is_from_this_life: is_from_this_process,
         graph: Link::open("Flamegraph", &format!("saved?name={name}")),
         file: Link::download(
             "pprof",
@@ -48,4 +47,10 @@ pub(super) fn for_page(app: &App) -> Vec<SavedProfile> {
         ),
     });
     profiles.collect()
+}
+
+/// Each file, and whether this process saved it.
+fn newest_first(app: &App, dump_dir: &DumpDir) -> impl Iterator<Item = (FileName, bool)> + use<> {
+    let process = app.monitor.target().process().ok();
+    dump_dir.list().into_iter().rev().map(move |name| (name, process.is_some_and(|own| name.is_from(own))))
 }

@@ -1,39 +1,23 @@
 //! The self-check.
 
-use serde::Serialize;
-
 use super::Call;
-use crate::capture::{Finding, Sampling, Severity};
 use crate::error::Result;
-use crate::http::App;
-use crate::http::problems::{self, Problem};
+use crate::finding::Severity;
 use crate::http::reply::Reply;
-
-#[derive(Serialize)]
-struct Status {
-    ok: bool,
-    version: &'static str,
-    sampling: Sampling,
-    unwinder: &'static str,
-    tracking: bool,
-    cpu_profiles: usize,
-    dwarf_loads: u64,
-    findings: Vec<Finding>,
-    recent_errors: Vec<Problem>,
-}
+use crate::http::wire::Status;
+use crate::http::{App, recent_errors};
 
 pub(super) fn status(app: &App, _call: &Call) -> Result<Reply> {
-    let (source, findings) = (app.profiler.source(), app.findings());
-    let activity = source.activity();
+    let (target, findings) = (app.monitor.target(), app.findings());
     Reply::json(&Status {
         ok: findings.iter().all(|finding| finding.severity < Severity::Error),
-        version: env!("CARGO_PKG_VERSION"),
-        sampling: source.sampling().unwrap_or(Sampling { active: false, interval: 0 }),
-        unwinder: activity.unwinder,
-        tracking: activity.is_tracking,
-        cpu_profiles: activity.cpu_profiles,
-        dwarf_loads: app.profiler.dwarf_loads(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        sampling: app.profiler().sampling().unwrap_or_default(),
+        unwinder: target.unwinder().to_owned(),
+        tracking: target.tracking().is_ok_and(|tracking| tracking.is_on()),
+        cpu_profiles: target.cpu().map_or(0, |cpu| cpu.recordings()),
+        dwarf_loads: app.profiler().dwarf_loads(),
         findings,
-        recent_errors: problems::latest(),
+        recent_errors: recent_errors::latest(),
     })
 }

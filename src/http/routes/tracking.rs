@@ -1,39 +1,35 @@
 //! Exact tracking.
 
-use serde_json::json;
-
 use super::Call;
 use super::graph::{Format, Graph};
-use crate::capture::local::tracking::{self, AGE_LABEL, Options};
 use crate::error::{Error, Result};
 use crate::http::App;
 use crate::http::reply::Reply;
+use crate::http::wire::TrackingState;
 use crate::profile::ViewOptions;
+use crate::target::{AGE_LABEL, TrackingOptions};
 use crate::units::{GIB, KIB};
 
+const OFF: TrackingState = TrackingState { active: false, options: None };
 const MAX_SIZE: u64 = 1 << 50;
 
 pub(super) fn start(app: &App, call: &Call) -> Result<Reply> {
-    check(app)?;
-    let options = Options {
+    app.monitor.target().tracking()?;
+    let options = TrackingOptions {
         min_alloc_size: call.params.size("min_alloc_size", 0..=MAX_SIZE)?.unwrap_or(64 * KIB).max(1),
         backtrace_every: call.params.size("backtrace_every", 1..=MAX_SIZE)?.unwrap_or(GIB),
     };
-    tracking::start(options)?;
-    let Options { min_alloc_size, backtrace_every } = options;
-    Reply::json(
-        &json!({ "active": true, "min_alloc_size": min_alloc_size, "backtrace_every": backtrace_every }),
-    )
+    app.monitor.tracking.start(options)?;
+    Reply::json(&TrackingState { active: true, options: Some(options) })
 }
 
 pub(super) fn stop(app: &App, _call: &Call) -> Result<Reply> {
-    check(app)?;
-    tracking::stop();
-    Reply::json(&json!({ "active": false }))
+    app.monitor.tracking.stop()?;
+    Reply::json(&OFF)
 }
 
 pub(super) fn show(app: &App, call: &Call) -> Result<Reply> {
-    check(app)?;
+    app.monitor.target().tracking()?;
     let is_json = call.params.text("format") == Some("json");
     let format =
         call.params.parsed("format", |text| if is_json { Ok(Format::Svg) } else { Format::parse(text) })?;
@@ -42,14 +38,12 @@ pub(super) fn show(app: &App, call: &Call) -> Result<Reply> {
         |text: &str| if text == AGE_LABEL { Ok(AGE_LABEL) } else { ViewOptions::parse_group(text) };
     graph.options.group_by = call.params.parsed("group_by", parse_group)?;
     graph.style.title.get_or_insert_with(|| "Tracked blocks".to_owned());
-    match tracking::result()? {
-        Some(tracked) if is_json => Reply::json(&tracked.listing(&graph.options)?),
-        Some(tracked) => graph.draw(app, tracked.profile),
-        None if is_json => Reply::json(&json!({ "active": false })),
-        None => Err(Error::unavailable("nothing has been tracked yet; POST /tracking/start first")),
+    match app.monitor.tracking.result()? {
+        Some(tracked) if is_json => Reply::json(&tracked.into_listing(&graph.options)?),
+        Some(tracked) => graph.draw(app, tracked.blocks.profile),
+        None if is_json => Reply::json(&OFF),
+        None => {
+            Err(Error::unavailable("nothing has been tracked yet").with_fix("POST /tracking/start first"))
+        }
     }
-}
-
-fn check(app: &App) -> Result<()> {
-    app.check_inside("Exact records of allocations").and_then(|()| tracking::check_available())
 }

@@ -5,9 +5,9 @@
 //! and without one, the crate in the name. Code that nothing speaks against is the user's.
 
 mod crates;
+mod main_function;
 mod modules;
 mod paths;
-mod program;
 
 use std::sync::Arc;
 
@@ -16,8 +16,8 @@ use hashbrown::HashSet;
 pub(crate) use self::modules::is_installed;
 pub(super) use self::modules::library_name;
 pub(crate) use self::paths::{dependency_crate, short_path};
-pub(crate) use self::program::{Program, Rust};
 use super::{Frame, Mapping, Profile, name_parts};
+use super::{Program, Rust};
 
 /// Ordered from the least to the most interesting place to look for a leak.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,7 +87,7 @@ impl<'a> Origins<'a> {
             && name_crate == self.program.own_crate();
         if is_own_crate && dependency_crate(&frame.file).as_deref() != name_crate {
             Origin::Application
-        } else if name_crate == Some("heaplens")
+        } else if matches!(name_crate, Some("heaplens" | "heaplens_recorder"))
             && self.program.own_crate().is_some_and(|own| own != "heaplens")
         {
             by_file.min(Origin::Dependency)

@@ -48,13 +48,12 @@ impl Renderer {
             #[cfg(feature = "inferno")]
             "inferno" => Ok(Self::Inferno),
             #[cfg(not(feature = "inferno"))]
-            "inferno" => Err(Error::unavailable(
-                "this build has no inferno; turn on heaplens' `inferno` feature, or draw it elsewhere with \
-                 `heaplens flame URL --renderer inferno`",
+            "inferno" => Err(Error::unavailable("this build has no inferno").with_fix(
+                "turn on heaplens' `inferno` feature, or draw it elsewhere with `heaplens flame URL \
+             --renderer inferno`",
             )),
-            _ => {
-                Err(Error::invalid_option(format!("{text:?} is not a renderer; choose heaplens or inferno")))
-            }
+            _ => Err(Error::invalid_option(format!("{text:?} is not a renderer"))
+                .with_fix("choose heaplens or inferno")),
         }
     }
 

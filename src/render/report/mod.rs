@@ -220,7 +220,7 @@ mod tests {
         let mut history = History::default();
         for step in 0..8 {
             let leaks =
-                leaks::judge(&history, Terms { unit: Unit::Dumps, least_span: 0.0, spacing: 1.0 }, None);
+                leaks::judge(&history, Terms { unit: Unit::Dumps, min_span: 0.0, spacing: 1.0 }, None);
             let html = render(&Page {
                 subject: hostile,
                 time: Utc::of(std::time::UNIX_EPOCH),

@@ -187,7 +187,7 @@ impl<B: std::ops::Deref<Target = Bytes>> Read for Cursor<B> {
     }
 }
 
-pub(super) fn open_regular(path: &Path) -> Result<File> {
+pub(crate) fn open_regular(path: &Path) -> Result<File> {
     let unreadable = |cause| Error::io(format_args!("read {}", path.display()), &cause);
     // A path from a dump may name a pipe or a device, which could block when opened.
     if !path.metadata().map_err(unreadable)?.is_file() {
@@ -196,7 +196,7 @@ pub(super) fn open_regular(path: &Path) -> Result<File> {
     File::open(path).map_err(unreadable)
 }
 
-pub(super) fn not_elf(path: &Path) -> Error {
+pub(crate) fn not_elf(path: &Path) -> Error {
     Error::invalid_data(format!("{} is not a 64-bit ELF program or library", path.display()))
 }
 

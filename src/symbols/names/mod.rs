@@ -22,45 +22,11 @@ pub(crate) fn demangle(symbol: &str) -> String {
     rust::demangle(symbol).or_else(|| cpp::demangle(plain)).unwrap_or_else(|| plain.to_owned())
 }
 
-/// Gives the names that other tools wrote the form that ours have, so that they compare.
-#[cfg(feature = "cli")]
-pub(super) fn normalize(profile: &mut crate::profile::Profile) {
-    let mut tidied = hashbrown::HashMap::new();
-    for location in &mut profile.locations {
-        if location
-            .frames
-            .iter()
-            .any(|frame| is_mangled(&frame.function) || bare(&frame.function) != &*frame.function)
-        {
-            for frame in std::sync::Arc::make_mut(&mut location.frames) {
-                let tidy = tidied.entry(frame.function.clone()).or_insert_with_key(|name| match bare(name) {
-                    name if is_mangled(name) => std::sync::Arc::<str>::from(demangle(name)),
-                    name => name.into(),
-                });
-                frame.function = tidy.clone();
-            }
-        }
-    }
-}
-
-/// Without jeprof's `[inline]` and `<address>`, and without C++'s parameters or Rust's hash.
-#[cfg(feature = "cli")]
-fn bare(name: &str) -> &str {
-    fn before_hex<'a>(name: &'a str, opening: &str, closing: &str) -> Option<&'a str> {
-        let name = name.strip_suffix(closing)?;
-        let (name, digits) = name.split_at_checked(name.len().checked_sub(16)?)?;
-        name.strip_suffix(opening).filter(|_| digits.bytes().all(|digit| digit.is_ascii_hexdigit()))
-    }
-    let short = name.strip_suffix("[inline]").unwrap_or(name);
-    let short = crate::profile::without_own_parameters(before_hex(short, "<", ">").unwrap_or(short));
-    Some(before_hex(short, "::h", "").unwrap_or(short)).filter(|short| !short.is_empty()).unwrap_or(name)
-}
-
-pub(super) fn is_rust(symbol: &str) -> bool {
+pub(crate) fn is_rust(symbol: &str) -> bool {
     rust::demangle(symbol).is_some()
 }
 
-pub(super) fn is_mangled(name: &str) -> bool {
+pub(crate) fn is_mangled(name: &str) -> bool {
     name.starts_with("_Z") || name.starts_with("_R")
 }
 

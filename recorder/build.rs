@@ -1,0 +1,20 @@
+//! Decides whether the target can be profiled, for this crate and for heaplens.
+
+use std::env;
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-check-cfg=cfg(profiling)");
+    if has_profiling_support() {
+        println!("cargo::rustc-cfg=profiling");
+        println!("cargo::metadata=profiling=1");
+    }
+}
+
+/// heaplens' Cargo.toml brings in jemalloc for the same platforms.
+fn has_profiling_support() -> bool {
+    let target = |key: &str| env::var(key).unwrap_or_default();
+    target("CARGO_CFG_TARGET_OS") == "linux"
+        && target("CARGO_CFG_TARGET_ENV") == "gnu"
+        && matches!(target("CARGO_CFG_TARGET_ARCH").as_str(), "x86_64" | "aarch64")
+}

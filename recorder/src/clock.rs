@@ -1,0 +1,24 @@
+//! The kernel's clocks, read in a way that is safe in a signal handler.
+
+use std::time::Duration;
+
+/// Monotonic time. The tracker dates its blocks with this.
+pub fn now() -> Duration {
+    read(libc::CLOCK_MONOTONIC)
+}
+
+/// All the CPU time that the process has used.
+pub fn process_cpu_time() -> Duration {
+    read(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+pub(crate) fn thread_cpu_time() -> Duration {
+    read(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+fn read(clock: libc::clockid_t) -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for the write.
+    unsafe { libc::clock_gettime(clock, &raw mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}

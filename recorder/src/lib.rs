@@ -1,0 +1,42 @@
+//! The part of heaplens that runs inside `malloc` or a signal handler.
+//!
+//! This is heaplens' own: its interface changes with every release. Depend on `heaplens` instead.
+//!
+//! Three rules hold everywhere in this crate, since any call may come from inside the allocator:
+//!
+//! - It never allocates from the host. Its tables are mapped from the kernel at a fixed size, and take
+//!   memory only as they fill. Readers get iterators or callbacks, and keep their own copies.
+//! - It never panics, prints, or starts a thread. A full table makes a result less detailed, and says so.
+//! - It knows no particular allocator, so the same code can be linked into a program or loaded into one.
+
+#[cfg(profiling)]
+mod allocator;
+#[cfg(profiling)]
+mod blocks;
+#[cfg(profiling)]
+pub mod clock;
+#[cfg(profiling)]
+pub mod cpu;
+pub mod elf;
+mod hash;
+#[cfg(profiling)]
+mod interner;
+#[cfg(profiling)]
+pub mod ledger;
+#[cfg(profiling)]
+pub mod libraries;
+#[cfg(profiling)]
+mod region;
+#[cfg(profiling)]
+mod setup;
+#[cfg(profiling)]
+pub mod sites;
+#[cfg(profiling)]
+pub mod tags;
+#[cfg(profiling)]
+pub mod tracker;
+#[cfg(profiling)]
+pub mod unwind;
+
+#[cfg(profiling)]
+pub use self::{allocator::Recorded, setup::prepare};

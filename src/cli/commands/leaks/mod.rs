@@ -1,0 +1,69 @@
+//! `heaplens leaks`.
+
+mod args;
+mod dumps;
+mod evidence;
+mod file_names;
+mod live;
+mod order;
+mod text;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+pub(super) use self::args::Args;
+use crate::analysis::leaks::Verdict;
+use crate::cli::input::loader::url_of;
+use crate::cli::output::{Output, terminal};
+use crate::error::{Error, Result};
+
+pub(super) fn run(args: Args) -> Result<ExitCode> {
+    let url = args.sources.iter().find_map(|source| url_of(source).transpose()).transpose()?;
+    if url.is_some() && args.sources.len() > 1 {
+        return Err(Error::invalid_option("a service has its own history")
+            .with_fix("give its URL alone, or only files"));
+    }
+    let files = if url.is_some() { Vec::new() } else { dumps::list(&args.sources)? };
+    let output = args.output.as_deref().map(|path| output(&args, path, &files)).transpose()?;
+    let evidence = match url {
+        Some(url) => live::ask(&url, &args, output.is_some())?,
+        None => dumps::judge(files, &args, output.as_ref())?,
+    };
+
+    evidence.leaks.notes.iter().for_each(|note| terminal::warn(note));
+    if args.json {
+        terminal::print_json(&evidence.leaks)?;
+    } else if !output.as_ref().is_some_and(Output::is_stdout) {
+        terminal::print(text::render(&evidence.leaks, terminal::has_colour()))?;
+    }
+    let verdict = evidence.leaks.verdict;
+    match output {
+        Some(output) => output.write(evidence.into_page(&args.view_options())?)?,
+        None if args.json || evidence.next.is_empty() => {}
+        None => {
+            let words: Vec<String> = evidence
+                .next
+                .into_iter()
+                .chain(args.skip.words())
+                .map(|word| terminal::shell_word(&word))
+                .collect();
+            terminal::hint(&format!("next: heaplens {}", words.join(" ")));
+        }
+    }
+    if args.fail_on_leak && verdict == Verdict::TooEarly {
+        terminal::hint("--fail-on-leak fails, because a leak cannot be ruled out yet");
+    }
+    Ok(if args.fail_on_leak && verdict != Verdict::None { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// A page from an earlier call may lie among the dumps. It is no input, and may be replaced.
+fn output(args: &Args, path: &Path, files: &[dumps::Candidate]) -> Result<Output> {
+    let named: Vec<&Path> = files.iter().filter(|file| file.was_named).map(|file| &*file.path).collect();
+    let output = args.access.output(path, &named)?;
+    if args.json && output.is_stdout() {
+        return Err(
+            Error::invalid_option("--json and `-o -` both go to standard output").with_fix("give -o a file")
+        );
+    }
+    Ok(output)
+}

@@ -1,0 +1,67 @@
+//! The verdict for a terminal.
+
+use crate::analysis::leaks::{Grower, LeakReport, Verdict};
+use crate::cli::output::table::{Align, Printable, Table, Tone};
+use crate::profile::trace::{TraceFrame, TraceRow, trace_rows};
+use crate::profile::{short_name, short_path};
+use crate::units::format_bytes;
+
+pub(super) fn render(report: &LeakReport, colour: bool) -> String {
+    let tone = match report.verdict {
+        Verdict::Leak => Tone::Bad,
+        Verdict::None => Tone::Good,
+        Verdict::TooEarly => Tone::Caution,
+    };
+    let (headline, details) = report.headline_and_details();
+    let mut text = tone.paint(&Printable(&headline).to_string(), colour) + "\n";
+    text.extend(details.map(|details| format!("{}\n", Printable(&details))));
+    if let Some(first) = report.suspects.first() {
+        let rows =
+            report.suspects.iter().map(|it| (&it.site, it.format_rate(), report.unit.format(it.growing_for)));
+        text += &format!(
+            "\n{}\nThe stack that grew most, innermost first:\n{}",
+            table("GROWING FOR", rows).render(colour),
+            stack(&first.site.trace(), colour)
+        );
+        text.extend(first.site.caveat().map(|caveat| format!("{caveat}\n")));
+    }
+    if !report.levelled_off.is_empty() {
+        let rows =
+            report.levelled_off.iter().map(|it| (&it.site, String::new(), report.unit.format(it.flat_for)));
+        text += &format!("\nGrew, then levelled off:\n{}", table("FLAT FOR", rows).render(colour));
+    }
+    text
+}
+
+fn stack(frames: &[TraceFrame], colour: bool) -> String {
+    let mut table = Table::without_headings(&[Align::Left; 3]);
+    for row in trace_rows(frames) {
+        match row {
+            TraceRow::Folded(text, _) => table.row(Tone::Quiet, [" ", &format!("… {text}")]),
+            TraceRow::Frame(frame) => {
+                let (tone, mark) = match frame {
+                    TraceFrame { blamed: true, .. } => (Tone::Strong, ">"),
+                    TraceFrame { own: true, .. } => (Tone::Plain, " "),
+                    _ => (Tone::Quiet, " "),
+                };
+                let location = frame.location.as_deref().map_or("", short_path);
+                table.row(tone, [mark, &short_name(&frame.function), location]);
+            }
+        }
+    }
+    table.render(colour)
+}
+
+/// Each row is a site, its rate and a time.
+fn table<'a>(time_heading: &str, rows: impl Iterator<Item = (&'a Grower, String, String)>) -> Table {
+    let numbers = ["LIVE", "GROWTH", "RATE", time_heading].map(|heading| (heading, Align::Right));
+    let names = ["FUNCTION", "SPAN", "LOCATION"].map(|heading| (heading, Align::Left));
+    let mut table = Table::new(&[&numbers[..], &names].concat());
+    for (site, rate, time) in rows {
+        let (live, growth) = (format_bytes(site.bytes), format!("+{}", format_bytes(site.growth)));
+        let (span, location) =
+            (site.span.as_deref().unwrap_or(""), site.location.as_deref().map_or("", short_path));
+        table.row(Tone::Plain, [&live, &growth, &rate, &time, &*short_name(&site.function), span, location]);
+    }
+    table
+}

@@ -1,0 +1,70 @@
+//! The part of `heaplens run` that becomes the program.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::process::ExitCode;
+use std::{env, fs, io};
+
+use super::outlets::{self, UNPROFILED};
+use super::{Args, exit_profile};
+use crate::cli::launch;
+use crate::cli::output::terminal::hint;
+use crate::cli::remote::{Channel, Exec};
+use crate::error::Result;
+
+/// The helper shares the program's memory limit, and nobody profiles it.
+const HELPER_ALLOCATOR: &str = "prof:false,narenas:1,dirty_decay_ms:0,muzzy_decay_ms:0";
+const ALLOCATOR_VARIABLES: [&str; 2] = ["MALLOC_CONF", "_RJEM_MALLOC_CONF"];
+
+pub(super) fn run(args: &Args) -> Result<ExitCode> {
+    let has_outlets = outlets::are_wanted(args.listen.as_deref())?;
+    if let Some(path) = &args.output {
+        exit_profile::check(path, &args.command)?;
+    }
+    let exec = Exec {
+        base: env::current_dir().unwrap_or_default(),
+        path: args.command[0].clone().into(),
+        search: entry("PATH", env::var_os("PATH").unwrap_or("/bin:/usr/bin".into())),
+        environment: env::vars_os().map(|(name, value)| entry(name, value)).collect(),
+    };
+    let is_wanted = (has_outlets || args.output.is_some()) && exec.file(Path::new("/proc/self")).is_some();
+    let profiled = is_wanted.then(|| profiled_environment(args, &exec)).transpose().unwrap_or_else(|cause| {
+        hint(&format!("cannot start the helper: {cause}. {UNPROFILED}"));
+        None
+    });
+
+    let Err(cause) = launch::exec(&args.command, &profiled.unwrap_or(exec.environment));
+    hint(&format!("cannot run {:?}: {cause}", args.command[0]));
+    // As a shell does.
+    Ok(ExitCode::from(if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }))
+}
+
+/// Starts the helper and asks it what to add. If that is nothing, it has said why.
+fn profiled_environment(args: &Args, exec: &Exec) -> io::Result<Vec<OsString>> {
+    let channel = Channel::for_this_process();
+    if fs::read_link("/proc/self").ok() != Some(channel.program.to_string().into()) {
+        return Err(io::Error::other("/proc is not mounted for this PID namespace"));
+    }
+    let mut argv: Vec<OsString> = vec![env::current_exe()?.into(), "run".into(), "--helper-of".into()];
+    argv.extend([channel.program.to_string().into(), channel.key.to_string().into()]);
+    argv.extend(args.listen.iter().map(|address| entry("--listen", address)));
+    argv.extend(args.output.iter().map(|path| entry("--output", path)));
+    let environment: Vec<OsString> = env::vars_os()
+        .filter(|(name, _)| {
+            name != "LD_PRELOAD" && !ALLOCATOR_VARIABLES.iter().any(|variable| name == variable)
+        })
+        .map(|(name, value)| entry(name, value))
+        .chain(ALLOCATOR_VARIABLES.map(|name| entry(name, HELPER_ALLOCATOR)))
+        .collect();
+    launch::spawn_detached(&argv, &environment, channel.listen_for_notices()?.as_fd())?;
+
+    match channel.announce(exec)? {
+        Some(preload) => preload.around(&exec.environment),
+        None => Ok(exec.environment.clone()),
+    }
+}
+
+fn entry(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> OsString {
+    [name.as_ref(), OsStr::new("="), value.as_ref()].into_iter().collect()
+}

@@ -1,0 +1,29 @@
+//! `heaplens run`: starts a detached helper, and then becomes the program.
+
+mod args;
+#[cfg(profiling)]
+mod exit_profile;
+#[cfg(profiling)]
+mod helper;
+#[cfg(profiling)]
+mod launcher;
+#[cfg(profiling)]
+mod outlets;
+
+use std::process::ExitCode;
+
+pub(super) use self::args::Args;
+use crate::error::Result;
+
+#[cfg(profiling)]
+pub(super) fn run(args: Args) -> Result<ExitCode> {
+    match args.helper_of[..] {
+        [pid, key] => helper::run(crate::cli::remote::Channel { program: pid as u32, key }, args),
+        _ => launcher::run(&args),
+    }
+}
+
+#[cfg(not(profiling))]
+pub(super) fn run(_args: Args) -> Result<ExitCode> {
+    Err(crate::error::Error::unavailable("`heaplens run` needs Linux with glibc, on x86-64 or AArch64"))
+}

@@ -1,0 +1,9 @@
+//! The terminal, and files that are never left half written.
+
+mod cleanup;
+mod destination;
+mod draft;
+pub(super) mod table;
+pub(super) mod terminal;
+
+pub(super) use self::destination::{Output, replace};

@@ -1,0 +1,70 @@
+//! The report page, and the verdict behind it.
+
+use std::time::SystemTime;
+
+use super::{Call, graph, saved};
+use crate::calendar::Utc;
+use crate::error::Result;
+use crate::finding::Finding;
+use crate::http::App;
+use crate::http::reply::Reply;
+use crate::profile::{View, ViewOptions};
+use crate::render::flamegraph::{self, Style};
+use crate::render::report::{self, Link, Live, Page, Warning};
+use crate::target::Scope;
+
+pub(super) fn leaks(app: &App, call: &Call) -> Result<Reply> {
+    Reply::json(&app.jobs.history()?.leaks(graph::skip(&call.params)?.as_ref())?)
+}
+
+/// Whatever cannot be had is left out. The page is where people go to learn why.
+pub(super) fn page(app: &App, call: &Call) -> Result<Reply> {
+    let options = ViewOptions { skip: graph::skip(&call.params)?, ..ViewOptions::default() };
+    // First, before drawing has used any.
+    let memory = app.profiler().memory();
+    let leaks = app.jobs.history().and_then(|history| history.leaks(options.skip.as_ref()));
+    let svg = (app.profiler().heap(Scope::Live))
+        .and_then(|heap| View::new(&heap, &options))
+        .map(|view| flamegraph::render(&view, &Style::default()));
+    let mut warnings: Vec<Warning> = app.findings().into_iter().filter_map(Finding::into_warning).collect();
+    if warnings.is_empty() {
+        warnings.extend(memory.as_ref().err().map(|error| Warning::missing("memory breakdown", error)));
+        warnings.extend(svg.as_ref().err().map(|error| Warning::missing("flamegraph", error)));
+    }
+    let is_inside = app.monitor.target().cpu().is_ok();
+    let html = report::render(&Page {
+        subject: &subject(app),
+        time: Utc::of(SystemTime::now()),
+        leaks: leaks.as_ref(),
+        memory: memory.as_ref().ok(),
+        flamegraph: svg.as_deref().ok(),
+        warnings,
+        downloads: vec![
+            Link::download("pprof", "flamegraph?format=pprof&all_frames=true", "heap.pb.gz"),
+            Link::download("Flamegraph (SVG)", "flamegraph", "heap.svg"),
+            Link::download("Folded stacks", "flamegraph?format=folded", "heap.folded"),
+            Link::download("jemalloc's dump", "hprof", "heap.hprof"),
+        ],
+        live: Some(Live { routes: routes(is_inside), can_track: is_inside, saved: saved::for_page(app) }),
+    });
+    Ok(Reply::new("text/html; charset=utf-8", html))
+}
+
+fn routes(is_inside: bool) -> Vec<Link> {
+    let anywhere =
+        ["flamegraph", "flamegraph?since=10m", "leaks", "memory", "metrics", "status", "debug/pprof/heap"];
+    let inside =
+        ["flamegraph?metric=alloc_space", "flamegraph/cpu?seconds=10"].into_iter().filter(|_| is_inside);
+    anywhere.into_iter().chain(inside).map(|route| Link::open(&format!("/{route}"), route)).collect()
+}
+
+/// The program and its host, which in Kubernetes is the pod. Arguments are left out, since they may be secret.
+fn subject(app: &App) -> String {
+    let path = std::fs::read_link(app.monitor.target().proc_dir().join("exe")).unwrap_or_default();
+    let program = path.file_name().map_or("a process".into(), |name| name.to_string_lossy());
+    let program = program.trim_end_matches(" (deleted)");
+    match std::fs::read_to_string("/proc/sys/kernel/hostname") {
+        Ok(host) => format!("{program} on {}", host.trim()),
+        Err(_) => program.to_owned(),
+    }
+}

@@ -1,0 +1,226 @@
+//! The dump directory. It may hold other files, and other processes may be writing to it.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use crate::analysis::history::thin;
+use crate::calendar::Utc;
+use crate::error::{Error, Result};
+use crate::profile::ProcessId;
+use crate::units::MIB;
+
+pub(super) const MAX_FILE_BYTES: u64 = 2 * MIB;
+const MAX_FILES: usize = 24;
+/// The rest of 64 MiB is left for drafts.
+const MAX_BYTES: u64 = 48 * MIB;
+/// A draft of this age was left by a process that was killed while writing it.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+
+pub(crate) struct DumpDir {
+    dir: PathBuf,
+    /// Names the draft, which no other process may be writing.
+    draft_id: u32,
+}
+
+/// `heaplens-20260301T140509Z-80pct-1a2b3c4d.pb.gz`. Only a file with such a name is read or deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct FileName {
+    pub(crate) time: Utc,
+    pub(crate) percent: u8,
+    /// The random part of a [`ProcessId`], cut short. In a container every PID is the same.
+    process: u32,
+}
+
+impl DumpDir {
+    pub(super) fn new(dir: PathBuf) -> Self {
+        Self { dir, draft_id: RandomState::new().hash_one(SystemTime::now()) as u32 }
+    }
+
+    /// Oldest first.
+    pub(crate) fn list(&self) -> Vec<FileName> {
+        let mut names: Vec<FileName> = self.files().filter_map(|name| FileName::parse(&name)).collect();
+        names.sort();
+        names
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.dir
+    }
+
+    /// `text` may be anything; only a listed file is opened.
+    pub(crate) fn read(&self, text: &str) -> Result<(FileName, Vec<u8>)> {
+        let name = FileName::parse(text).filter(|name| self.list().contains(name)).ok_or_else(|| {
+            Error::invalid_option(format!("no saved profile is named {text:?}"))
+                .with_fix("/saved lists those that there are")
+        })?;
+        let (path, mut bytes) = (self.path_of(name), Vec::new());
+        let read = File::open(&path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
+        read.map(|_| (name, bytes))
+            .map_err(|cause| Error::io(format_args!("read {}", path.display()), &cause))
+    }
+
+    /// Makes the directory, and proves that it can be written to.
+    pub(super) fn check(&self) -> Result<()> {
+        self.with_draft(b"\n", fs::remove_file)
+    }
+
+    /// Older files go only once the new one is whole.
+    pub(super) fn save(&self, process: ProcessId, percent: u8, profile: &[u8]) -> Result<PathBuf> {
+        let name = FileName { time: Utc::of(SystemTime::now()), percent, process: process.random as u32 };
+        self.with_draft(profile, |draft| fs::rename(draft, self.path_of(name)))?;
+        self.delete_old_files(name);
+        Ok(self.path_of(name))
+    }
+
+    /// There is no fsync: the page cache outprocesses the process, and a busy disk would cost the next mark.
+    fn with_draft(&self, bytes: &[u8], finish: impl FnOnce(PathBuf) -> io::Result<()>) -> Result<()> {
+        let draft = self.dir.join(format!(".heaplens-{:08x}.draft", self.draft_id));
+        let written = fs::create_dir_all(&self.dir)
+            .and_then(|()| File::create_new(&draft)?.write_all(bytes))
+            .and_then(|()| finish(draft.clone()));
+        written.map_err(|cause| {
+            let _ = fs::remove_file(&draft);
+            Error::io(format_args!("write to {}", self.dir.display()), &cause)
+        })
+    }
+
+    fn delete_old_files(&self, saved: FileName) {
+        // A file that cannot be deleted, or that another process has just deleted, is no reason to stop.
+        let delete = |path: PathBuf| drop(fs::remove_file(path));
+        let is_old = |path: &PathBuf| {
+            let age = path.metadata().and_then(|file| file.modified()).ok().and_then(|at| at.elapsed().ok());
+            age.is_some_and(|age| age >= ABANDONED_AFTER)
+        };
+        self.files()
+            .filter(|name| is_draft(name))
+            .map(|name| self.dir.join(name))
+            .filter(is_old)
+            .for_each(delete);
+
+        let mut names = self.list();
+        let is_replaced =
+            |name: &mut FileName| *name != saved && FileName { time: saved.time, ..*name } == saved;
+        names.extract_if(.., is_replaced).for_each(|name| delete(self.path_of(name)));
+        let size = |name: &FileName| self.path_of(*name).metadata().map_or(0, |file| file.len());
+        while (names.len() > MAX_FILES || names.iter().map(size).sum::<u64>() > MAX_BYTES)
+            && let Some(least) = least_useful(&names, saved.process)
+        {
+            names.retain(|name| *name != least);
+            delete(self.path_of(least));
+        }
+    }
+
+    /// The names of the regular files; a link could lead anywhere.
+    fn files(&self) -> impl Iterator<Item = String> {
+        let entries = fs::read_dir(&self.dir).into_iter().flatten().flatten();
+        let files = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file()));
+        files.filter_map(|entry| entry.file_name().into_string().ok())
+    }
+
+    fn path_of(&self, name: FileName) -> PathBuf {
+        self.dir.join(name.to_string())
+    }
+}
+
+/// First the earlier profiles of old processes; then the last profile of a process that ended close to others.
+/// So a crash loop keeps its first crash and its latest ones. `names` are oldest first.
+fn least_useful(names: &[FileName], this_process: u32) -> Option<FileName> {
+    let is_last_of_its_process =
+        |name: &FileName| !names.iter().any(|other| other.process == name.process && other > name);
+    let (lasts, earlier): (Vec<FileName>, Vec<FileName>) =
+        names.iter().copied().partition(is_last_of_its_process);
+    let is_old = |name: &FileName| name.process != this_process;
+    let previous_process = lasts.iter().copied().rfind(is_old).map(|name| name.process);
+    let lesser = earlier.into_iter().find(|name| is_old(name) && Some(name.process) != previous_process);
+    lesser.or_else(|| {
+        let mut kept = lasts.clone();
+        thin(&mut kept, |name| name.time.seconds() as f64);
+        let thinned = lasts.into_iter().find(|name| !kept.contains(name));
+        thinned.filter(is_old).or(names.iter().copied().find(is_old))
+    })
+}
+
+fn is_draft(name: &str) -> bool {
+    let process = name.strip_prefix(".heaplens-").and_then(|rest| rest.strip_suffix(".draft"));
+    process.is_some_and(|process| process.len() == 8 && process.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+impl FileName {
+    pub(crate) fn is_from(self, process: ProcessId) -> bool {
+        self.process == process.random as u32
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (time, rest) = text.strip_prefix("heaplens-")?.strip_suffix(".pb.gz")?.split_once('-')?;
+        let (percent, process) = rest.split_once("pct-")?;
+        let (time, process) = (Utc::parse_compact(time)?, u32::from_str_radix(process, 16).ok()?);
+        Some(Self { time, percent: percent.parse().ok()?, process }).filter(|name| name.to_string() == text)
+    }
+}
+
+impl fmt::Display for FileName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "heaplens-{}-{}pct-{:08x}.pb.gz", self.time.compact(), self.percent, self.process)
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    fn name(process: u32, seconds: u64, percent: u8) -> FileName {
+        FileName { time: Utc::of(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)), percent, process }
+    }
+
+    /// Processes that each reach every mark and end at these times.
+    fn after_processes(ends: impl Iterator<Item = u64>, file_size: u64) -> Vec<FileName> {
+        let dir = tempfile::tempdir().unwrap();
+        let dump_dir = DumpDir::new(dir.path().to_owned());
+        for (process, end) in (0..).zip(ends) {
+            for percent in [70, 80, 90, 95] {
+                let name = name(process, end, percent);
+                File::create(dump_dir.path_of(name)).unwrap().set_len(file_size).unwrap();
+                dump_dir.delete_old_files(name);
+            }
+        }
+        dump_dir.list()
+    }
+
+    #[test]
+    fn a_crash_loop_keeps_an_old_incident_its_own_first_crash_and_its_last_two_processes() {
+        const MONTH: u64 = 30 * 86_400;
+        let names = after_processes([0].into_iter().chain((0..100).map(|nth| MONTH + 300 * nth)), 1);
+        let files_of = |process| names.iter().filter(|name| name.process == process).count();
+        assert_eq!((names.len(), files_of(99), files_of(100)), (MAX_FILES, 4, 4));
+        assert_eq!(names[..2], [name(0, 0, 95), name(1, MONTH, 95)]);
+    }
+
+    #[test]
+    fn bytes_are_capped_too() {
+        assert_eq!(after_processes(0..5, MAX_BYTES / 10).len(), 10);
+    }
+
+    #[test]
+    fn only_our_own_files_are_read_replaced_or_deleted() {
+        let dir = tempfile::tempdir().unwrap();
+        let dump_dir = DumpDir::new(dir.path().to_owned());
+        let earlier = name(3, 5, 70);
+        let foreign = ["heaplens-mine.pb.gz", ".heaplens-notes.draft", &format!("{earlier}.copy")];
+        for file in foreign.into_iter().chain([".heaplens-0000000a.draft", &earlier.to_string()]) {
+            File::create(dir.path().join(file)).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        }
+        let link = name(3, 6, 70);
+        std::os::unix::fs::symlink(foreign[0], dump_dir.path_of(link)).unwrap();
+
+        dump_dir.save(ProcessId { pid: 1, random: 3 }, 70, b"profile").unwrap();
+        let [saved] = dump_dir.list()[..] else { panic!("{:?}", dump_dir.list()) };
+        assert_eq!(dump_dir.read(&saved.to_string()).unwrap().1, b"profile");
+        assert!(foreign.iter().all(|file| dir.path().join(file).exists() && dump_dir.read(file).is_err()));
+        assert!(dump_dir.read(&link.to_string()).is_err());
+        assert_eq!(dir.path().read_dir().unwrap().count(), foreign.len() + 2);
+    }
+}

@@ -1,0 +1,180 @@
+//! Reads how much memory a process uses and how much it may, and from that sets heaplens' own budget.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use super::schedule::SHARE_OF_A_CORE;
+use crate::analysis::breakdown::{Breakdown, CgroupBreakdown, CgroupParts, Pressure, Readings};
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::sync::lock;
+use crate::target::Statistics;
+use crate::target::procfs::{AnonymousMappings, Cgroup, CgroupMemory, ProcessMemory};
+
+pub(super) struct Gauge {
+    proc_dir: PathBuf,
+    clock: Arc<dyn Clock>,
+    /// Oldest first. The newest that is still held counts.
+    rss_limits: Mutex<Vec<Weak<u64>>>,
+    cgroup: Mutex<Option<Cgroup>>,
+    last_walk: Mutex<Option<Walk>>,
+}
+
+/// A limit on RSS that stands in for the cgroup's, for as long as this is held.
+pub(super) type RssLimit = Arc<u64>;
+
+#[derive(Clone, Copy)]
+pub(super) struct Reading {
+    process: ProcessMemory,
+    cgroup: Option<CgroupMemory>,
+    rss_limit: Option<u64>,
+}
+
+/// A reading of every mapping, which is slow in a large process.
+#[derive(Clone, Copy)]
+struct Walk {
+    mappings: AnonymousMappings,
+    anonymous: u64,
+    ended: Instant,
+    took: Duration,
+}
+
+impl Gauge {
+    pub(super) fn new(proc_dir: &Path, clock: Arc<dyn Clock>) -> Self {
+        let (rss_limits, cgroup, last_walk) = Default::default();
+        Self { proc_dir: proc_dir.to_owned(), clock, rss_limits, cgroup, last_walk }
+    }
+
+    pub(super) fn limit_rss(&self, bytes: u64) -> RssLimit {
+        let (limit, mut limits) = (Arc::new(bytes), lock(&self.rss_limits));
+        limits.retain(|limit| limit.strong_count() > 0);
+        limits.push(Arc::downgrade(&limit));
+        limit
+    }
+
+    /// How much memory heaplens may use right now, if that is limited.
+    pub(super) fn budget(&self) -> Option<u64> {
+        // The other half is for the application, which may be growing meanwhile.
+        Some(self.read().ok()?.headroom()? / 2)
+    }
+
+    pub(super) fn read(&self) -> Result<Reading> {
+        let process = ProcessMemory::read(&self.proc_dir)
+            .map_err(|cause| Error::io(format_args!("read {}/status", self.proc_dir.display()), &cause))?;
+        let rss_limit = lock(&self.rss_limits).iter().rev().find_map(Weak::upgrade).map(|limit| *limit);
+        Ok(Reading { process, cgroup: self.read_cgroup(), rss_limit })
+    }
+
+    fn read_cgroup(&self) -> Option<CgroupMemory> {
+        let mut cgroup = lock(&self.cgroup);
+        if cgroup.as_ref().is_none_or(|cgroup| cgroup.is_left(&self.proc_dir)) {
+            *cgroup = Cgroup::find(&self.proc_dir);
+        }
+        cgroup.as_ref()?.read()
+    }
+
+    pub(super) fn breakdown(&self, statistics: &dyn Statistics) -> Result<Breakdown> {
+        let mappings = self.mappings(self.read()?.process.anonymous);
+        // Next to each other, so that a growing heap is not taken for a gap.
+        let (stats, reading) = (statistics.read()?, self.read()?);
+        let Reading { process, cgroup, .. } = reading;
+        let readings = Readings {
+            allocated: stats.allocated,
+            profiler: stats.own,
+            fragmentation: stats.active.saturating_sub(stats.allocated),
+            unreturned: stats.dirty + stats.muzzy,
+            metadata: stats.resident.saturating_sub(stats.active + stats.dirty),
+            anonymous: process.anonymous,
+            mapped_files: process.files,
+            shared: process.shared,
+            swapped: process.swapped,
+            surely_foreign: mappings.surely_foreign(stats.mapped),
+            is_malloc_unseen: stats.is_malloc_unseen,
+        };
+        let cgroup = cgroup.map(|cgroup| {
+            let claims = CgroupParts {
+                this_process: process.anonymous,
+                other_processes: cgroup.anonymous.saturating_sub(process.anonymous),
+                tmpfs: cgroup.shared,
+                page_cache: cgroup.page_cache,
+                kernel: 0,
+            };
+            CgroupBreakdown::new(cgroup.version, cgroup.limit, cgroup.usage, claims)
+        });
+        Ok(Breakdown::new(readings, cgroup, reading.pressure()))
+    }
+
+    /// The last walk is used again if the process has not changed, to keep walks within their share of a core.
+    fn mappings(&self, anonymous: u64) -> AnonymousMappings {
+        let mut last_walk = lock(&self.last_walk);
+        let still_holds = |walk: &Walk| {
+            self.clock.since(walk.ended) < walk.took.div_f64(SHARE_OF_A_CORE)
+                && walk.anonymous.abs_diff(anonymous) <= anonymous / 100
+        };
+        let walk = last_walk.filter(still_holds).unwrap_or_else(|| {
+            let started = self.clock.now();
+            let mappings = AnonymousMappings::read(&self.proc_dir).unwrap_or_default();
+            Walk { mappings, anonymous, ended: self.clock.now(), took: self.clock.since(started) }
+        });
+        last_walk.insert(walk).mappings
+    }
+}
+
+impl Reading {
+    /// RSS against the limit that was set; otherwise the cgroup's.
+    pub(super) fn pressure(&self) -> Pressure {
+        let own = Pressure { used: self.process.rss(), limit: self.rss_limit };
+        self.enforced().filter(|_| own.limit.is_none()).unwrap_or(own)
+    }
+
+    /// The distance to the nearer of the two limits.
+    pub(super) fn headroom(&self) -> Option<u64> {
+        self.pressure().headroom().into_iter().chain(self.headroom_before_kill()).min()
+    }
+
+    pub(super) fn headroom_before_kill(&self) -> Option<u64> {
+        self.enforced()?.headroom()
+    }
+
+    fn enforced(&self) -> Option<Pressure> {
+        let cgroup = self.cgroup.filter(|cgroup| cgroup.limit.is_some())?;
+        // The cgroup's statistics may lag behind, and some sandboxes have none.
+        Some(Pressure { used: cgroup.unreclaimable().max(self.process.anonymous), limit: cgroup.limit })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reading(cgroup_limit: Option<u64>, rss_limit: Option<u64>) -> Reading {
+        let process = ProcessMemory { anonymous: 300, files: 50, ..ProcessMemory::default() };
+        let cgroup = CgroupMemory {
+            limit: cgroup_limit,
+            usage: 990,
+            anonymous: 400,
+            page_cache: 590,
+            ..Default::default()
+        };
+        Reading { process, cgroup: Some(cgroup), rss_limit }
+    }
+
+    #[test]
+    fn page_cache_does_not_count_against_the_limit() {
+        assert_eq!(reading(Some(1_000), None).pressure(), Pressure { used: 400, limit: Some(1_000) });
+    }
+
+    #[test]
+    fn a_limit_that_is_set_applies_to_rss_but_the_cgroup_still_bounds_the_headroom() {
+        let reading = reading(Some(1_000), Some(5_000));
+        assert_eq!(reading.pressure(), Pressure { used: 350, limit: Some(5_000) });
+        assert_eq!(reading.headroom(), Some(600));
+    }
+
+    #[test]
+    fn a_cgroup_without_a_limit_is_not_this_process() {
+        let reading = reading(None, None);
+        assert_eq!((reading.pressure(), reading.headroom()), (Pressure { used: 350, limit: None }, None));
+    }
+}

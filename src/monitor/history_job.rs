@@ -1,0 +1,202 @@
+//! Keeps the history of a live heap, and answers from it.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::Profiler;
+use super::job::Job;
+use super::profiler::START_SAMPLING;
+use super::schedule::Schedule;
+use crate::analysis::history::History;
+use crate::analysis::leaks::{self, LeakReport, Terms, Unit};
+use crate::error::{Error, Result};
+use crate::finding::{Finding, Severity};
+use crate::profile::{Identity, Note, Pattern, Profile};
+use crate::sync::lock;
+use crate::target::{Scope, own};
+use crate::units::format_duration;
+
+pub(crate) struct HistoryJob {
+    profiler: Arc<Profiler>,
+    interval: Mutex<Duration>,
+    /// Held through snapshots and verdicts, which may take long.
+    state: Mutex<State>,
+    /// What `/status` and `/metrics` need, so that they do not wait for `state`.
+    summary: Mutex<Summary>,
+}
+
+/// Starts afresh whenever the samples do, since snapshots from before and after do not compare.
+struct State {
+    /// The identity of the heap and its sampling interval; `None` once sampling has been seen off.
+    key: Option<(Identity, u64)>,
+    began: Instant,
+    schedule: Schedule,
+    history: History,
+    /// The latest snapshot's.
+    notes: Vec<Note>,
+    /// Why there is no newer snapshot.
+    failure: Option<Error>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Summary {
+    snapshots: usize,
+    bytes: usize,
+    /// What a snapshot costs and the seconds between two, if the cost makes them rare.
+    slowdown: Option<(Duration, f64)>,
+}
+
+impl Job for HistoryJob {
+    fn tick(&self) -> Duration {
+        let mut state = lock(&self.state);
+        self.catch_up(&mut state, Schedule::next_due);
+        // Sampling may be switched at any time, and a new history should begin soon after.
+        let soon = state.schedule.min_spacing();
+        let until_due = (state.schedule.next_due() - self.age(&state)).clamp(0.0, soon);
+        Duration::from_secs_f64(if state.key.is_some() { until_due } else { soon })
+    }
+}
+
+impl HistoryJob {
+    pub(super) fn new(profiler: Arc<Profiler>, interval: Duration) -> Self {
+        let state = Mutex::new(State::new(None, profiler.clock.now(), interval));
+        Self { profiler, interval: Mutex::new(interval), state, summary: Mutex::default() }
+    }
+
+    pub(super) fn shorten_interval(&self, wanted: Duration) {
+        let mut interval = lock(&self.interval);
+        *interval = wanted.min(*interval);
+    }
+
+    pub(crate) fn leaks(&self, skip: Option<&Pattern>) -> Result<LeakReport> {
+        let mut state = lock(&self.state);
+        self.catch_up(&mut state, Schedule::next_allowed);
+        state.check_has_snapshots()?;
+        let terms = Terms {
+            unit: Unit::Seconds,
+            min_span: state.schedule.min_span(),
+            spacing: state.schedule.spacing(),
+        };
+        let mut report =
+            leaks::judge_unnamed(&mut state.history, terms, skip, |stacks| self.profiler.symbolize(stacks));
+        report.notes.extend(state.notes.iter().map(|note| note.text.clone()));
+        // The suspect may then be only the framework's function that the real one was inlined into.
+        if report.suspects.iter().any(|suspect| suspect.site.location.is_none()) {
+            report.notes.extend(self.profiler.names_finding().as_ref().map(Finding::to_string));
+        }
+        match (&state.failure, state.history.snapshots().last()) {
+            (Some(failure), Some(latest)) => {
+                let ago = Unit::Seconds.format(self.age(&state) - latest.time);
+                report.notes.push(format!("The history ended {ago} ago: {failure}"));
+            }
+            _ => report.add_time_to_limit(self.profiler.gauge.read()?.pressure()),
+        }
+        Ok(report)
+    }
+
+    /// The change in the heap over about the last `span`, with names.
+    pub(crate) fn growth(&self, span: Duration) -> Result<Profile> {
+        let mut state = lock(&self.state);
+        self.catch_up(&mut state, Schedule::next_due);
+        let heap = self.snapshot(state.key)?;
+        state.check_has_snapshots()?;
+        let (now, asked) = (self.age(&state), span.as_secs_f64());
+        let (mut growth, then) = state.history.growth_since(now - asked, &heap).ok_or_else(restarted)?;
+        let is_from_the_start = state.history.snapshots().first().is_some_and(|first| first.time == then);
+        drop(state);
+
+        growth.duration = Some(Duration::from_secs_f64(now - then));
+        if (now - then - asked).abs() > (0.1 * asked).max(1.0) {
+            let (shown, asked) = (Unit::Seconds.format(now - then), format_duration(span));
+            let why = if is_from_the_start { "the history begins" } else { "the nearest snapshot is from" };
+            growth.note(format!("This is the change over {shown}, not {asked}: {why} then."));
+        }
+        self.profiler.symbolize(&mut growth);
+        Ok(growth)
+    }
+
+    /// How many snapshots the history holds, and about how many bytes they take.
+    pub(crate) fn size(&self) -> (usize, usize) {
+        let summary = lock(&self.summary);
+        (summary.snapshots, summary.bytes)
+    }
+
+    pub(super) fn finding(&self) -> Option<Finding> {
+        let (cost, spacing) = lock(&self.summary).slowdown?;
+        let (cost, spacing) = (format_duration(cost), Unit::Seconds.format(spacing));
+        Some(Finding::new(
+            Severity::Hint,
+            format!(
+                "A snapshot takes {cost}, so the history gets one every {spacing} to stay within 0.5% of a core."
+            ),
+            "Sample less often, with POST /sampling/start?interval=2MiB, or raise HEAPLENS_SNAPSHOT_INTERVAL.",
+        ))
+    }
+
+    /// Seconds since the history began.
+    fn age(&self, state: &State) -> f64 {
+        self.profiler.clock.since(state.began).as_secs_f64()
+    }
+
+    /// Takes a snapshot if the time that `due` gives has come.
+    fn catch_up(&self, state: &mut State, due: fn(&Schedule) -> f64) {
+        let interval = *lock(&self.interval);
+        match self.key() {
+            Ok(key) if state.key == Some(key) => state.schedule.set_interval(interval),
+            Ok(key) => *state = State::new(Some(key), self.profiler.clock.now(), interval),
+            Err(failure) => {
+                (state.key, state.failure) = (None, Some(failure));
+                return;
+            }
+        }
+        let time = self.age(state);
+        if time < due(&state.schedule) {
+            return;
+        }
+        let used = self.profiler.gauge.read().ok().map(|reading| reading.pressure().used);
+        let recorded = self.snapshot(state.key).map(|heap| {
+            state.history.record(time, &heap, used);
+            state.notes = heap.notes;
+        });
+        state.failure = recorded.err();
+        own::release_memory();
+        state.schedule.note_snapshot(time, self.age(state) - time);
+        *lock(&self.summary) = Summary {
+            snapshots: state.history.snapshots().len(),
+            bytes: state.history.size(),
+            slowdown: state.schedule.excessive_cost().map(|cost| (cost, state.schedule.spacing())),
+        };
+    }
+
+    fn key(&self) -> Result<(Identity, u64)> {
+        let sampling = self.profiler.sampling()?;
+        if !sampling.active {
+            return Err(
+                Error::unavailable("Sampling is off, so no history is kept.").with_fix(START_SAMPLING)
+            );
+        }
+        Ok((self.profiler.identity()?, sampling.interval))
+    }
+
+    /// Fails unless the whole snapshot belongs to the history with this `key`.
+    fn snapshot(&self, key: Option<(Identity, u64)>) -> Result<Profile> {
+        let heap = self.profiler.unnamed_heap(Scope::Live)?;
+        if key == Some(self.key()?) { Ok(heap) } else { Err(restarted()) }
+    }
+}
+
+impl State {
+    fn new(key: Option<(Identity, u64)>, began: Instant, interval: Duration) -> Self {
+        let schedule = Schedule::new(interval);
+        Self { key, began, schedule, history: History::default(), notes: Vec::new(), failure: None }
+    }
+
+    fn check_has_snapshots(&self) -> Result<()> {
+        self.failure.clone().filter(|_| self.history.snapshots().is_empty()).map_or(Ok(()), Err)
+    }
+}
+
+fn restarted() -> Error {
+    Error::busy("Sampling has just been switched, so the history starts afresh.")
+        .with_fix("Try again in a moment.")
+}

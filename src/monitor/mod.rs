@@ -1,0 +1,140 @@
+//! Watches one target: takes and names its profiles, keeps its history, and saves profiles near the limit.
+//! It knows nothing of HTTP. The routes and the command only ask.
+
+mod dump_dir;
+mod gauge;
+mod history_job;
+mod job;
+mod limit_job;
+mod marks;
+mod profiler;
+mod schedule;
+#[cfg(test)]
+mod tests;
+pub(crate) mod tracking;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
+
+pub(crate) use self::dump_dir::{DumpDir, FileName};
+use self::gauge::RssLimit;
+use self::history_job::HistoryJob;
+use self::job::Running;
+use self::limit_job::LimitJob;
+pub(crate) use self::profiler::Profiler;
+use self::tracking::TrackingControl;
+use crate::clock::SystemClock;
+use crate::error::{Error, Result};
+use crate::finding::Finding;
+use crate::sync::lock;
+use crate::target::{Target, ThisProcess};
+
+/// There is one for each target, however many servers ask it.
+pub(crate) struct Monitor {
+    pub(crate) profiler: Arc<Profiler>,
+    pub(crate) tracking: TrackingControl,
+    history: Mutex<Weak<Running<HistoryJob>>>,
+    /// One for each dump directory.
+    limit_jobs: Mutex<Vec<Weak<Running<LimitJob>>>>,
+}
+
+/// What is wanted of the monitor in the background.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    /// `None` asks for no history.
+    pub(crate) snapshot_interval: Option<Duration>,
+    pub(crate) dump_dir: Option<PathBuf>,
+    /// When set, RSS is compared with it, in place of the cgroup's limit.
+    pub(crate) memory_limit: Option<u64>,
+}
+
+/// Keeps the background jobs that some [`Settings`] asked for running. A job ends, without being waited for,
+/// when the last handle that asked for it is dropped.
+#[derive(Clone)]
+pub(crate) struct Jobs {
+    history: Option<Arc<Running<HistoryJob>>>,
+    limit: Option<Arc<Running<LimitJob>>>,
+    memory_limit: Option<RssLimit>,
+}
+
+impl Monitor {
+    pub(crate) fn new(target: Arc<dyn Target>) -> Self {
+        let profiler = Arc::new(Profiler::new(target, Arc::new(SystemClock)));
+        let tracking = TrackingControl::new(profiler.clone());
+        Self { profiler, tracking, history: Mutex::default(), limit_jobs: Mutex::default() }
+    }
+
+    pub(crate) fn of_this_process() -> &'static Arc<Self> {
+        static MONITOR: OnceLock<Arc<Monitor>> = OnceLock::new();
+        MONITOR.get_or_init(|| Arc::new(Self::new(Arc::new(ThisProcess::new()))))
+    }
+
+    pub(crate) fn target(&self) -> &dyn Target {
+        self.profiler.target()
+    }
+
+    /// Starts the jobs that are not running yet, and shares those that are. The history takes the shortest
+    /// interval that has been asked for. This runs on the application's thread, so it must not block.
+    pub(crate) fn start_jobs(&self, settings: Settings) -> Result<Jobs> {
+        Ok(Jobs {
+            memory_limit: settings.memory_limit.map(|bytes| self.profiler.gauge.limit_rss(bytes)),
+            history: settings.snapshot_interval.map(|interval| self.history_job(interval)).transpose()?,
+            limit: settings.dump_dir.map(|dir| self.limit_job(dir)).transpose()?,
+        })
+    }
+
+    fn history_job(&self, interval: Duration) -> Result<Arc<Running<HistoryJob>>> {
+        let mut history = lock(&self.history);
+        if let Some(job) = history.upgrade() {
+            job.shorten_interval(interval);
+            job.wake();
+            return Ok(job);
+        }
+        let job =
+            Arc::new(Running::start("heaplens-trend", HistoryJob::new(self.profiler.clone(), interval))?);
+        *history = Arc::downgrade(&job);
+        Ok(job)
+    }
+
+    /// It has a thread of its own, so that a slow snapshot never delays a profile near the limit.
+    fn limit_job(&self, dir: PathBuf) -> Result<Arc<Running<LimitJob>>> {
+        let mut jobs = lock(&self.limit_jobs);
+        jobs.retain(|job| job.strong_count() > 0);
+        if let Some(job) = jobs.iter().filter_map(Weak::upgrade).find(|job| job.dump_dir.path() == dir) {
+            return Ok(job);
+        }
+        let job = Arc::new(Running::start("heaplens-limit", LimitJob::new(self.profiler.clone(), dir))?);
+        jobs.push(Arc::downgrade(&job));
+        Ok(job)
+    }
+}
+
+impl Jobs {
+    pub(crate) fn history(&self) -> Result<&HistoryJob> {
+        self.history.as_deref().map(|job| &**job).ok_or_else(|| {
+            Error::unavailable("No history is kept, because the snapshot interval is off.").with_fix(
+                "Set HEAPLENS_SNAPSHOT_INTERVAL=30s, or give `heaplens leaks` a directory of dumps.",
+            )
+        })
+    }
+
+    /// Where profiles go near the limit.
+    pub(crate) fn dump_dir(&self) -> Option<&DumpDir> {
+        self.limit.as_ref().map(|job| &job.dump_dir)
+    }
+
+    /// Never waits for a snapshot or a verdict.
+    pub(crate) fn findings(&self) -> Vec<Finding> {
+        let history = self.history.iter().flat_map(|job| job.finding());
+        history.chain(self.limit.iter().flat_map(|job| job.finding())).collect()
+    }
+
+    /// For when nothing is served: profiles are still saved near the limit, for as long as the process lives.
+    /// Nobody can ask for the history, so that is let go.
+    pub(crate) fn keep_saving(self) {
+        if self.limit.is_some() {
+            std::mem::forget((self.limit, self.memory_limit));
+        }
+    }
+}

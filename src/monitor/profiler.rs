@@ -1,0 +1,300 @@
+//! Takes profiles of the target and names them, within the memory that it can spare.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, SystemTime};
+
+use super::gauge::Gauge;
+use crate::analysis::breakdown::Breakdown;
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::finding::{Finding, Severity};
+use crate::format::heap_v2;
+use crate::profile::{Identity, ProcessId, Profile};
+use crate::symbols::{Finder, ProcessFiles, Symbolizer, Urgency};
+use crate::sync::lock;
+use crate::target::{Mappings, Sampling, Scope, Target, check_build_id, check_names, own};
+use crate::units::{format_bytes, format_duration};
+
+pub(super) const START_SAMPLING: &str = "POST /sampling/start switches it on.";
+/// Checking the program's file may mean a checksum of its debug file.
+const BINARY_CHECK_LIFETIME: Duration = Duration::from_secs(60);
+
+/// Its calls block, so they belong on heaplens' own threads. `findings`, `memory`, `sampling` and
+/// `dwarf_loads` share no lock with the taking or naming of a profile.
+pub(crate) struct Profiler {
+    target: Arc<dyn Target>,
+    pub(super) clock: Arc<dyn Clock>,
+    pub(super) gauge: Arc<Gauge>,
+    mappings: Mutex<Mappings>,
+    symbolizer: Mutex<Symbolizer>,
+    dwarf_loads: AtomicU64,
+    last_switch: Mutex<Option<Switch>>,
+    generation: AtomicU64,
+    binary_check: Mutex<Option<BinaryCheck>>,
+}
+
+/// Sampling was started or stopped through heaplens.
+#[derive(Clone)]
+struct Switch {
+    process: ProcessId,
+    at: Instant,
+    /// After a stop: the heap as it was just before.
+    last_heap: Option<Arc<LastHeap>>,
+}
+
+struct LastHeap {
+    profile: Result<Profile>,
+    dump: Result<Vec<u8>>,
+}
+
+#[derive(Clone)]
+struct BinaryCheck {
+    process: ProcessId,
+    at: Instant,
+    names: Option<Finding>,
+    build_id: Option<Finding>,
+}
+
+impl Profiler {
+    pub(super) fn new(target: Arc<dyn Target>, clock: Arc<dyn Clock>) -> Self {
+        let proc_dir = target.proc_dir();
+        Self {
+            gauge: Arc::new(Gauge::new(proc_dir, clock.clone())),
+            mappings: Mutex::new(Mappings::new(proc_dir)),
+            symbolizer: Mutex::new(Symbolizer::new(Box::new(ProcessFiles::new(proc_dir)))),
+            dwarf_loads: AtomicU64::new(0),
+            last_switch: Mutex::new(None),
+            generation: AtomicU64::new(0),
+            binary_check: Mutex::new(None),
+            target,
+            clock,
+        }
+    }
+
+    pub(super) fn target(&self) -> &dyn Target {
+        &*self.target
+    }
+
+    /// How much memory heaplens may use right now, if that is limited.
+    pub(crate) fn budget(&self) -> Option<u64> {
+        self.gauge.budget()
+    }
+
+    /// Where RSS goes.
+    pub(crate) fn memory(&self) -> Result<Breakdown> {
+        self.gauge.breakdown(self.target.statistics()?)
+    }
+
+    /// Fails, with the cause and the fix, if the target cannot be profiled at all.
+    pub(crate) fn sampling(&self) -> Result<Sampling> {
+        self.target.heap()?.sampling()
+    }
+
+    pub(crate) fn identity(&self) -> Result<Identity> {
+        Ok(Identity { process: self.target.process()?, generation: self.generation.load(Ordering::Relaxed) })
+    }
+
+    pub(crate) fn heap(&self, scope: Scope) -> Result<Profile> {
+        let mut profile = self.unnamed_heap(scope)?;
+        self.symbolize(&mut profile);
+        Ok(profile)
+    }
+
+    /// The heap with addresses and mappings. After a stop, it is the last one before the stop.
+    ///
+    /// Its identity is the one from before it was taken. If [`Profiler::identity`] still gives that
+    /// afterwards, nothing was cleared meanwhile.
+    pub(crate) fn unnamed_heap(&self, scope: Scope) -> Result<Profile> {
+        let (is_active, identity) = (self.sampling()?.active, self.identity()?);
+        let switch = self.last_switch(identity.process);
+        let ago = |at: Instant| format_duration(self.clock.since(at));
+        if let (false, Some(Switch { at, last_heap: Some(last), .. })) = (is_active, &switch) {
+            let mut profile = last.profile.clone()?;
+            profile.note(format!(
+                "Sampling was stopped {} ago; this is the heap as it was then. {START_SAMPLING}",
+                ago(*at)
+            ));
+            return Ok(profile);
+        }
+        let mut profile = self.target.heap()?.profile(scope, self.budget())?;
+        if !is_active && profile.samples.len() == 0 {
+            return Err(sampling_is_off().into());
+        } else if !is_active {
+            profile.note(sampling_is_off().to_string());
+        } else if let Some(Switch { at, last_heap: None, .. }) = switch {
+            profile.note(format!("Sampling began {} ago; older blocks are not seen.", ago(at)));
+        }
+        profile.default_metric = Some("inuse_space".to_owned());
+        profile.identity = Some(identity);
+        self.stamp(&mut profile)?;
+        Ok(profile)
+    }
+
+    /// Gives a profile of the target the current mappings, and the time and the identity if it lacks them.
+    pub(crate) fn stamp(&self, profile: &mut Profile) -> Result<()> {
+        profile.time.get_or_insert_with(SystemTime::now);
+        if profile.identity.is_none() {
+            profile.identity = Some(self.identity()?);
+        }
+        lock(&self.mappings).place(profile, self.target())
+    }
+
+    pub(crate) fn symbolize(&self, profile: &mut Profile) {
+        if self.symbolize_with(&mut lock(&self.symbolizer), profile, Urgency::CanWait) {
+            own::release_memory();
+        }
+    }
+
+    /// Does not wait for another thread's lookup, which may be a long one, nor put lines off for later.
+    pub(crate) fn symbolize_at_once(&self, profile: &mut Profile) {
+        let fresh = || Symbolizer::new(Box::new(ProcessFiles::new(self.target.proc_dir())));
+        match self.symbolizer.try_lock() {
+            Ok(mut symbolizer) => self.symbolize_with(&mut symbolizer, profile, Urgency::LastChance),
+            Err(_) => self.symbolize_with(&mut fresh(), profile, Urgency::LastChance),
+        };
+    }
+
+    /// A large program's lines may take a second, and a fast leak may not leave one. So the lookup ends
+    /// when half of the budget has gone, while there is still time to use the profile. Says if DWARF was read.
+    fn symbolize_with(&self, symbolizer: &mut Symbolizer, profile: &mut Profile, urgency: Urgency) -> bool {
+        const CHECK_INTERVAL: Duration = Duration::from_millis(10);
+        let (budget, loads_before) = (self.budget(), symbolizer.dwarf_loads());
+        let (gauge, clock, checked) = (self.gauge.clone(), self.clock.clone(), Cell::new(self.clock.now()));
+        symbolizer.symbolize_until(profile, budget, urgency, move || {
+            let Some(budget) = budget.filter(|_| clock.since(checked.get()) >= CHECK_INTERVAL) else {
+                return false;
+            };
+            let is_halved = gauge.budget().is_some_and(|left| left < budget / 2);
+            checked.set(clock.now());
+            is_halved
+        });
+        let loads = symbolizer.dwarf_loads() - loads_before;
+        self.dwarf_loads.fetch_add(loads, Ordering::Relaxed);
+        loads > 0
+    }
+
+    /// How many batches of addresses have been looked up in DWARF.
+    pub(crate) fn dwarf_loads(&self) -> u64 {
+        self.dwarf_loads.load(Ordering::Relaxed)
+    }
+
+    /// jemalloc's own text, and then our trailer.
+    pub(crate) fn dump(&self) -> Result<Vec<u8>> {
+        let (heap, is_active, identity) = (self.target.heap()?, self.sampling()?.active, self.identity()?);
+        let last_heap = self.last_switch(identity.process).and_then(|switch| switch.last_heap);
+        if let (false, Some(last)) = (is_active, last_heap) {
+            return last.dump.clone();
+        }
+        let cost = heap.dump_cost();
+        if let Some(budget) = self.budget().filter(|&budget| cost > budget) {
+            let (cost, budget) = (format_bytes(cost), format_bytes(budget));
+            return Err(Error::busy(format!(
+                "a dump needs about {cost}, and only {budget} can be spared under the memory limit"
+            ))
+            .with_fix("/flamegraph needs less"));
+        }
+        let mut dump = heap.dump()?;
+        if !is_active && !heap_v2::has_stacks(&dump) {
+            return Err(sampling_is_off().into());
+        }
+        let mut mappings = lock(&self.mappings);
+        let loaded = mappings.current(self.target())?;
+        heap_v2::append_trailer(
+            &mut dump,
+            SystemTime::now(),
+            identity,
+            &loaded,
+            &mappings.unloaded(self.target()),
+        );
+        Ok(dump)
+    }
+
+    /// `interval` is a power of two. Changing it clears the samples.
+    pub(crate) fn start_sampling(&self, interval: Option<u64>) -> Result<Sampling> {
+        let before = self.sampling()?;
+        let interval = interval.filter(|&interval| interval != before.interval);
+        if let Some(denser) = interval.filter(|&interval| interval < before.interval) {
+            self.check_budget_for_samples(denser)?;
+        }
+        if !before.active || interval.is_some() {
+            self.switch(None, || self.target.heap()?.start_sampling(interval))?;
+        }
+        self.sampling()
+    }
+
+    /// jemalloc gives each sampled block a page of its own, however small the block is.
+    fn check_budget_for_samples(&self, interval: u64) -> Result<()> {
+        const BYTES_PER_SAMPLE: u64 = 4608;
+        let cost = self.target.statistics()?.read()?.allocated / interval * BYTES_PER_SAMPLE;
+        let Some(budget) = self.budget().filter(|&budget| cost > budget) else { return Ok(()) };
+        let [interval, cost, budget] = [interval, cost, budget].map(format_bytes);
+        Err(Error::unavailable(format!(
+            "sampling this heap every {interval} may take {cost}, and only {budget} can be spared under the \
+             memory limit"
+        ))
+        .with_fix("choose a larger interval"))
+    }
+
+    /// Keeps one last profile, and then clears the samples.
+    pub(crate) fn stop_sampling(&self) -> Result<Sampling> {
+        if self.sampling()?.active {
+            let last = LastHeap { profile: self.unnamed_heap(Scope::Whole), dump: self.dump() };
+            self.switch(Some(Arc::new(last)), || self.target.heap()?.stop_sampling())?;
+        }
+        self.sampling()
+    }
+
+    /// The generation changes on both sides, so that no profile taken meanwhile compares with any other.
+    fn switch(&self, last_heap: Option<Arc<LastHeap>>, change: impl FnOnce() -> Result<()>) -> Result<()> {
+        let process = self.target.process()?;
+        self.generation.fetch_add(1, Ordering::Relaxed);
+        let outcome = change();
+        self.generation.fetch_add(1, Ordering::Relaxed);
+        outcome.map(|()| *lock(&self.last_switch) = Some(Switch { process, at: self.clock.now(), last_heap }))
+    }
+
+    fn last_switch(&self, process: ProcessId) -> Option<Switch> {
+        lock(&self.last_switch).clone().filter(|switch| switch.process == process)
+    }
+
+    pub(crate) fn findings(&self) -> Vec<Finding> {
+        let mut findings = self.target.findings();
+        if self.sampling().is_ok_and(|sampling| !sampling.active) {
+            findings.push(sampling_is_off());
+        }
+        findings.extend(
+            self.check_binary().into_iter().flat_map(|check| [check.names, check.build_id]).flatten(),
+        );
+        findings
+    }
+
+    /// Why the program's frames lack names or lines, if they do.
+    pub(super) fn names_finding(&self) -> Option<Finding> {
+        self.check_binary()?.names
+    }
+
+    fn check_binary(&self) -> Option<BinaryCheck> {
+        let (process, proc_dir) = (self.target.process().ok()?, self.target.proc_dir());
+        let is_current = |check: &BinaryCheck| {
+            check.process == process && self.clock.since(check.at) < BINARY_CHECK_LIFETIME
+        };
+        if let Some(check) = lock(&self.binary_check).clone().filter(is_current) {
+            return Some(check);
+        }
+        // Not the shared mappings, whose lock a profile may be holding.
+        let program = Mappings::new(proc_dir).current(self.target()).ok()?.into_iter().next()?;
+        let files = ProcessFiles::new(proc_dir).find(&program).ok()?;
+        let (names, build_id) = (check_names(&files), check_build_id(&files));
+        Some(
+            lock(&self.binary_check)
+                .insert(BinaryCheck { process, at: self.clock.now(), names, build_id })
+                .clone(),
+        )
+    }
+}
+
+fn sampling_is_off() -> Finding {
+    Finding::new(Severity::Warning, "Sampling is off, so new allocations are not seen.", START_SAMPLING)
+}

@@ -1,0 +1,105 @@
+//! Names the sites that the tracker reports as they grow, and keeps the latest.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::listing::{Place, Report, indexed_samples, indexed_view};
+use crate::monitor::Profiler;
+use crate::monitor::job::Job;
+use crate::profile::ViewOptions;
+use crate::sync::lock;
+use crate::target::{Growth, GrowthReports};
+
+const MAX_REPORTS: usize = 100;
+const COLLECT_EVERY: Duration = Duration::from_millis(100);
+
+/// Clones share their reports.
+#[derive(Clone)]
+pub(super) struct ReportJob {
+    profiler: Arc<Profiler>,
+    log: Arc<Mutex<Log>>,
+}
+
+#[derive(Default)]
+struct Log {
+    latest: VecDeque<Report>,
+    count: usize,
+    /// A tick that comes after the stop must not take the next session's reports.
+    is_finished: bool,
+}
+
+impl Job for ReportJob {
+    fn tick(&self) -> Duration {
+        self.collect(&mut lock(&self.log));
+        COLLECT_EVERY
+    }
+}
+
+impl ReportJob {
+    pub(super) fn new(profiler: Arc<Profiler>) -> Self {
+        Self { profiler, log: Arc::default() }
+    }
+
+    /// Call it after tracking has stopped.
+    pub(super) fn finish(&self) {
+        let mut log = lock(&self.log);
+        self.collect(&mut log);
+        log.is_finished = true;
+    }
+
+    /// Oldest first, and how many others there have been.
+    pub(super) fn latest(&self) -> (Vec<Report>, usize) {
+        let mut log = lock(&self.log);
+        self.collect(&mut log);
+        (log.latest.iter().cloned().collect(), log.count - log.latest.len())
+    }
+
+    fn collect(&self, log: &mut Log) {
+        let (false, Ok(tracking)) = (log.is_finished, self.profiler.target().tracking()) else { return };
+        let reports = tracking.take_reports();
+        log.count += reports.count;
+        for report in self.name(reports) {
+            #[cfg(feature = "tracing")]
+            emit(&report);
+            if log.latest.len() == MAX_REPORTS {
+                log.latest.pop_front();
+            }
+            log.latest.push_back(report);
+        }
+    }
+
+    fn name(&self, GrowthReports { mut profile, kept, .. }: GrowthReports) -> Vec<Report> {
+        if kept.is_empty() {
+            return Vec::new();
+        }
+        if self.profiler.stamp(&mut profile).is_ok() {
+            self.profiler.symbolize(&mut profile);
+        }
+        let Ok(view) = indexed_view(&profile, &ViewOptions::default()) else { return Vec::new() };
+        let (blame, samples) = (view.blame(), indexed_samples(&view).collect::<BTreeMap<_, _>>());
+        let report = |Growth { sample, bytes, after }| {
+            Some(Report {
+                place: Place::of(*samples.get(&sample)?, &blame),
+                bytes,
+                after_seconds: after.as_secs_f64(),
+            })
+        };
+        kept.into_iter().filter_map(report).collect()
+    }
+}
+
+#[cfg(feature = "tracing")]
+fn emit(report: &Report) {
+    let Place { function, location, stack, span, .. } = &report.place;
+    tracing::warn!(
+        target: "heaplens",
+        bytes = report.bytes,
+        function,
+        location,
+        span,
+        stack = stack.join(" < "),
+        "{function} now holds {} in tracked blocks",
+        crate::units::format_bytes(report.bytes)
+    );
+}

@@ -1,0 +1,85 @@
+//! Which process a profile is of.
+
+use super::Mapping;
+
+/// One program in one process. PIDs alone repeat, above all in containers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ProcessId {
+    pub(crate) pid: u32,
+    pub(crate) random: u64,
+}
+
+/// Heap profiles with equal identities are moments of one heap, and can be subtracted sample by sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Identity {
+    pub(crate) process: ProcessId,
+    /// Changes whenever the samples are cleared.
+    pub(crate) generation: u64,
+}
+
+/// All that a profile shows of its process, in a form that outlasts the profile.
+///
+/// Where an identity is missing, as in jemalloc's own dumps, the addresses at which code was loaded stand in.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ProcessMarks {
+    pub(crate) identity: Option<Identity>,
+    program: Option<Mapping>,
+    /// A program may have a fixed address, but the C library and the vDSO move at every start.
+    libc_start: Option<u64>,
+    vdso_start: Option<u64>,
+}
+
+impl ProcessMarks {
+    pub(super) fn new(identity: Option<Identity>, mappings: &[Mapping]) -> Self {
+        let start_of = |names: &[&str]| {
+            let is_named =
+                |mapping: &&Mapping| names.iter().any(|name| mapping.file_name().starts_with(name));
+            mappings.iter().find(is_named).map(|mapping| mapping.start)
+        };
+        Self {
+            identity,
+            program: mappings.first().filter(|program| !program.path.is_empty()).cloned(),
+            libc_start: start_of(&["libc.so", "libc-2.", "ld-musl-"]),
+            vdso_start: start_of(&["[vdso]"]),
+        }
+    }
+
+    /// `None` if either side does not say.
+    pub(crate) fn is_same_process(&self, other: &Self) -> Option<bool> {
+        if let (Some(own), Some(other)) = (self.identity, other.identity) {
+            return Some(own.process == other.process);
+        }
+        let (own, theirs) = (self.program.as_ref()?, other.program.as_ref()?);
+        let agree = |a: Option<u64>, b: Option<u64>| a.zip(b).is_none_or(|(a, b)| a == b);
+        Some(
+            (own == theirs || own.is_same_code(theirs))
+                && agree(self.libc_start, other.libc_start)
+                && agree(self.vdso_start, other.vdso_start),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn marks(random: Option<u64>, libc_start: u64) -> ProcessMarks {
+        let at =
+            |start, path: &str| Mapping { start, end: start + 1, path: path.into(), ..Mapping::default() };
+        let identity = random.map(|random| Identity { process: ProcessId { pid: 1, random }, generation: 0 });
+        ProcessMarks::new(identity, &[at(0x40_0000, "/app"), at(libc_start, "/lib/libc.so.6")])
+    }
+
+    #[test]
+    fn identities_decide_even_where_every_address_is_the_same() {
+        assert_eq!(marks(Some(1), 7).is_same_process(&marks(Some(2), 7)), Some(false));
+        assert_eq!(marks(Some(1), 7).is_same_process(&marks(Some(1), 7)), Some(true));
+    }
+
+    #[test]
+    fn without_one_the_addresses_decide_and_without_those_nothing_does() {
+        assert_eq!(marks(Some(1), 7).is_same_process(&marks(None, 7)), Some(true));
+        assert_eq!(marks(None, 7).is_same_process(&marks(None, 8)), Some(false));
+        assert_eq!(marks(Some(1), 7).is_same_process(&ProcessMarks::default()), None);
+    }
+}

@@ -1,0 +1,155 @@
+//! What can be asked of a process, with one trait for each capability.
+//!
+//! Any call may block, so calls come from heaplens' own threads, from several at once.
+
+use std::fs::File;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::tracked::{GrowthReports, TrackedBlocks, TrackingOptions};
+use crate::error::{Error, Result};
+use crate::finding::Finding;
+use crate::profile::{Mapping, ProcessId, Profile};
+
+/// A running process. For a capability that it lacks, the error gives the cause and the fix.
+pub(crate) trait Target: Send + Sync {
+    /// `/proc/self` or `/proc/PID`.
+    fn proc_dir(&self) -> &Path;
+
+    /// Changes when the process becomes another program, and differs in a forked child.
+    fn process(&self) -> Result<ProcessId>;
+
+    /// The text of /proc/PID/maps.
+    fn maps(&self) -> Result<Vec<u8>> {
+        let path = self.proc_dir().join("maps");
+        std::fs::read(&path)
+            .map_err(|cause| Error::io(format_args!("read {} (is /proc mounted?)", path.display()), &cause))
+    }
+
+    /// The process's memory, if reading it needs no right that security modules watch.
+    fn memory(&self) -> Option<File> {
+        None
+    }
+
+    /// The libraries that the recorder marks addresses with, from mark 1 on. `None` if it marks none.
+    fn marked_libraries(&self) -> Option<Vec<Mapping>> {
+        None
+    }
+
+    /// What this kind of target adds to the self-check.
+    fn findings(&self) -> Vec<Finding>;
+
+    /// What walks the stacks of heap samples, as `/status` names it.
+    fn unwinder(&self) -> &'static str;
+
+    fn heap(&self) -> Result<&dyn Heap>;
+
+    fn statistics(&self) -> Result<&dyn Statistics>;
+
+    fn cpu(&self) -> Result<&dyn Cpu>;
+
+    fn tracking(&self) -> Result<&dyn Tracking>;
+}
+
+/// The sampled heap. `budget` is how much memory a call may use, if that is limited.
+pub(crate) trait Heap {
+    /// Fails if the process cannot be sampled at all.
+    fn sampling(&self) -> Result<Sampling>;
+
+    /// A new `interval` is a power of two, and clears the samples.
+    fn start_sampling(&self, interval: Option<u64>) -> Result<()>;
+
+    /// Also clears the samples.
+    fn stop_sampling(&self) -> Result<()>;
+
+    /// With addresses, and no names.
+    fn profile(&self, scope: Scope, budget: Option<u64>) -> Result<Profile>;
+
+    /// jemalloc's heap_v2 text.
+    fn dump(&self) -> Result<Vec<u8>>;
+
+    /// About how much memory [`Heap::dump`] would take.
+    fn dump_cost(&self) -> u64;
+
+    /// Fails unless samples say which thread and span they are from.
+    fn check_labels(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The allocator's own account of its memory.
+pub(crate) trait Statistics {
+    fn read(&self) -> Result<AllocatorStats>;
+}
+
+/// CPU profiles. Any number may overlap.
+pub(crate) trait Cpu {
+    /// Does not block.
+    fn start(&self, frequency: u32) -> Result<Box<dyn CpuRecording>>;
+
+    /// How many are being taken.
+    fn recordings(&self) -> usize;
+}
+
+/// A CPU profile that is being taken. Dropping it ends the profile. Its calls do not block.
+pub(crate) trait CpuRecording: Send + Sync {
+    /// Empties the small buffer in which samples wait. Gives the time after which it must be called again.
+    fn collect(&self) -> Duration;
+
+    /// With addresses, and no names.
+    fn finish(self: Box<Self>) -> Profile;
+}
+
+/// Exact tracking. Only [`Tracking::is_on`] may be called while another call is in progress.
+pub(crate) trait Tracking {
+    fn is_on(&self) -> bool;
+
+    /// Tracking must be off.
+    fn start(&self, options: TrackingOptions) -> Result<()>;
+
+    /// Frees the tables. What was live stays readable until the next start.
+    fn stop(&self);
+
+    /// What is live now, or was at the stop.
+    fn blocks(&self, budget: Option<u64>) -> TrackedBlocks;
+
+    /// The reports since the last call.
+    fn take_reports(&self) -> GrowthReports;
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Sampling {
+    pub(crate) active: bool,
+    /// The mean number of bytes between samples.
+    pub(crate) interval: u64,
+}
+
+/// How much of the heap is needed. A target may give more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    /// The `inuse_` metrics.
+    Live,
+    /// The `alloc_` metrics too, where the target has them.
+    Whole,
+}
+
+/// Bytes, under the names that they have below `stats.` in jemalloc's manual.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct AllocatorStats {
+    pub(crate) allocated: u64,
+    pub(crate) active: u64,
+    pub(crate) metadata: u64,
+    pub(crate) resident: u64,
+    pub(crate) mapped: u64,
+    pub(crate) retained: u64,
+    /// `pdirty` of all arenas: freed, and not yet returned.
+    pub(crate) dirty: u64,
+    /// `pmuzzy` of all arenas: returned lazily, so still in RSS until the kernel wants it.
+    pub(crate) muzzy: u64,
+    /// The part of `allocated` that heaplens itself holds.
+    pub(crate) own: u64,
+    /// C's `malloc` goes to another allocator.
+    pub(crate) is_malloc_unseen: bool,
+}

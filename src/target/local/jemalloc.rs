@@ -1,0 +1,167 @@
+//! jemalloc's controls, with types.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char, c_uint};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::ptr;
+use std::sync::OnceLock;
+
+use tikv_jemalloc_ctl::{Access, AsName, Mib, Name, epoch, raw};
+
+use crate::target::AllocatorStats;
+
+/// The arena number that means all of them.
+const ALL_ARENAS: u32 = 4096;
+
+/// Reads a `bool` or a 64-bit number. A missing control reads as zero.
+fn read<T: Default>(name: &CStr) -> T
+where
+    Name: Access<T>,
+{
+    name.to_bytes_with_nul().name().read().unwrap_or_default()
+}
+
+/// Gives the value that the control had before.
+fn update<T>(name: &CStr, value: T) -> io::Result<T>
+where
+    Name: Access<T>,
+{
+    name.to_bytes_with_nul().name().update(value).map_err(refused)
+}
+
+/// Sets off a control that takes no value. tikv-jemalloc-ctl always passes one, which jemalloc refuses.
+fn trigger(name: &CStr) {
+    // SAFETY: no buffer is passed, so nothing is read or written.
+    unsafe {
+        tikv_jemalloc_sys::mallctl(name.as_ptr(), ptr::null_mut(), ptr::null_mut(), ptr::null_mut(), 0)
+    };
+}
+
+fn refused(cause: tikv_jemalloc_ctl::Error) -> io::Error {
+    io::Error::other(format!("jemalloc says {:?}", cause.to_string()))
+}
+
+fn c_string(text: String) -> CString {
+    CString::new(text).unwrap_or_default()
+}
+
+/// Whether jemalloc started with `prof:true`, which cannot be set later.
+pub(super) fn can_sample() -> bool {
+    read(c"opt.prof")
+}
+
+pub(super) fn is_sampling() -> bool {
+    read(c"prof.active")
+}
+
+pub(super) fn started_sampling() -> bool {
+    read(c"opt.prof_active")
+}
+
+pub(super) fn keeps_every_stack() -> bool {
+    read(c"opt.prof_accum")
+}
+
+#[cfg(not(feature = "jemalloc_pprof"))]
+pub(super) fn set_sampling(active: bool) -> io::Result<()> {
+    update(c"prof.active", active).map(drop)
+}
+
+/// The mean number of bytes between samples. Quick, and safe inside a sample hook once it has been
+/// called outside one.
+pub(super) fn interval() -> u64 {
+    static MIB: OnceLock<Option<Mib<[usize; 2]>>> = OnceLock::new();
+    let mib = MIB.get_or_init(|| b"prof.lg_sample\0".name().mib().ok());
+    let exponent: usize = mib.and_then(|mib| mib.read().ok()).unwrap_or(0);
+    1 << exponent.min(62)
+}
+
+/// Forgets every sample. `interval` is a power of two.
+pub(super) fn reset_samples(interval: u64) -> io::Result<()> {
+    b"prof.reset\0".name().write(interval.trailing_zeros() as usize).map_err(refused)
+}
+
+/// Whether the hook exists, and nobody has set it.
+pub(super) fn is_hook_free(hook: &CStr) -> bool {
+    matches!(hook.to_bytes_with_nul().name().read(), Ok(0_usize))
+}
+
+/// Says whether jemalloc has such a hook.
+///
+/// # Safety
+/// `function` must have the signature of `hook`.
+pub(super) unsafe fn set_hook(hook: &CStr, function: *const ()) -> bool {
+    // SAFETY: a hook is a function pointer, which the caller vouches for.
+    unsafe { raw::update(hook.to_bytes_with_nul(), function) }.is_ok()
+}
+
+/// The heap_v2 text, by way of a file that exists only in memory.
+pub(super) fn dump() -> io::Result<Vec<u8>> {
+    // SAFETY: the name is a C string.
+    let descriptor = unsafe { libc::memfd_create(c"heaplens".as_ptr(), libc::MFD_CLOEXEC) };
+    if descriptor < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    let mut file = unsafe { File::from_raw_fd(descriptor) };
+    let path = c_string(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    // SAFETY: `prof.dump` takes a C string, which outlives the call.
+    unsafe { raw::write::<*const c_char>(b"prof.dump\0", path.as_ptr()) }.map_err(refused)?;
+    // The spare capacity is for the trailer, which would otherwise double the buffer.
+    let mut text = Vec::with_capacity(file.metadata()?.len() as usize + (16 << 10));
+    file.read_to_end(&mut text)?;
+    Ok(text)
+}
+
+/// All that this thread has ever had from jemalloc.
+pub(super) fn bytes_allocated_by_this_thread() -> u64 {
+    read(c"thread.allocated")
+}
+
+/// The environment variable that this build of jemalloc reads its options from.
+pub(super) fn options_variable() -> &'static str {
+    let replaces_malloc = tikv_jemalloc_sys::malloc as *const () == libc::malloc as *const ();
+    if std::hint::black_box(replaces_malloc) { "MALLOC_CONF" } else { "_RJEM_MALLOC_CONF" }
+}
+
+pub(super) fn stats(own_arena: Option<c_uint>) -> io::Result<AllocatorStats> {
+    epoch::advance().map_err(refused)?;
+    let of_arena = |arena: u32, field: &str| read::<u64>(&c_string(format!("stats.arenas.{arena}.{field}")));
+    let page: u64 = read(c"arenas.page");
+    Ok(AllocatorStats {
+        allocated: read(c"stats.allocated"),
+        active: read(c"stats.active"),
+        metadata: read(c"stats.metadata"),
+        resident: read(c"stats.resident"),
+        mapped: read(c"stats.mapped"),
+        retained: read(c"stats.retained"),
+        dirty: of_arena(ALL_ARENAS, "pdirty") * page,
+        muzzy: of_arena(ALL_ARENAS, "pmuzzy") * page,
+        own: own_arena
+            .map_or(0, |arena| of_arena(arena, "small.allocated") + of_arena(arena, "large.allocated")),
+        is_malloc_unseen: !cfg!(feature = "unprefixed"),
+    })
+}
+
+pub(super) fn create_arena() -> Option<c_uint> {
+    b"arenas.create\0".name().read().ok()
+}
+
+/// Gives the arena that this thread used before.
+pub(super) fn use_arena(arena: c_uint) -> Option<c_uint> {
+    update(c"thread.arena", arena).ok()
+}
+
+/// Gives whether this thread was sampled before.
+pub(super) fn sample_this_thread(active: bool) -> Option<bool> {
+    update(c"thread.prof.active", active).ok()
+}
+
+/// Hands `arena`'s free pages, and those cached by this thread, back to the kernel.
+pub(super) fn purge(arena: c_uint) {
+    let purge = c_string(format!("arena.{arena}.purge"));
+    trigger(c"thread.tcache.flush");
+    trigger(&purge);
+}

@@ -1,0 +1,8 @@
+//! What the kernel says about a process's memory: /proc and the cgroup.
+
+mod cgroup;
+mod process;
+mod text;
+
+pub(crate) use cgroup::{Cgroup, CgroupMemory};
+pub(crate) use process::{AnonymousMappings, ProcessMemory};

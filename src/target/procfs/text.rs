@@ -1,0 +1,14 @@
+//! Reads the kernel's text files.
+
+/// The number after `key` in a file of `key value` lines.
+pub(super) fn field(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| {
+        let mut words = line.split_ascii_whitespace();
+        (words.next()? == key).then(|| words.next()?.parse().ok())?
+    })
+}
+
+/// Names of threads and files in /proc are any bytes.
+pub(super) fn read_text(path: &std::path::Path) -> std::io::Result<String> {
+    std::fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
