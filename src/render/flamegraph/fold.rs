@@ -1,16 +1,16 @@
-//! Folds runs of frames that are not the user's, and that nothing branches off, into one row each.
+//! Folds each run of library frames into one row. A run ends where the stacks branch.
 
 use super::layout::{Block, Content};
 use crate::profile::Origin;
 use crate::profile::names::NamedStacks;
 
-/// A shorter run is easier to read than to open.
-const MIN_RUN: usize = 3;
+/// Shorter runs are not folded, as that would save too little space.
+const MIN_RUN_LENGTH: usize = 3;
 
 /// Where each block is drawn while every fold is closed.
 pub(super) struct Folds {
     pub(super) rows: Vec<usize>,
-    /// The blocks of each run, from the root's side. They share a row.
+    /// The blocks of each run, starting with the one nearest the root. They share a row.
     pub(super) runs: Vec<Vec<usize>>,
     pub(super) is_folded: Vec<bool>,
 }
@@ -21,7 +21,7 @@ impl Folds {
         Self { rows, runs: Vec::new(), is_folded: vec![false; blocks.len()] }
     }
 
-    /// The frames at either end of a stack stay, and so does the one that the user's code called.
+    /// Never folds the root, the last frame of a stack, or a frame that the user's code calls directly.
     pub(super) fn of(blocks: &[Block], stacks: &NamedStacks<'_>) -> Self {
         let origin = |block: &Block| match block.content {
             Content::Function(name) => stacks.names[name as usize].1,
@@ -36,10 +36,10 @@ impl Folds {
             }
         }
         let may_fold = |&id: &usize| {
-            let is_foreign = |block| matches!(origin(block), Origin::Standard | Origin::Dependency);
+            let is_library = |block| matches!(origin(block), Origin::Standard | Origin::Dependency);
             let follows_own =
                 blocks[id].parent.is_some_and(|parent| origin(&blocks[parent]) == Origin::Application);
-            is_foreign(&blocks[id]) && has_child[id] && !follows_own
+            is_library(&blocks[id]) && has_child[id] && !follows_own
         };
 
         let mut folds = Self::none(blocks);
@@ -49,7 +49,7 @@ impl Folds {
             folds.rows[id] = folds.rows[parent] + 1;
             let run: Vec<usize> =
                 std::iter::successors(Some(id), |&id| only_child[id]).take_while(may_fold).collect();
-            if run.len() >= MIN_RUN {
+            if run.len() >= MIN_RUN_LENGTH {
                 for &member in &run {
                     (folds.rows[member], folds.is_folded[member]) = (folds.rows[id], true);
                 }

@@ -7,25 +7,26 @@ use std::fmt::Write;
 
 use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
 
+use super::graph::Graph;
 use super::layout::{self, Block, Content};
 use crate::error::{Error, Result};
-use crate::profile::View;
 use crate::profile::names::NamedStacks;
 
 const MAX_FOLDED_BYTES: usize = 4 << 20;
 
-pub(super) fn render(view: &View, stacks: &NamedStacks<'_>, title: &str, summary: &str) -> Result<String> {
-    let mut thinnest = layout::THINNEST_SHARE;
+pub(super) fn render(graph: &Graph<'_>) -> Result<String> {
+    let Graph { view, stacks, .. } = graph;
+    let mut min_width_share = layout::MIN_WIDTH_SHARE;
     let folded = loop {
-        match fold(&layout::lay_out(stacks, thinnest), stacks) {
+        match folded_text(&layout::lay_out(stacks, min_width_share), stacks) {
             Some(folded) => break folded,
-            // Past the whole width, only the roots and their remainders are left.
-            None => thinnest *= 2.0,
+            // This ends: once the share is above 1, only the roots and their remainders are left.
+            None => min_width_share *= 2.0,
         }
     };
     let mut options = Options::default();
-    options.title = printable(title);
-    options.subtitle = Some(printable(&[summary, &view.profile.notes.join(" ")].join(". ")));
+    options.title = printable(graph.title());
+    options.subtitle = Some(printable(&[graph.summary(), view.profile.notes.join(" ")].join(". ")));
     options.count_name = printable(&view.metric().unit);
     options.text_truncate_direction = TextTruncateDirection::Left;
     options.deterministic = true;
@@ -36,25 +37,31 @@ pub(super) fn render(view: &View, stacks: &NamedStacks<'_>, title: &str, summary
     Ok(String::from_utf8_lossy(&svg).into_owned())
 }
 
-/// `None` if the text is too long. inferno has no negative values, so growth and release keep their roots.
-fn fold(blocks: &[Block], stacks: &NamedStacks<'_>) -> Option<String> {
+/// `None` if the text is too long.
+///
+/// inferno has no negative values, so growth and release go under roots named `grew` and `released`.
+fn folded_text(blocks: &[Block], stacks: &NamedStacks<'_>) -> Option<String> {
     let has_release = blocks.iter().any(|block| block.is_release);
     let name = |block: &Block| match block.content {
         Content::Root => has_release.then(|| if block.is_release { "released" } else { "grew" }.to_owned()),
         Content::Remainder(count) => Some(format!("[{count} smaller]")),
-        // A space could make the end of a name read as a count, or its start as a comment.
+        // inferno would read `worker 7` as a name and a count, and `# a` as a comment. A no-break space
+        // prevents both.
         Content::Function(id) => {
-            let name: String = stacks.names[id as usize].0.chars().take(layout::LONGEST_NAME).collect();
-            let is_unsafe = name.starts_with('#') || name.ends_with(|c: char| c.is_ascii_digit() || c == '.');
-            Some(printable(&name).replace(';', ":").replace(' ', if is_unsafe { "\u{a0}" } else { " " }))
+            let name: String = stacks.names[id as usize].0.chars().take(layout::MAX_NAME_CHARS).collect();
+            let is_ambiguous =
+                name.starts_with('#') || name.ends_with(|c: char| c.is_ascii_digit() || c == '.');
+            Some(printable(&name).replace(';', ":").replace(' ', if is_ambiguous { "\u{a0}" } else { " " }))
         }
     };
     let names: Vec<Option<String>> = blocks.iter().map(name).collect();
-    let mut own: Vec<u128> = blocks.iter().map(|block| block.width).collect();
-    blocks.iter().for_each(|block| block.parent.into_iter().for_each(|parent| own[parent] -= block.width));
+    let mut self_widths: Vec<u128> = blocks.iter().map(|block| block.width).collect();
+    blocks
+        .iter()
+        .for_each(|block| block.parent.into_iter().for_each(|parent| self_widths[parent] -= block.width));
 
     let mut text = String::new();
-    for (id, value) in own.into_iter().enumerate().filter(|(_, value)| *value > 0) {
+    for (id, value) in self_widths.into_iter().enumerate().filter(|(_, value)| *value > 0) {
         let path = std::iter::successors(Some(id), |&id| blocks[id].parent);
         let mut path: Vec<&str> = path.filter_map(|id| names[id].as_deref()).collect();
         path.reverse();
@@ -66,7 +73,7 @@ fn fold(blocks: &[Block], stacks: &NamedStacks<'_>) -> Option<String> {
     Some(text)
 }
 
-/// XML has no way to write the rest.
+/// Replaces control characters, U+FFFE and U+FFFF with U+FFFD, because XML forbids most of them.
 fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), "\u{fffd}")
 }

@@ -5,16 +5,16 @@ use std::collections::BinaryHeap;
 use crate::profile::names::{NamedStacks, Row};
 
 /// A frame narrower than this share of the graph is under a third of a pixel.
-pub(super) const THINNEST_SHARE: f64 = 1.0 / 4_000.0;
+pub(super) const MIN_WIDTH_SHARE: f64 = 1.0 / 4_000.0;
 /// What a frame adds to the SVG, apart from its name.
 const BYTES_PER_FRAME: usize = 190;
-const MOST_BYTES: usize = 3 << 20;
+const MAX_SVG_BYTES: usize = 3 << 20;
 /// A longer name is cut.
-pub(super) const LONGEST_NAME: usize = 400;
+pub(super) const MAX_NAME_CHARS: usize = 400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Content {
-    /// All the stacks of one sign.
+    /// The root of all positive stacks, or of all negative ones.
     Root,
     /// An index into [`NamedStacks::names`].
     Function(u32),
@@ -22,11 +22,11 @@ pub(super) enum Content {
     Remainder(usize),
 }
 
-/// `start` and `width` are in the metric's unit.
+/// One rectangle of the graph. `start` and `width` are in the metric's unit.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Block {
     pub(super) content: Content,
-    /// An index into the blocks, below this one's own.
+    /// The parent's index in the list of blocks. A parent always comes before its children.
     pub(super) parent: Option<usize>,
     pub(super) depth: usize,
     pub(super) start: u128,
@@ -35,10 +35,10 @@ pub(super) struct Block {
 }
 
 /// Positive and negative stacks grow from separate roots, so that they cannot cancel in a parent.
-/// The widest frames are opened first, until the size budget is spent.
-pub(super) fn lay_out(stacks: &NamedStacks, thinnest_share: f64) -> Vec<Block> {
+/// The widest frames get their children first, until the SVG would exceed [`MAX_SVG_BYTES`].
+pub(super) fn lay_out(stacks: &NamedStacks, min_width_share: f64) -> Vec<Block> {
     let (grown, released): (Vec<&Row>, Vec<&Row>) = stacks.rows.iter().partition(|row| row.value > 0);
-    let thinnest = (width_of(&grown) + width_of(&released)) as f64 * thinnest_share;
+    let min_width = (width_of(&grown) + width_of(&released)) as f64 * min_width_share;
     let root = |rows, start, is_release| Block {
         content: Content::Root,
         parent: None,
@@ -52,10 +52,10 @@ pub(super) fn lay_out(stacks: &NamedStacks, thinnest_share: f64) -> Vec<Block> {
         placed.push((root(&released, width_of(&grown), true), &released[..]));
     }
 
-    let mut unopened: BinaryHeap<(u128, usize)> =
+    let mut pending: BinaryHeap<(u128, usize)> =
         placed.iter().zip(0..).map(|((root, _), id)| (root.width, id)).collect();
     let mut bytes = 0;
-    while let Some((_, id)) = unopened.pop() {
+    while let Some((_, id)) = pending.pop() {
         let (parent, rows) = placed[id];
         let name_of = |row: &Row| stacks.stack(row).nth(parent.depth);
         let mut next = Block { parent: Some(id), depth: parent.depth + 1, ..parent };
@@ -66,14 +66,14 @@ pub(super) fn lay_out(stacks: &NamedStacks, thinnest_share: f64) -> Vec<Block> {
             (rows, rest) = rest.split_at(rest.partition_point(|row| name_of(row) == name));
             let Some(name) = name else { continue };
             let width = width_of(rows);
-            // Each frame that is waiting may yet need a remainder above it.
-            if (width as f64) < thinnest || bytes + unopened.len() * BYTES_PER_FRAME > MOST_BYTES {
+            // Reserve bytes for one remainder under each pending frame.
+            if (width as f64) < min_width || bytes + pending.len() * BYTES_PER_FRAME > MAX_SVG_BYTES {
                 thin_frames += 1;
                 thin_width += width;
                 continue;
             }
-            bytes += BYTES_PER_FRAME + escaped_length(&stacks.names[name as usize].0);
-            unopened.push((width, placed.len()));
+            bytes += BYTES_PER_FRAME + max_escaped_length(&stacks.names[name as usize].0);
+            pending.push((width, placed.len()));
             placed.push((Block { content: Content::Function(name), width, ..next }, rows));
             next.start += width;
         }
@@ -89,9 +89,9 @@ fn width_of(rows: &[&Row]) -> u128 {
     rows.iter().map(|row| u128::from(row.value.unsigned_abs())).sum()
 }
 
-/// An upper bound.
-fn escaped_length(name: &str) -> usize {
+/// An upper bound on the bytes that `name` takes in the SVG.
+fn max_escaped_length(name: &str) -> usize {
     let length =
         |character: char| if character.is_ascii_alphanumeric() || ":_ ".contains(character) { 1 } else { 6 };
-    name.chars().take(LONGEST_NAME).map(length).sum()
+    name.chars().take(MAX_NAME_CHARS).map(length).sum()
 }

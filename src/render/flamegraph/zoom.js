@@ -1,6 +1,6 @@
 // Zoom and search for the flamegraph. Click or Enter zooms or opens a fold, arrows move, / searches, Escape resets.
 (() => {
-  const WIDTH = 1200, MARGIN = 10, CHARACTER_WIDTH = 6.7, ROW_HEIGHT = 18, SLACK = 0.002;
+  const WIDTH = 1200, MARGIN = 10, CHARACTER_WIDTH = 6.7, ROW_HEIGHT = 18, TOLERANCE = 0.002;
   const SVG = "http://www.w3.org/2000/svg";
   const container = document.getElementById("frames");
   const details = document.getElementById("details");
@@ -9,7 +9,7 @@
 
   /**
    * `y` is where it is now, and `closedY` where it is while every fold is closed. A fold has `members`, which
-   * are hidden until it is opened and takes their turn.
+   * are hidden until it is opened. Then they are shown and the fold is hidden.
    * @typedef {{group: SVGElement, rect: Element, title: string, name: string, value: string, x: number,
    *   y: number, closedY: number, width: number, members: Frame[], isHidden: boolean}} Frame
    */
@@ -36,7 +36,7 @@
 
   /** @type {(outer: {x: number, width: number}, inner: {x: number, width: number}) => boolean} */
   const holds = (outer, inner) =>
-    inner.x >= outer.x - SLACK && outer.x + outer.width + SLACK >= inner.x + inner.width;
+    inner.x >= outer.x - TOLERANCE && outer.x + outer.width + TOLERANCE >= inner.x + inner.width;
 
   /** @type {(frame: Frame, x: number, width: number) => void} */
   const place = (frame, x, width) => {
@@ -66,7 +66,7 @@
     }
   };
 
-  /** After rows have moved. */
+  /** Resizes the graph and draws it again. Call it after rows have moved. */
   const redraw = () => {
     const height = Math.max(closedHeight, sort()[frames.length - 1].y + 2 * ROW_HEIGHT);
     graph.setAttribute("viewBox", `0 0 ${WIDTH} ${height}`);
