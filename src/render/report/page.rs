@@ -1,0 +1,67 @@
+//! The data that a caller supplies for the report page.
+
+use crate::analysis::breakdown::Breakdown;
+use crate::analysis::leaks::LeakReport;
+use crate::calendar::Utc;
+use crate::error::Error;
+
+pub(crate) struct Page<'a> {
+    /// The program, URL or directory that the report is about.
+    pub(crate) subject: &'a str,
+    pub(crate) time: Utc,
+    /// The verdict, or why there is none.
+    pub(crate) leaks: Result<&'a LeakReport, &'a Error>,
+    pub(crate) memory: Option<&'a Breakdown>,
+    /// An SVG of the live heap. It is not escaped, so it must come from `flamegraph::render`.
+    pub(crate) flamegraph: Option<&'a str>,
+    pub(crate) warnings: Vec<Warning>,
+    pub(crate) downloads: Vec<Link>,
+    /// `None` unless a running service serves the page.
+    pub(crate) live: Option<Live>,
+}
+
+pub(crate) struct Warning {
+    pub(crate) cause: String,
+    pub(crate) fix: String,
+}
+
+pub(crate) struct Link {
+    pub(crate) text: String,
+    /// Relative, or a `data:` URL.
+    pub(crate) url: String,
+    /// If set, the browser saves the target under this name instead of opening it.
+    pub(crate) file_name: Option<String>,
+}
+
+/// The parts of the page that need a running service.
+pub(crate) struct Live {
+    pub(crate) routes: Vec<Link>,
+    pub(crate) can_track: bool,
+    /// Newest first.
+    pub(crate) saved: Vec<SavedProfile>,
+}
+
+/// A profile that was written as memory neared the limit.
+pub(crate) struct SavedProfile {
+    pub(crate) percent: u8,
+    pub(crate) time: Utc,
+    pub(crate) is_from_this_life: bool,
+    pub(crate) graph: Link,
+    pub(crate) file: Link,
+}
+
+impl Warning {
+    pub(crate) fn missing(part: &str, why: &Error) -> Self {
+        Self { cause: format!("This page has no {part}:"), fix: why.to_string() }
+    }
+}
+
+impl Link {
+    pub(crate) fn open(text: &str, url: &str) -> Self {
+        Self { text: text.to_owned(), url: url.to_owned(), file_name: None }
+    }
+
+    pub(crate) fn download(text: &str, url: &str, file_name: &str) -> Self {
+        Self { file_name: Some(file_name.to_owned()), ..Self::open(text, url) }
+    }
+}
