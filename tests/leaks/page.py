@@ -212,7 +212,7 @@ class Page(unittest.TestCase):
         self.find("#suspects a").click()
         self.assertIn("What grew", self.find(".heading").text)
         self.open(url)
-        self.assertIn("an earlier life", self.find("#saved li").text)
+        self.assertIn("an earlier process", self.find("#saved li").text)
         self.find("#saved a").click()
         self.assertIn("95% of the limit", self.find(".heading").text)
         self.assertGreater(self.width(self.frame("leak_receipt")), FULL_WIDTH / 3)

@@ -16,9 +16,9 @@ pub(super) fn saved_section(saved: &[SavedProfile]) -> Markup {
                             span { (profile.percent) "% of the limit" }
                             span {
                                 @if profile.is_from_this_life {
-                                    "this life"
+                                    "this process"
                                 } @else {
-                                    b { "an earlier life" }
+                                    b { "an earlier process" }
                                 }
                             }
                             (anchor(&profile.graph))
