@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
-use crate::render::report::Warning;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Finding {
@@ -30,9 +29,9 @@ impl Finding {
         Self { severity, cause: cause.into(), fix: fix.into() }
     }
 
-    /// For the report page, which leaves hints to `/status`.
-    pub(crate) fn into_warning(self) -> Option<Warning> {
-        (self.severity > Severity::Hint).then_some(Warning { cause: self.cause, fix: self.fix })
+    /// Profiles and the report page leave hints to `/status`.
+    pub(crate) fn is_worth_a_warning(&self) -> bool {
+        self.severity > Severity::Hint
     }
 }
 

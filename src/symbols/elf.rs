@@ -25,7 +25,7 @@ pub(crate) struct Elf {
     /// The name and CRC of its separate debug file.
     pub(super) debug_link: Option<(String, u32)>,
     /// The path and build ID of the DWARF that `dwz` moved out of it.
-    pub(super) supplement_link: Option<(String, String)>,
+    pub(crate) supplement_link: Option<(String, String)>,
     pub(crate) code: Vec<Segment>,
     /// The address that its headers were linked for.
     pub(crate) first_page: u64,

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use super::protocol::Request;
 use super::{Remote, blind_spots, dump};
 use crate::error::{Error, Result};
-use crate::finding::{Finding, Severity};
+use crate::finding::Finding;
 use crate::format::heap_v2;
 use crate::profile::{ProcessId, Profile};
 use crate::target::{AllocatorStats, Cpu, Heap, Sampling, Scope, Statistics, Target, Tracking};
@@ -163,7 +163,7 @@ impl Remote {
 
     /// The findings without which a profile would mislead.
     fn omissions(&self) -> Vec<Finding> {
-        self.blind_spots().into_iter().filter(|finding| finding.severity > Severity::Hint).collect()
+        self.blind_spots().into_iter().filter(Finding::is_worth_a_warning).collect()
     }
 
     pub(crate) fn has_children(&self) -> bool {

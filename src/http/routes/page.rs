@@ -10,7 +10,7 @@ use crate::http::App;
 use crate::http::reply::Reply;
 use crate::profile::{View, ViewOptions};
 use crate::render::flamegraph::{self, Style};
-use crate::render::report::{self, Link, Live, Page, Warning};
+use crate::render::report::{self, Link, Live, Page, missing_part};
 use crate::target::Scope;
 
 pub(super) fn leaks(app: &App, call: &Call) -> Result<Reply> {
@@ -26,10 +26,10 @@ pub(super) fn page(app: &App, call: &Call) -> Result<Reply> {
     let svg = (app.profiler().heap(Scope::Live))
         .and_then(|heap| View::new(&heap, &options))
         .map(|view| flamegraph::render(&view, &Style::default()));
-    let mut warnings: Vec<Warning> = app.findings().into_iter().filter_map(Finding::into_warning).collect();
+    let mut warnings: Vec<Finding> = app.findings().into_iter().filter(Finding::is_worth_a_warning).collect();
     if warnings.is_empty() {
-        warnings.extend(memory.as_ref().err().map(|error| Warning::missing("memory breakdown", error)));
-        warnings.extend(svg.as_ref().err().map(|error| Warning::missing("flamegraph", error)));
+        warnings.extend(memory.as_ref().err().map(|error| missing_part("memory breakdown", error)));
+        warnings.extend(svg.as_ref().err().map(|error| missing_part("flamegraph", error)));
     }
     let is_inside = app.monitor.target().cpu().is_ok();
     let html = report::render(&Page {

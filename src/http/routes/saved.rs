@@ -38,7 +38,7 @@ pub(super) fn for_page(app: &App) -> Vec<SavedProfile> {
     let profiles = newest_first(app, dump_dir).map(|(name, is_from_this_process)| SavedProfile {
         percent: name.percent,
         time: name.time,
-        is_from_this_life: is_from_this_process,
+        is_from_this_process,
         graph: Link::open("Flamegraph", &format!("saved?name={name}")),
         file: Link::download(
             "pprof",

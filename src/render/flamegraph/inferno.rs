@@ -11,6 +11,7 @@ use super::graph::Graph;
 use super::layout::{self, Block, Content};
 use crate::error::{Error, Result};
 use crate::profile::names::NamedStacks;
+use crate::render::escape::replace_unprintable;
 
 const MAX_FOLDED_BYTES: usize = 4 << 20;
 
@@ -25,9 +26,9 @@ pub(super) fn render(graph: &Graph<'_>) -> Result<String> {
         }
     };
     let mut options = Options::default();
-    options.title = printable(graph.title());
-    options.subtitle = Some(printable(&[graph.summary(), view.profile.notes.join(" ")].join(". ")));
-    options.count_name = printable(&view.metric().unit);
+    options.title = replace_unprintable(graph.title());
+    options.subtitle = Some(replace_unprintable(&[graph.summary(), view.profile.notes.join(" ")].join(". ")));
+    options.count_name = replace_unprintable(&view.metric().unit);
     options.text_truncate_direction = TextTruncateDirection::Left;
     options.deterministic = true;
     options.min_width = 0.0;
@@ -51,7 +52,11 @@ fn folded_text(blocks: &[Block], stacks: &NamedStacks<'_>) -> Option<String> {
             let name: String = stacks.names[id as usize].0.chars().take(layout::MAX_NAME_CHARS).collect();
             let is_ambiguous =
                 name.starts_with('#') || name.ends_with(|c: char| c.is_ascii_digit() || c == '.');
-            Some(printable(&name).replace(';', ":").replace(' ', if is_ambiguous { "\u{a0}" } else { " " }))
+            Some(
+                replace_unprintable(&name)
+                    .replace(';', ":")
+                    .replace(' ', if is_ambiguous { "\u{a0}" } else { " " }),
+            )
         }
     };
     let names: Vec<Option<String>> = blocks.iter().map(name).collect();
@@ -71,11 +76,6 @@ fn folded_text(blocks: &[Block], stacks: &NamedStacks<'_>) -> Option<String> {
         }
     }
     Some(text)
-}
-
-/// Replaces control characters, U+FFFE and U+FFFF with U+FFFD, because XML forbids most of them.
-fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), "\u{fffd}")
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use super::graph::Graph;
 use super::layout::{self, Block, Content};
 use crate::profile::Origin;
 use crate::profile::trace::describe_run;
-use crate::render::Escaped;
+use crate::render::escape::Escaped;
 
 // zoom.js has copies of these four constants. Keep them equal.
 const WIDTH: f64 = 1200.0;

@@ -15,7 +15,7 @@ pub(super) fn saved_section(saved: &[SavedProfile]) -> Markup {
                             time { (profile.time) }
                             span { (profile.percent) "% of the limit" }
                             span {
-                                @if profile.is_from_this_life {
+                                @if profile.is_from_this_process {
                                     "this process"
                                 } @else {
                                     b { "an earlier process" }

@@ -16,7 +16,9 @@ mod verdict;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-pub(crate) use self::page::{Link, Live, Page, SavedProfile, Warning};
+pub(crate) use self::page::{Link, Live, Page, SavedProfile, missing_part};
+use super::escape::replace_unprintable;
+use crate::finding::Finding;
 
 pub(crate) fn render(page: &Page<'_>) -> String {
     let document = html! {
@@ -50,7 +52,7 @@ pub(crate) fn render(page: &Page<'_>) -> String {
 /// This cannot be applied to the whole page, because the style sheet and the scripts need their line breaks.
 /// Every other template must be inside a call to it.
 fn printable(mut markup: Markup) -> Markup {
-    markup.0 = markup.0.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), "\u{fffd}");
+    markup.0 = replace_unprintable(&markup.0);
     markup
 }
 
@@ -104,7 +106,7 @@ fn warnings(page: &Page<'_>) -> Markup {
             section id="warnings" {
                 h2 { "Warnings" }
                 ul {
-                    @for Warning { cause, fix } in &page.warnings {
+                    @for Finding { cause, fix, .. } in &page.warnings {
                         li { (cause) " " span class="quiet" { (fix) } }
                     }
                     @for note in notes {

@@ -4,6 +4,7 @@ use crate::analysis::breakdown::Breakdown;
 use crate::analysis::leaks::LeakReport;
 use crate::calendar::Utc;
 use crate::error::Error;
+use crate::finding::{Finding, Severity};
 
 pub(crate) struct Page<'a> {
     /// The program, URL or directory that the report is about.
@@ -14,15 +15,10 @@ pub(crate) struct Page<'a> {
     pub(crate) memory: Option<&'a Breakdown>,
     /// An SVG of the live heap. It is not escaped, so it must come from `flamegraph::render`.
     pub(crate) flamegraph: Option<&'a str>,
-    pub(crate) warnings: Vec<Warning>,
+    pub(crate) warnings: Vec<Finding>,
     pub(crate) downloads: Vec<Link>,
     /// `None` unless a running service serves the page.
     pub(crate) live: Option<Live>,
-}
-
-pub(crate) struct Warning {
-    pub(crate) cause: String,
-    pub(crate) fix: String,
 }
 
 pub(crate) struct Link {
@@ -45,15 +41,13 @@ pub(crate) struct Live {
 pub(crate) struct SavedProfile {
     pub(crate) percent: u8,
     pub(crate) time: Utc,
-    pub(crate) is_from_this_life: bool,
+    pub(crate) is_from_this_process: bool,
     pub(crate) graph: Link,
     pub(crate) file: Link,
 }
 
-impl Warning {
-    pub(crate) fn missing(part: &str, why: &Error) -> Self {
-        Self { cause: format!("This page has no {part}:"), fix: why.to_string() }
-    }
+pub(crate) fn missing_part(part: &str, why: &Error) -> Finding {
+    Finding::new(Severity::Warning, format!("This page has no {part}:"), why.to_string())
 }
 
 impl Link {

@@ -6,6 +6,7 @@ use crate::analysis::history::History;
 use crate::analysis::leaks::{self, LeakReport, Terms, Unit};
 use crate::calendar::Utc;
 use crate::error::Error;
+use crate::finding::Severity;
 use crate::profile::Profile;
 
 const HOSTILE: &str = "\"></script><img onerror=x>&\0\n\u{85}\u{fffe}\u{ffff}";
@@ -48,14 +49,14 @@ fn hostile_page(leaks: Result<&LeakReport, &Error>) -> String {
     let mut memory = Breakdown::new(Readings::default(), None, Pressure { used: 0, limit: None });
     memory.summary = hostile("memory");
     let (graph, file) = (hostile_link("graph"), hostile_link("saved"));
-    let saved = vec![SavedProfile { percent: 90, time, is_from_this_life: true, graph, file }];
+    let saved = vec![SavedProfile { percent: 90, time, is_from_this_process: true, graph, file }];
     render(&Page {
         subject: &hostile("subject"),
         time,
         leaks,
         memory: Some(&memory),
         flamegraph: None,
-        warnings: vec![Warning { cause: hostile("cause"), fix: hostile("fix") }],
+        warnings: vec![Finding::new(Severity::Warning, hostile("cause"), hostile("fix"))],
         downloads: vec![hostile_link("download")],
         live: Some(Live { routes: vec![hostile_link("route")], can_track: true, saved }),
     })

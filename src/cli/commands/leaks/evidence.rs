@@ -8,10 +8,11 @@ use crate::analysis::breakdown::Breakdown;
 use crate::analysis::leaks::LeakReport;
 use crate::calendar::Utc;
 use crate::error::{Error, Result};
+use crate::finding::Finding;
 use crate::format::pprof;
 use crate::profile::{Profile, View, ViewOptions};
 use crate::render::flamegraph::{self, Style};
-use crate::render::report::{self, Link, Page, Warning};
+use crate::render::report::{self, Link, Page};
 
 pub(super) struct Evidence {
     pub(super) subject: String,
@@ -19,7 +20,7 @@ pub(super) struct Evidence {
     pub(super) leaks: LeakReport,
     pub(super) memory: Option<Breakdown>,
     pub(super) heap: Option<Profile>,
-    pub(super) warnings: Vec<Warning>,
+    pub(super) warnings: Vec<Finding>,
     /// The words of a command that shows more.
     pub(super) next: Vec<String>,
 }

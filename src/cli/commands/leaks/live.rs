@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::finding::Finding;
 use crate::http::wire::{Route, Status};
 use crate::profile::ViewOptions;
-use crate::render::report::Warning;
+use crate::render::report::missing_part;
 
 /// Only the verdict must be had. A page does without whatever else the service cannot give.
 pub(super) fn ask(url: &Url, args: &Args, is_for_a_page: bool) -> Result<Evidence> {
@@ -39,7 +39,7 @@ pub(super) fn ask(url: &Url, args: &Args, is_for_a_page: bool) -> Result<Evidenc
         if let Some(Status { findings, .. }) =
             or_warn(get_json(&client, &base.join(Route::Status)), "self-check", warnings)
         {
-            warnings.extend(findings.into_iter().filter_map(Finding::into_warning));
+            warnings.extend(findings.into_iter().filter(Finding::is_worth_a_warning));
         }
         evidence.memory = or_warn(get_json(&client, &base.join(Route::Memory)), "memory breakdown", warnings);
         let heap = access.loader(&ViewOptions::default())?.load(base.join(Route::Flamegraph).in_full());
@@ -48,10 +48,10 @@ pub(super) fn ask(url: &Url, args: &Args, is_for_a_page: bool) -> Result<Evidenc
     Ok(evidence)
 }
 
-fn or_warn<T>(outcome: Result<T>, part: &str, warnings: &mut Vec<Warning>) -> Option<T> {
+fn or_warn<T>(outcome: Result<T>, part: &str, warnings: &mut Vec<Finding>) -> Option<T> {
     let warn = |error: Error| {
         terminal::warn(&format!("the page has no {part}: {error}"));
-        warnings.push(Warning::missing(part, &error));
+        warnings.push(missing_part(part, &error));
     };
     outcome.map_err(warn).ok()
 }
