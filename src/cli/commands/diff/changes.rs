@@ -66,7 +66,9 @@ impl<'a> Changes<'a> {
     ) -> Result<Self> {
         // Stacks that cancel in the graph must be credited alike here, whether they match as they were
         // taken or only once tidied, as when one profile was saved by `convert`.
-        let [before, after] = align(profiles)?.map(|profile| View::new(&profile, options));
+        // Skipped frames stay until then: across processes, only they tell a caller's lines apart.
+        let unskipped = ViewOptions { skip: None, ..options.clone() };
+        let [before, after] = align(profiles)?.map(|profile| View::new(&profile, &unskipped));
         let tidy = align([before?.profile, after?.profile])?;
         let [before, after] =
             tidy.map(|profile| View { profile, metric: view.metric, options: options.clone() });
