@@ -46,3 +46,49 @@ impl Server {
         self.engine.iter().for_each(Engine::stop_and_wait);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::net::TcpStream;
+    use std::sync::Barrier;
+    use std::time::Duration;
+
+    use super::*;
+    use crate::monitor::{Monitor, Settings};
+    use crate::target::fake::FakeTarget;
+
+    fn ask(server: &Server, path: &str) -> TcpStream {
+        let mut socket = TcpStream::connect(server.local_addr()).unwrap();
+        // It only ends a failing test.
+        socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        write!(socket, "GET {path} HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n").unwrap();
+        socket
+    }
+
+    fn assert_answered(socket: TcpStream) {
+        let answer = std::io::read_to_string(socket).unwrap();
+        assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
+    }
+
+    #[test]
+    fn status_and_metrics_answer_while_a_drawing_holds_the_work_thread_and_the_history() {
+        let (target, gate) = (FakeTarget::new(), Arc::new(Barrier::new(2)));
+        let monitor = Arc::new(Monitor::new(target.clone()));
+        let settings =
+            Settings { snapshot_interval: Some(Duration::from_secs(30)), dump_dir: None, memory_limit: None };
+        let jobs = monitor.start_jobs(settings).unwrap();
+        let app = App::start(monitor, jobs, None).unwrap();
+        let server = Server::start(TcpListener::bind("127.0.0.1:0").unwrap(), app).unwrap();
+
+        target.state().gate = Some(gate.clone());
+        let drawing = ask(&server, "/flamegraph?since=1m");
+        gate.wait();
+        for path in ["/status", "/metrics", "/memory", "/healthz"] {
+            assert_answered(ask(&server, path));
+        }
+        gate.wait();
+        assert_answered(drawing);
+        server.shutdown();
+    }
+}

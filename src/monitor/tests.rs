@@ -1,1 +1,155 @@
+//! The background jobs, driven tick by tick on a clock that the test moves.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::history_job::HistoryJob;
+use super::job::Job;
+use super::limit_job::LimitJob;
+use super::{Monitor, Profiler, Settings};
+use crate::analysis::leaks::Verdict;
+use crate::clock::Clock;
+use crate::target::fake::FakeTarget;
+use crate::target::{Scope, Target};
+use crate::units::MIB;
+
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(30);
+
+fn watched() -> (Arc<FakeTarget>, Arc<Profiler>) {
+    let target = FakeTarget::new();
+    (target.clone(), Arc::new(Profiler::new(target.clone(), target.clock.clone())))
+}
+
+/// Ticks as the job's thread would. Before each tick, `change` gets the seconds since this call.
+fn run_for(seconds: u64, job: &impl Job, target: &FakeTarget, mut change: impl FnMut(f64)) {
+    let (started, span) = (target.clock.now(), Duration::from_secs(seconds));
+    loop {
+        change(target.clock.since(started).as_secs_f64());
+        let wait = job.tick().max(Duration::from_millis(1));
+        match span.saturating_sub(target.clock.since(started)) {
+            Duration::ZERO => return,
+            left => target.clock.advance(wait.min(left)),
+        }
+    }
+}
+
+/// A cache of 48 MiB, and a leak that holds `leaked_mib`.
+fn set_heap(target: &FakeTarget, leaked_mib: f64) {
+    target.state().heap =
+        vec![("main;shop::cache", 48 << 20), ("main;shop::keep", (leaked_mib * MIB as f64) as i64)];
+}
+
+#[test]
+fn at_default_settings_a_steady_leak_is_called_after_one_minute_and_stays_called() {
+    let (target, profiler) = watched();
+    let history = HistoryJob::new(profiler, DEFAULT_INTERVAL);
+    run_for(59, &history, &target, |seconds| set_heap(&target, seconds));
+    assert_eq!(history.leaks(None).unwrap().verdict, Verdict::TooEarly);
+    for minute in 0..30 {
+        let (before, seconds) = if minute == 0 { (59.0, 1) } else { (60.0 * f64::from(minute), 60) };
+        run_for(seconds, &history, &target, |seconds| set_heap(&target, before + seconds));
+        let report = history.leaks(None).unwrap();
+        let [suspect] = &report.suspects[..] else { panic!("minute {minute}: {}", report.summary) };
+        let rate = suspect.bytes_per_second.unwrap() / MIB as f64;
+        assert!(suspect.site.function == "shop::keep" && (0.99..1.01).contains(&rate), "{}", report.summary);
+    }
+}
+
+#[test]
+fn growth_reaches_back_as_far_as_it_is_asked_to() {
+    let (target, profiler) = watched();
+    let history = HistoryJob::new(profiler, DEFAULT_INTERVAL);
+    run_for(1_200, &history, &target, |seconds| set_heap(&target, seconds));
+    let growth = history.growth(Duration::from_secs(600)).unwrap();
+    let seconds = growth.duration.unwrap().as_secs_f64();
+    assert!((585.0..=615.0).contains(&seconds) && growth.notes.is_empty(), "{growth:?}");
+    assert!((growth.total(1) as f64 / MIB as f64 - seconds).abs() < 0.01);
+}
+
+#[test]
+fn the_history_starts_afresh_after_an_exec_and_after_the_samples_are_cleared() {
+    let (target, profiler) = watched();
+    let history = HistoryJob::new(profiler.clone(), DEFAULT_INTERVAL);
+    let observed_after = |seconds| {
+        run_for(seconds, &history, &target, |_| set_heap(&target, 1.0));
+        history.leaks(None).unwrap().observed
+    };
+    assert_eq!(observed_after(60), 60.0);
+    target.state().execs += 1;
+    assert_eq!(observed_after(20), 20.0);
+
+    profiler.stop_sampling().unwrap();
+    assert_eq!(observed_after(120), 20.0);
+    let notes = history.leaks(None).unwrap().notes;
+    assert!(notes[0].starts_with("The history ended 2 min ago"), "{notes:?}");
+    profiler.start_sampling(None).unwrap();
+    assert_eq!(observed_after(10), 10.0);
+}
+
+#[test]
+fn a_stopped_heap_is_kept_with_its_age_but_not_for_the_next_program() {
+    let (target, profiler) = watched();
+    set_heap(&target, 2.0);
+    let before = profiler.unnamed_heap(Scope::Live).unwrap().identity;
+    profiler.stop_sampling().unwrap();
+    target.state().heap.clear();
+    target.clock.advance(Duration::from_secs(600));
+    let kept = profiler.unnamed_heap(Scope::Live).unwrap();
+    assert!(kept.total(1) == 50 << 20 && kept.notes[0].starts_with("Sampling was stopped 10 min ago"));
+    assert!(kept.identity == before && profiler.identity().ok() != before);
+    target.state().execs += 1;
+    assert!(profiler.unnamed_heap(Scope::Live).is_err());
+}
+
+#[test]
+fn costly_snapshots_become_rare_and_the_self_check_says_so() {
+    let (target, profiler) = watched();
+    let history = HistoryJob::new(profiler, DEFAULT_INTERVAL);
+    run_for(600, &history, &target, |_| {});
+    assert!(history.finding().is_none());
+    let (before, _) = history.size();
+    target.state().profile_cost = Duration::from_secs(1);
+    run_for(3_600, &history, &target, |_| {});
+    assert!((18..=21).contains(&(history.size().0 - before)), "{:?}", history.size());
+    assert!(history.finding().unwrap().cause.starts_with("A snapshot takes 1 s"));
+}
+
+#[test]
+fn each_mark_is_saved_once_however_long_usage_hovers() {
+    let ((target, profiler), dir) = (watched(), tempfile::tempdir().unwrap());
+    let _limit = profiler.gauge.limit_rss(400 * MIB);
+    let job = LimitJob::new(profiler, dir.path().to_owned());
+    let set_percent = |percent: f64| target.set_rss((percent * 4.0 * MIB as f64) as u64);
+    let percents = || job.dump_dir.list().iter().map(|name| name.percent).collect::<Vec<_>>();
+    set_heap(&target, 1.0);
+    run_for(97, &job, &target, set_percent);
+    assert_eq!(percents(), [70, 80, 90, 95]);
+    assert!(job.dump_dir.list().iter().all(|name| name.is_from(target.process().unwrap())));
+
+    std::fs::remove_dir_all(dir.path()).unwrap();
+    run_for(300, &job, &target, |seconds| {
+        set_percent(if (seconds as u64).is_multiple_of(2) { 88.0 } else { 97.0 })
+    });
+    assert_eq!(percents(), [0_u8; 0]);
+    run_for(5, &job, &target, |seconds| set_percent(if seconds < 2.0 { 82.0 } else { 97.0 }));
+    assert_eq!(percents(), [95]);
+}
+
+#[test]
+fn all_who_ask_share_the_jobs_and_a_limit_ends_with_its_last_holder() {
+    let (monitor, dir) = (Monitor::new(FakeTarget::new()), tempfile::tempdir().unwrap());
+    let start = |seconds: Option<u64>, limit_mib: u64| {
+        let (snapshot_interval, dump_dir) = (seconds.map(Duration::from_secs), Some(dir.path().to_owned()));
+        monitor
+            .start_jobs(Settings { snapshot_interval, dump_dir, memory_limit: Some(limit_mib * MIB) })
+            .unwrap()
+    };
+    let (first, second, third) = (start(Some(30), 100), start(Some(1), 200), start(None, 300));
+    assert!(std::ptr::eq(first.history().unwrap(), second.history().unwrap()) && third.history().is_err());
+    assert!(std::ptr::eq(first.dump_dir().unwrap(), third.dump_dir().unwrap()));
+    assert_eq!(monitor.profiler.budget(), Some(150 * MIB));
+    drop((second, third));
+    assert_eq!(monitor.profiler.budget(), Some(50 * MIB));
+    drop(first);
+    assert_eq!(monitor.profiler.budget(), None);
+}

@@ -4,6 +4,8 @@
 
 mod binary_check;
 mod capabilities;
+#[cfg(test)]
+pub(crate) mod fake;
 #[cfg_attr(not(profiling), path = "unsupported.rs")]
 pub(crate) mod local;
 mod mappings;

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
 
-use crate::common::{Demo, eventually, get, post};
+use crate::common::{Demo, get, post, wait_for};
 use crate::desk::{Desk, HEAPLENS, frames_of, named_dump, site};
 
 /// Gives each request the next answer, whatever it asks for.
@@ -32,11 +32,9 @@ fn a_service_needs_no_local_binary_on_any_of_its_routes() {
     std::fs::hard_link(HEAPLENS, &program).unwrap();
     let (demo, desk) = (Demo::of(&program, &["--leak-rate", "8MiB"], &[]), Desk::new());
     drop(elsewhere);
+    demo.wait_for_the_leak();
     for route in ["", "/", "/hprof", "/pprof/heap", "/debug/pprof/heap", "/flamegraph", "/metrics"] {
-        let report = eventually("the leak", || {
-            Some(desk.json(&format!("heaplens top {}{route}", demo.address)))
-                .filter(|top| top.to_string().contains("leak_"))
-        });
+        let report = desk.json(&format!("heaplens top {}{route}", demo.address));
         assert!(site(&report, "leak_receipt")["margin"].is_i64(), "{route}: {report:#}");
     }
 
@@ -125,7 +123,7 @@ fn https_checks_the_certificate() {
         .stderr(Stdio::null())
         .spawn()
         .unwrap();
-    let address = eventually("openssl", || {
+    let address = wait_for("openssl", || {
         Some(desk.read("log").split_once("ACCEPT ")?.1.split_once('\n')?.0.to_owned())
     });
     let untrusted = desk.run(&format!("heaplens top https://{address}/heap.txt"));

@@ -3,7 +3,7 @@
 use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 
-use crate::common::eventually;
+use crate::common::{get, wait_for};
 use crate::desk::{Desk, site};
 use crate::program::{BUILD_ID, CC};
 
@@ -186,8 +186,10 @@ fn debuginfod_supplies_names_and_they_are_cached() {
         .unwrap();
     let variables = format!("DEBUGINFOD_URLS=http://{address} DEBUGINFOD_CACHE_PATH=cache");
     let served = std::panic::catch_unwind(|| {
-        eventually("debuginfod", || TcpStream::connect(address).ok());
-        eventually("its scan", || desk.output(&format!("{variables} heaplens top dump")).find("add_row"));
+        wait_for("debuginfod", || TcpStream::connect(address).ok());
+        let has_scanned = || get(address, "/metrics").text().contains("\nfound_debuginfo_total");
+        wait_for("its scan", || has_scanned().then_some(()));
+        assert!(desk.output(&format!("{variables} heaplens top dump")).contains("add_row"));
     });
     server.kill().and_then(|()| server.wait()).unwrap();
     served.unwrap();

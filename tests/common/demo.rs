@@ -32,13 +32,16 @@ impl Demo {
         Self { process, address: url.trim_start_matches("http://").parse().unwrap(), url }
     }
 
-    /// Returns once the leak is in the profile.
+    /// Returns once it has leaked.
     pub fn leaking() -> Self {
         let demo = Self::start(&["--leak-rate", "8MiB"], &[]);
-        let has_leaked =
-            || super::get(demo.address, "/flamegraph?format=folded").text().contains("leak_receipt");
-        super::eventually("the leak", || has_leaked().then_some(()));
+        demo.wait_for_the_leak();
         demo
+    }
+
+    /// Until the heap is well beyond all that the cache and the pages can hold.
+    pub fn wait_for_the_leak(&self) {
+        super::wait_for_gauge(self.address, "heaplens_allocated_bytes", 80 << 20);
     }
 }
 

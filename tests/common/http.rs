@@ -73,3 +73,30 @@ pub fn folded_total(folded: &str, part: &str) -> i64 {
     let stacks = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
     stacks.filter(|(stack, _)| stack.contains(part)).map(|(_, value)| value.parse::<i64>().unwrap()).sum()
 }
+
+/// Until a gauge of `/metrics` has reached `value`.
+#[track_caller]
+pub fn wait_for_gauge(address: SocketAddr, name: &str, value: usize) {
+    super::wait_for(&format!("{name} to reach {value}"), || (gauge(address, name) >= value).then_some(()));
+}
+
+#[track_caller]
+pub fn gauge(address: SocketAddr, name: &str) -> usize {
+    let metrics = get(address, "/metrics").text();
+    metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok()).expect(name)
+}
+
+/// Until the history has this many snapshots, which is 128 at most. It asks for no verdict meanwhile.
+#[track_caller]
+pub fn wait_for_snapshots(address: SocketAddr, count: usize) {
+    wait_for_gauge(address, "heaplens_history_snapshots", count);
+}
+
+/// Until a verdict would rest on this many seconds, and on enough snapshots. A busy machine takes fewer.
+#[track_caller]
+pub fn wait_for_history(address: SocketAddr, seconds: f64) {
+    super::wait_for("the history", || {
+        let report = get(address, "/leaks").json();
+        (report["observed"].as_f64()? >= seconds && report["history"].as_array()?.len() >= 8).then_some(())
+    });
+}

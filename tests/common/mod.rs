@@ -8,5 +8,7 @@ mod process;
 
 #[cfg(feature = "cli")]
 pub use demo::Demo;
-pub use http::{Answer, folded_total, get, post, request};
-pub use process::{eventually, in_own_process, output_of, own_process};
+pub use http::{
+    Answer, folded_total, gauge, get, post, request, wait_for_gauge, wait_for_history, wait_for_snapshots,
+};
+pub use process::{in_own_process, output_of, own_process, wait_for};

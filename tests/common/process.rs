@@ -36,9 +36,10 @@ pub fn output_of(command: &mut Command) -> String {
     stdout.into_owned()
 }
 
-/// Tries until there is a result. The limit is generous, since it only ends a failing test.
+/// Waits for what a test needs before it can judge: a port, a file, enough history. Never for the answer that the
+/// test wants, which would hide every wrong one before it. The limit is generous, since it only ends a failing test.
 #[track_caller]
-pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let started = Instant::now();
     loop {
         if let Some(result) = attempt() {

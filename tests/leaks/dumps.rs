@@ -167,3 +167,23 @@ fn the_interval_dumps_of_another_program_on_debians_jemalloc_show_its_leak() {
     let report = heaplens(&["leaks", text(dir.path()), "--json"]).json();
     assert!(report["verdict"] == "leak" && size(&report["suspects"][0]["growth"]) > 100.0, "{report}");
 }
+
+#[test]
+fn processes_are_told_apart_by_their_identities_even_at_the_same_addresses() {
+    let (demo, dir) = (crate::common::Demo::leaking(), tempfile::tempdir().unwrap());
+    let path = |name: &str| dir.path().join(name).to_str().unwrap().to_owned();
+    let fetch = |route| crate::common::get(demo.address, route).ok().body;
+    for (nth, route) in ["/hprof", "/debug/pprof/heap", "/flamegraph?format=pprof"].into_iter().enumerate() {
+        std::fs::write(path(&format!("own{nth}")), fetch(route)).unwrap();
+    }
+    assert_eq!(heaplens(&["convert", &path("own0"), "--to", "pprof", "-o", &path("own3")]).code, 0);
+    let notes = || heaplens(&["leaks", &path(""), "--json"]).json()["notes"].to_string();
+    assert!(!notes().contains("different processes"), "{}", notes());
+
+    // As after a restart without address randomization.
+    let dump = String::from_utf8(fetch("/hprof")).unwrap();
+    let line = dump.lines().find(|line| line.starts_with("# process ")).unwrap();
+    std::fs::write(path("other"), dump.replace(line, &format!("# process {} 1 0", demo.process.id())))
+        .unwrap();
+    assert!(notes().contains("2 different processes") && notes().contains("Only the 4 "), "{}", notes());
+}

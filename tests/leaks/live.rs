@@ -1,25 +1,25 @@
 //! The verdict and `since`, from a running service.
 
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use heaplens::Config;
 use serde_json::Value;
 
-use crate::common::{Demo, eventually, folded_total, get, in_own_process, post};
+use crate::common::{
+    Demo, folded_total, gauge, get, in_own_process, post, wait_for_history, wait_for_snapshots,
+};
 use crate::{MIB, functions, heaplens, serve, size};
 
-/// The demo, sped up, once its leak is the only suspect. Sampling is dense, because over so few seconds
+/// The demo, sped up, with enough history for a verdict. Sampling is dense, because over so few seconds
 /// the default's noise would now and then undo the verdict.
-pub fn convicted_demo(variables: &[(&str, &str)]) -> Demo {
+pub fn demo_with_history(variables: &[(&str, &str)]) -> Demo {
     let demo = Demo::start(
         &["--leak-rate", "2MiB"],
         &[variables, &[("HEAPLENS_SNAPSHOT_INTERVAL", "700ms"), ("_RJEM_MALLOC_CONF", "lg_prof_sample:15")]]
             .concat(),
     );
-    eventually("a verdict", || {
-        (functions(&verdict(demo.address)["suspects"]) == ["leak_receipt"]).then_some(())
-    });
+    wait_for_history(demo.address, 16.0);
     demo
 }
 
@@ -29,25 +29,22 @@ fn verdict(address: SocketAddr) -> Value {
 
 #[test]
 #[ignore = "needs over a minute"]
-fn at_default_settings_the_demos_leak_is_the_only_suspect_within_three_minutes() {
-    let (demo, started) = (Demo::start(&[], &[]), Instant::now());
+fn at_default_settings_the_demos_leak_is_the_only_suspect() {
+    let demo = Demo::start(&[], &[]);
     assert_eq!(verdict(demo.address)["verdict"], "too-early");
-    std::thread::sleep(Duration::from_secs(60));
-    let report = loop {
-        let report = verdict(demo.address);
-        if report["verdict"] == "leak" || started.elapsed() > Duration::from_secs(180) {
-            break report;
-        }
-        std::thread::sleep(Duration::from_secs(2));
-    };
+    // In two steps, since one wait would pass its limit.
+    wait_for_history(demo.address, 45.0);
+    wait_for_history(demo.address, 85.0);
+    let report = verdict(demo.address);
     assert_eq!(functions(&report["suspects"]), ["leak_receipt"], "{report}");
     assert!((0.5..1.6).contains(&size(&report["suspects"][0]["bytes_per_second"])), "{report}");
 }
 
 #[test]
 fn a_suspect_has_its_place_rate_and_deadline_by_route_and_by_command() {
-    let demo = convicted_demo(&[("HEAPLENS_MEMORY_LIMIT", "1Gi")]);
+    let demo = demo_with_history(&[("HEAPLENS_MEMORY_LIMIT", "1Gi")]);
     let report = heaplens(&["leaks", &demo.url, "--json"]).json();
+    assert_eq!(functions(&report["suspects"]), ["leak_receipt"], "{report}");
     let suspect = &report["suspects"][0];
     assert!(suspect["location"].as_str().unwrap().contains("demo/checkout.rs:"), "{suspect}");
     assert_eq!(suspect["span"], "request > checkout");
@@ -75,7 +72,8 @@ fn a_suspect_without_a_line_says_how_to_get_one() {
             .success()
     );
     let demo = Demo::of(&program, &["--leak-rate", "8MiB"], &[("HEAPLENS_SNAPSHOT_INTERVAL", "300ms")]);
-    let report = eventually("a verdict", || Some(verdict(demo.address)).filter(|it| it["verdict"] == "leak"));
+    wait_for_history(demo.address, 8.0);
+    let report = verdict(demo.address);
     assert!(report["notes"].to_string().contains("line-tables-only"), "{report}");
 }
 
@@ -109,15 +107,15 @@ fn since_draws_only_what_changed_and_says_how_far_back_it_reaches() {
 #[test]
 fn a_heap_that_filled_once_passes_the_gate_but_not_before_there_is_evidence() {
     in_own_process(&[], || {
-        let address = serve(Config::new().snapshot_interval(Duration::from_millis(300)));
+        let address = serve(Config::new());
         let gate = || heaplens(&["leaks", &address.to_string(), "--fail-on-leak"]);
-        let impatient = serve(Config::new()).to_string();
-        heaplens(&["leaks", &impatient, "--fail-on-leak"]).assert_failure(1, "cannot be ruled out");
-        verdict(address);
+        gate().assert_failure(1, "cannot be ruled out");
         let _cache = std::hint::black_box(allocate_before());
 
-        let is_listed = || functions(&verdict(address)["levelled_off"]) == ["allocate_before"];
-        eventually("the plateau", || is_listed().then_some(()));
+        // The two servers share one history, at the shorter interval.
+        serve(Config::new().snapshot_interval(Duration::from_millis(300)));
+        wait_for_snapshots(address, 20);
+        assert_eq!(functions(&verdict(address)["levelled_off"]), ["allocate_before"]);
         let passed = gate();
         assert!(passed.code == 0 && passed.stdout.starts_with("No leak in "), "{}", passed.stdout);
     });
@@ -131,10 +129,9 @@ fn a_site_has_its_line_even_if_nobody_asks_until_memory_is_short() {
         verdict(address);
         let mut held = Vec::new();
         (0..9).for_each(|_| held.push(allocate_before()));
-        let site = eventually("the site", || {
-            let report = verdict(address);
-            report["levelled_off"].get(0).or(report["suspects"].get(0)).cloned()
-        });
+        wait_for_snapshots(address, gauge(address, "heaplens_history_snapshots") + 16);
+        let report = verdict(address);
+        let site = report["levelled_off"].get(0).unwrap_or(&report["suspects"][0]);
         assert!(site["location"].as_str().is_some_and(|place| place.contains("leaks/live.rs:")), "{site}");
     });
 }
@@ -144,7 +141,7 @@ fn the_history_ends_when_sampling_stops_and_starts_afresh_with_it() {
     in_own_process(&[], || {
         let address = serve(Config::new().snapshot_interval(Duration::from_millis(300)));
         let observed = || verdict(address)["observed"].as_f64().unwrap();
-        eventually("some history", || (observed() > 2.0).then_some(()));
+        wait_for_history(address, 2.0);
         post(address, "/sampling/stop").ok();
         assert!(verdict(address)["notes"].to_string().contains("The history ended"));
         get(address, "/flamegraph?since=1s").assert_refusal(409, "Sampling is off");

@@ -3,12 +3,12 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod dump_dir;
 mod dumps;
 mod live;
 mod memory;
 mod page;
 mod testbed;
-mod watermark;
 
 use std::net::SocketAddr;
 use std::process::Command;

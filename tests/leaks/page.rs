@@ -3,10 +3,10 @@
 use std::process::Command;
 
 use crate::common::output_of;
+use crate::dump_dir::crash_demo;
 use crate::heaplens;
-use crate::live::convicted_demo;
+use crate::live::demo_with_history;
 use crate::testbed::Testbed;
-use crate::watermark::crash_demo;
 
 #[test]
 #[ignore = "needs chromium, chromium-driver, python3-selenium and a release build of the test bed"]
@@ -14,7 +14,7 @@ fn the_page_works_live_behind_a_prefix_and_as_a_file() {
     let testbed = Testbed::leaking();
     let dir = tempfile::tempdir().unwrap();
     crash_demo(dir.path());
-    let demo = convicted_demo(&[
+    let demo = demo_with_history(&[
         ("HEAPLENS_DUMP_DIR", dir.path().to_str().unwrap()),
         ("HEAPLENS_MEMORY_LIMIT", "512Mi"),
     ]);

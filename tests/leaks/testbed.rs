@@ -5,12 +5,11 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
-use std::time::Duration;
 
 use object::{Object, ObjectSegment};
 use serde_json::Value;
 
-use crate::common::{eventually, get, output_of};
+use crate::common::{gauge, get, output_of, wait_for, wait_for_snapshots};
 use crate::{heaplens, size};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/testbed");
@@ -55,8 +54,7 @@ impl Testbed {
     /// seconds say what minutes would.
     fn settled(program: &Path, faults: &str) -> Self {
         let testbed = Self::start(program, faults, "lg_prof_sample:15");
-        std::thread::sleep(Duration::from_secs(20));
-        eventually("the history", || (testbed.verdict()["observed"].as_f64()? >= 25.0).then_some(()));
+        wait_for_snapshots(testbed.address, 26);
         testbed
     }
 
@@ -228,11 +226,12 @@ fn the_faults_that_no_site_shows_are_there_too() {
     // Dense sampling would be fragmentation of its own.
     let testbed = Testbed::start(program(), "native,fragmentation,spike", "");
     let mut most = [0.0_f64; 3];
-    eventually("each fault to show in /memory", || {
+    wait_for("half a minute, which has a spike in it", || {
         let parts = &get(testbed.address, "/memory").json()["parts"];
         for (most, part) in most.iter_mut().zip(["outside_jemalloc", "fragmentation", "live_heap"]) {
             *most = most.max(size(&parts[part]));
         }
-        (most[0] > 16.0 && most[1] > 16.0 && most[2] > 190.0).then_some(())
+        (gauge(testbed.address, "heaplens_history_snapshots") > 30).then_some(())
     });
+    assert!(most[0] > 16.0 && most[1] > 16.0 && most[2] > 190.0, "{most:?}");
 }

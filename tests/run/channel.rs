@@ -45,7 +45,9 @@ fn the_program_goes_on_when_the_helper_is_dead_or_stopped() {
 fn a_stopped_program_does_not_hang_the_helper() {
     let running = Running::start(&mut run(&[&habits(), "hold"]));
     signal("STOP", running.child.id());
-    eventually("the refusal", || running.request("GET", "/hprof").1.contains("is stopped").then_some(()));
+    let status = || fs::read_to_string(format!("/proc/{}/status", running.child.id())).unwrap();
+    wait_for("the stop", || status().contains("State:\tT").then_some(()));
+    assert!(running.refusal("/hprof").contains("is stopped"));
     running.get("/healthz");
     signal("CONT", running.child.id());
     assert_eq!(mib_of(&running.folded(), "hold"), 64.0);
@@ -54,10 +56,14 @@ fn a_stopped_program_does_not_hang_the_helper() {
 #[test]
 fn dumps_do_not_hang_threads_that_fork() {
     let mut running = Running::start(&mut run(&[&habits(), "churn"]));
-    let has_finished = || {
-        (0..20).for_each(|_| drop(running.request("GET", "/hprof")));
-        running.request("GET", "/flamegraph?format=folded").1.contains("hold").then_some(())
-    };
-    eventually("the threads' end", has_finished);
+    let address = running.address();
+    std::thread::scope(|scope| {
+        let churning = scope.spawn(|| running.wait_until_ready());
+        while !churning.is_finished() {
+            crate::common::get(address, "/hprof");
+        }
+        assert!(churning.join().unwrap());
+    });
+    assert_eq!(mib_of(&running.folded(), "hold"), 64.0);
     assert_eq!(running.finish(), (Some(0), String::new()));
 }

@@ -1,6 +1,8 @@
 //! What the profiles show.
 
 use std::fs;
+use std::io::Write;
+use std::net::TcpListener;
 use std::process::Command;
 
 use serde_json::Value;
@@ -12,10 +14,8 @@ fn a_planted_leak_is_named_by_file_and_line() {
     let source = fs::read_to_string(source_path("leak.c")).unwrap();
     let line = source.lines().position(|line| line.contains("/* the leak */")).unwrap() + 1;
     let running = Running::start(run(&[build("leak.c", &[])]).env("HEAPLENS_SNAPSHOT_INTERVAL", "200ms"));
-    let report = eventually("the verdict", || {
-        let report: Value = serde_json::from_str(&running.get("/leaks")).unwrap();
-        (report["verdict"] == "leak").then_some(report)
-    });
+    wait_for_history(running.address(), 3.0);
+    let report: Value = serde_json::from_str(&running.get("/leaks")).unwrap();
     let [suspect] = &report["suspects"].as_array().unwrap()[..] else { panic!("{report}") };
     assert_eq!(suspect["function"], "remember_request");
     assert!(suspect["location"].as_str().unwrap().ends_with(&format!("leak.c:{line}")), "{suspect}");
@@ -51,22 +51,60 @@ fn sampling_is_switched_from_outside() {
     assert_eq!(running.request("POST", "/sampling/stop").0, 200);
     assert_eq!(running.request("POST", "/sampling/start?interval=64Ki").0, 200);
     assert!(running.get("/hprof").starts_with("heap_v2/65536\n"));
-    let folded = eventually("new samples", || {
-        Some(running.folded()).filter(|folded| folded.contains("remember_request"))
-    });
+    let allocated = gauge(running.address(), "heaplens_allocated_bytes");
+    wait_for_gauge(running.address(), "heaplens_allocated_bytes", allocated + (4 << 20));
+    let folded = running.folded();
+    assert!(mib_of(&folded, "remember_request") >= 3.0, "{folded}");
     assert_eq!(mib_of(&folded, "load_table"), 0.0);
 }
 
 #[test]
-fn profiles_are_saved_near_the_memory_limit() {
-    let directory = tempfile::tempdir().unwrap();
-    let script = "held=$(head -c 30000000 /dev/zero | tr '\\0' x); echo ready; read end";
-    let mut command = run(&["sh", "-c", script]);
-    let _running = Running::start(
-        command.env("HEAPLENS_DUMP_DIR", directory.path()).env("HEAPLENS_MEMORY_LIMIT", "32Mi"),
+fn profiles_are_saved_near_the_memory_limit_with_a_port_or_without() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    for listen in ["127.0.0.1:0", "off", &taken.local_addr().unwrap().to_string()] {
+        let directory = tempfile::tempdir().unwrap();
+        let mut command = run_with(&["--listen", listen], &[build("leak.c", &["-DTOUCH"])]);
+        let _running = Running::start(
+            command.env("HEAPLENS_DUMP_DIR", directory.path()).env("HEAPLENS_MEMORY_LIMIT", "160Mi"),
+        );
+        let is_profile = |entry: &fs::DirEntry| entry.path().to_string_lossy().ends_with(".pb.gz");
+        let saved = wait_for(listen, || fs::read_dir(directory.path()).unwrap().flatten().find(is_profile));
+        let folded =
+            output_of(Command::new(HEAPLENS).arg("convert").arg(saved.path()).args(["--to", "folded"]));
+        assert!(mib_of(&folded, "remember_request") >= 48.0, "{listen}: {folded}");
+    }
+}
+
+#[test]
+fn the_variable_switches_everything_off_even_with_a_dump_directory() {
+    let mut command = run(&["sh", "-c", "cat /proc/$$/maps"]);
+    let output = command.env("HEAPLENS_LISTEN", "off").env("HEAPLENS_DUMP_DIR", "/nowhere").output().unwrap();
+    let maps = text(&output.stdout);
+    assert!(
+        maps.contains("[stack]") && !maps.contains("heaplens-agent") && output.stderr.is_empty(),
+        "{output:?}"
     );
-    let is_profile = |entry: &fs::DirEntry| entry.path().to_string_lossy().ends_with(".pb.gz");
-    eventually("a saved profile", || fs::read_dir(directory.path()).unwrap().flatten().find(is_profile));
+}
+
+#[test]
+fn an_exec_gives_the_process_a_new_identity_and_a_failed_one_does_not() {
+    let script =
+        format!("shopt -s execfail; echo ready; read; exec /; echo ready; read; exec {} hold", habits());
+    let mut running = Running::start(&mut run(&["bash", "-c", &script]));
+    let identity = |running: &Running| {
+        running.get("/hprof").lines().find(|line| line.starts_with("# process ")).unwrap().to_owned()
+    };
+    let mut seen = vec![identity(&running)];
+    for _ in 0..2 {
+        running.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        assert!(running.wait_until_ready());
+        seen.push(identity(&running));
+    }
+    assert!(seen[0] == seen[1] && seen[1] != seen[2], "{seen:?}");
+    assert!(
+        seen.iter().all(|line| line.starts_with(&format!("# process {} ", running.child.id()))),
+        "{seen:?}"
+    );
 }
 
 #[track_caller]
@@ -121,9 +159,17 @@ fn a_killed_program_leaves_its_last_profile() {
     let directory = tempfile::tempdir().unwrap();
     let file = directory.path().join("killed.svg");
     let running = Running::start(&mut run_with(&["-o", file.to_str().unwrap()], &[&habits(), "hold"]));
-    std::thread::sleep(std::time::Duration::from_secs(3));
+    // The program writes only when the helper takes a dump. Once it has done so a few times, one is whole.
+    let written = || {
+        let counters = fs::read_to_string(format!("/proc/{}/io", running.child.id())).unwrap();
+        counters.lines().find(|line| line.starts_with("wchar")).unwrap().to_owned()
+    };
+    for _ in 0..4 {
+        let before = written();
+        wait_for("a dump", || (written() != before).then_some(()));
+    }
     drop(running);
-    let graph = eventually("the file", || fs::read_to_string(&file).ok());
+    let graph = wait_for("the file", || fs::read_to_string(&file).ok());
     assert!(graph.contains("hold") && graph.contains("ended without calling exit"));
 }
 

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufRead, BufReader, Read};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Child, ChildStderr, Command, Output, Stdio};
 use std::sync::Mutex;
 
 use crate::common;
-pub use crate::common::{eventually, output_of};
+pub use crate::common::{gauge, output_of, wait_for, wait_for_gauge, wait_for_history};
 
 pub const HEAPLENS: &str = env!("CARGO_BIN_EXE_heaplens");
 pub const MIB: f64 = 1_048_576.0;
@@ -109,16 +110,24 @@ impl Running {
         running.stderr.read_line(&mut running.banner).unwrap();
         let url = running.banner.split_whitespace().find(|word| word.starts_with("http://"));
         running.url = url.unwrap_or_default().trim_end_matches('/').to_owned();
-        let mut lines = BufReader::new(running.child.stdout.as_mut().unwrap()).lines();
-        if !lines.any(|line| line.unwrap().to_lowercase().contains("ready")) {
+        if !running.wait_until_ready() {
             panic!("{command:?} ended early: {}{:?}", running.banner.clone(), running.finish());
         }
         running
     }
 
+    /// Reads up to the next line with `ready` in it. False if the output ends first.
+    pub fn wait_until_ready(&mut self) -> bool {
+        let mut lines = BufReader::with_capacity(1, self.child.stdout.as_mut().unwrap()).lines();
+        lines.any(|line| line.unwrap().to_lowercase().contains("ready"))
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.url.trim_start_matches("http://").parse().expect(&self.banner)
+    }
+
     pub fn request(&self, method: &str, path: &str) -> (u16, String) {
-        let address = self.url.trim_start_matches("http://").parse().expect(&self.banner);
-        let answer = common::request(address, method, path, &[], b"");
+        let answer = common::request(self.address(), method, path, &[], b"");
         (answer.status, text(&answer.body))
     }
 

@@ -61,7 +61,7 @@ fn ctrl_c_kills_the_program_and_then_the_helper_leaves() {
     let (helper, _input) = (running.helper(), running.child.stdin.take());
     signal("INT", format!("-{}", running.child.id()));
     assert_eq!(running.child.wait().unwrap().signal(), Some(2));
-    eventually("the helper's end", || is_gone(helper).then_some(()));
+    wait_for("the helper's end", || is_gone(helper).then_some(()));
 }
 
 #[test]
@@ -78,10 +78,9 @@ fn the_program_stays_profiled_whatever_it_does() {
     let all = "execl execlp execle execv execvp fexecve failed-exec close-all old-kernel fork unshare wait auxv undumpable";
     for habit in all.split(' ') {
         let mut running = Running::start(&mut run(&[&habits(), habit]));
-        let folded = eventually(habit, || {
-            Some(running.request("GET", "/flamegraph?format=folded")).filter(|reply| reply.0 == 200)
-        })
-        .1;
+        // After some of these the agent needs a moment to listen again.
+        wait_for(habit, || running.get("/status").contains(r#""ok": true"#).then_some(()));
+        let folded = running.folded();
         assert_eq!(mib_of(&folded, "hold"), 64.0, "{habit}");
         assert_eq!(running.finish(), (Some(0), String::new()), "{habit}");
     }
@@ -145,7 +144,7 @@ fn a_wrapper_is_followed_through_exec_and_its_children_are_named() {
 fn a_program_that_goes_into_the_background_is_told_that_profiling_ends() {
     for habit in ["daemon", "background"] {
         let mut running = Running::start(&mut run(&[&habits(), habit]));
-        eventually("the parent's end", || running.child.try_wait().unwrap());
+        wait_for("the parent's end", || running.child.try_wait().unwrap());
         let (code, stderr) = running.finish();
         assert!(
             code == Some(0) && stderr.contains("keep the program in the foreground"),
@@ -161,9 +160,8 @@ fn a_new_program_does_not_inherit_the_stopped_profile_of_the_old() {
     assert_eq!(running.request("POST", "/sampling/stop").0, 200);
     running.get("/hprof");
     running.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
-    eventually("the new program", || {
-        running.request("GET", "/hprof").1.starts_with("Sampling is off").then_some(())
-    });
+    assert!(running.wait_until_ready());
+    assert!(running.refusal("/hprof").starts_with("Sampling is off"));
 }
 
 #[test]

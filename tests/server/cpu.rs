@@ -68,8 +68,9 @@ fn samples_add_up_to_the_time_used_and_name_their_thread() {
         let is_recording = || get(server(), "/status").json()["cpu_profiles"] == 1;
         assert!(!is_recording());
         let client = thread::spawn(|| Profile::fetch("/debug/pprof/profile?seconds=5&frequency=999"));
-        crate::common::eventually("the recording", || is_recording().then_some(()));
+        crate::common::wait_for("the recording", || is_recording().then_some(()));
         let before = process_clock();
+        // The load must end inside the recording, whose five seconds are real ones.
         under_load(|| thread::sleep(std::time::Duration::from_secs(3)));
         let (used, profile) = (process_clock() - before, client.join().unwrap());
 

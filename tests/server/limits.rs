@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::common::{eventually, get, in_own_process, request};
+use crate::common::{get, in_own_process, request, wait_for};
 use crate::server;
 
 pub fn begin(request: &str) -> TcpStream {
@@ -59,7 +59,7 @@ fn past_the_bound_clients_are_told_to_retry() {
         let recording = |_| begin("GET /debug/pprof/profile?seconds=300 HTTP/1.1\r\n\r\n");
         let clients: Vec<TcpStream> = (0..16).map(recording).collect();
         let await_recordings = |count: usize| {
-            eventually("recordings", || {
+            wait_for("recordings", || {
                 (get(server(), "/status").json()["cpu_profiles"] == count).then_some(())
             });
         };

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use axum::Router;
 use heaplens::Config;
 
-use crate::common::{eventually, get, in_own_process, request};
+use crate::common::{get, in_own_process, request, wait_for};
 
 fn application(router: Router) -> SocketAddr {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
@@ -86,9 +86,9 @@ fn a_client_that_hangs_up_ends_its_profile() {
         let mut client = std::net::TcpStream::connect(address).unwrap();
         std::io::Write::write_all(&mut client, b"GET /flamegraph/cpu?seconds=300 HTTP/1.1\r\n\r\n").unwrap();
         let has = |count: usize| (get(address, "/status").json()["cpu_profiles"] == count).then_some(());
-        eventually("the start", || has(1));
+        wait_for("the start", || has(1));
         drop(client);
-        eventually("the end", || has(0));
+        wait_for("the end", || has(0));
     });
 }
 

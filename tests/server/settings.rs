@@ -4,7 +4,7 @@ use std::net::{TcpListener, TcpStream};
 
 use heaplens::{Config, ErrorKind};
 
-use crate::common::{eventually, get, in_own_process, request};
+use crate::common::{get, in_own_process, request, wait_for};
 use crate::server;
 
 fn own_threads() -> usize {
@@ -23,10 +23,27 @@ fn a_dropped_handle_serves_on_and_a_shutdown_leaves_nothing() {
         assert!(own_threads() >= 2);
         runtime.block_on(async { server.shutdown() });
         assert!(TcpStream::connect(address).is_err());
-        eventually("the threads to end", || (own_threads() == 0).then_some(()));
+        wait_for("the threads to end", || (own_threads() == 0).then_some(()));
 
         drop(heaplens::serve(address).unwrap());
         get(address, "/healthz").ok();
+    });
+}
+
+#[test]
+fn two_servers_share_one_monitor_which_ends_with_the_last() {
+    in_own_process(&[], || {
+        let dir = tempfile::tempdir().unwrap();
+        let start = || Config::new().dump_dir(dir.path()).serve("127.0.0.1:0").unwrap();
+        let (first, second) = (start(), start());
+        // Each server has three threads. The history and the dump directory have one each.
+        wait_for("the threads to name themselves", || (own_threads() >= 8).then_some(()));
+        get(second.local_addr(), "/flamegraph").ok();
+        assert_eq!(own_threads(), 8);
+        first.shutdown();
+        get(second.local_addr(), "/leaks").ok();
+        second.shutdown();
+        wait_for("the threads to end", || (own_threads() == 0).then_some(()));
     });
 }
 

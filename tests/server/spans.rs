@@ -7,7 +7,7 @@ use tracing::{Instrument, info_span};
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::prelude::*;
 
-use crate::common::{eventually, folded_total, get, in_own_process, post};
+use crate::common::{folded_total, get, in_own_process, post, wait_for};
 use crate::pprof::Profile;
 use crate::{folded, server};
 
@@ -78,7 +78,7 @@ fn two_tasks_that_leak_through_one_function_are_told_apart() {
                 .under("shared_leak")
                 .any(|sample| profile.label(sample, "span") == Some("request > upload"))
         );
-        let event = eventually("the report", || EVENTS.lock().unwrap().pop());
+        let event = wait_for("the report", || EVENTS.lock().unwrap().pop());
         assert!(event.contains("shared_leak") && event.contains("request > upload"), "{event}");
     });
 }

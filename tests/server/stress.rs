@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use crate::common::{eventually, get, own_process, post};
+use crate::common::{get, own_process, post, wait_for};
 use crate::pprof::Profile;
 use crate::{blocks, server};
 
@@ -100,7 +100,7 @@ fn fresh_processes_survive_a_dense_profile() {
     child.env("_RJEM_MALLOC_CONF", "lg_prof_sample:12").stdout(Stdio::null());
     for run in 0..std::env::var("STRESS_PROCESSES").map_or(5, |count| count.parse().unwrap()) {
         let mut process = child.spawn().unwrap();
-        let status = eventually(&format!("process {} to end", process.id()), || process.try_wait().unwrap());
+        let status = wait_for(&format!("process {} to end", process.id()), || process.try_wait().unwrap());
         assert!(status.success(), "run {run}: {status}");
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Barrier, Mutex};
 use std::thread;
+use std::time::Instant;
 
 use serde_json::Value;
 
@@ -130,15 +131,20 @@ fn the_result_has_every_format_with_ages_and_reports() {
         post(server(), "/tracking/start?backtrace_every=1MiB").assert_refusal(409, "/tracking/stop first");
         post(server(), "/tracking/stop").ok();
         post(server(), "/tracking/start?backtrace_every=1MiB").ok();
+        let before = Instant::now();
         let held = hold_tracked(35, 100_001);
+        let after = Instant::now();
         let _too_small = hold_tracked(5, 65_535);
-        thread::sleep(std::time::Duration::from_millis(1100));
+        get(server(), "/tracking").ok();
+        let least = after.elapsed().as_secs_f64();
         post(server(), "/tracking/stop").ok();
+        let most = before.elapsed().as_secs_f64();
         drop(held);
 
         let (listing, bytes) = (tracked("hold_tracked"), 3_500_035);
         assert_eq!(totals(&listing), (35, bytes));
-        assert!(listing["active"] == false && listing["sites"][0]["newest_seconds"].as_f64().unwrap() > 1.0);
+        let age = listing["sites"][0]["newest_seconds"].as_f64().unwrap();
+        assert!(listing["active"] == false && (least - 0.001..=most).contains(&age), "{least} {age} {most}");
         let reports = listing["reports"]
             .as_array()
             .unwrap()

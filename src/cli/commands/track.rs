@@ -84,9 +84,10 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     }
     if !output.is_some_and(|output| output.is_stdout()) {
         let result = result(&client, url, &args.skip)?;
-        match args.json {
-            true => terminal::print_json(&result)?,
-            false => print(&Listing::deserialize(result).map_err(|_| not_tracking(url))?)?,
+        if args.json {
+            terminal::print_json(&result)?
+        } else {
+            print(&Listing::deserialize(result).map_err(|_| not_tracking(url))?)?
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -26,3 +26,15 @@ fn leak_receipt(unsent: &mut Vec<Vec<u8>>, customer: u64) {
         unsent.push(vec![b'0' + (customer % 10) as u8; RECEIPT_BYTES]);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_leak_stops_at_its_cap() {
+        let mut unsent = vec![Vec::new(); MAX_RECEIPTS - 1];
+        (0..3).for_each(|customer| leak_receipt(&mut unsent, customer));
+        assert_eq!(unsent.len() * RECEIPT_BYTES, 256 << 20);
+    }
+}

@@ -103,9 +103,10 @@ impl Channel {
 
     /// The profiled process opens both listeners, so it is the peer of every connection that we accept or make.
     fn admit(&self, stream: UnixStream) -> io::Result<UnixStream> {
-        match socket::peer_pid(&stream)? == self.program {
-            true => Ok(stream),
-            false => Err(io::ErrorKind::ConnectionRefused.into()),
+        if socket::peer_pid(&stream)? == self.program {
+            Ok(stream)
+        } else {
+            Err(io::ErrorKind::ConnectionRefused.into())
         }
     }
 

@@ -53,9 +53,10 @@ impl Cgroup {
 
     /// Limits are read every time, because a pod can be resized while it runs.
     pub(crate) fn read(&self) -> Option<CgroupMemory> {
-        let (limit_file, usage_file) = match self.is_v2 {
-            true => ("memory.max", "memory.current"),
-            false => ("memory.limit_in_bytes", "memory.usage_in_bytes"),
+        let (limit_file, usage_file) = if self.is_v2 {
+            ("memory.max", "memory.current")
+        } else {
+            ("memory.limit_in_bytes", "memory.usage_in_bytes")
         };
         let limits = self.dirs.iter().filter_map(|dir| {
             Some((
@@ -67,9 +68,10 @@ impl Cgroup {
         let usage = read_text(&dir.join(usage_file)).ok()?.trim().parse().ok()?;
         let stat = read_text(&dir.join("memory.stat")).unwrap_or_default();
         let sum = |keys: &[&str]| keys.iter().filter_map(|key| field(&stat, key)).sum::<u64>();
-        let (version, anonymous, files, shared) = match self.is_v2 {
-            true => (2, sum(&["anon"]), sum(&["file"]), sum(&["shmem"])),
-            false => (1, sum(&["total_rss"]), sum(&["total_cache"]), sum(&["total_shmem"])),
+        let (version, anonymous, files, shared) = if self.is_v2 {
+            (2, sum(&["anon"]), sum(&["file"]), sum(&["shmem"]))
+        } else {
+            (1, sum(&["total_rss"]), sum(&["total_cache"]), sum(&["total_shmem"]))
         };
         // v1 also tells of a limit above the part of the tree that is mounted.
         let limit = limit.min(field(&stat, "hierarchical_memory_limit").unwrap_or(NO_LIMIT));

@@ -1,6 +1,7 @@
 /* Leaks 1 MiB every 20 ms from one line, beside a steady 32 MiB. With an argument, exits after 64. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 void *volatile last;
@@ -11,6 +12,9 @@ __attribute__((noinline)) void load_table(void) {
 
 __attribute__((noinline)) void remember_request(void) {
     last = malloc(1 << 20); /* the leak */
+#ifdef TOUCH
+    memset(last, 1, 1 << 20);
+#endif
 }
 
 int main(int argc, char **argv) {

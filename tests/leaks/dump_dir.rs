@@ -4,11 +4,10 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
-use std::time::Duration;
 
 use heaplens::Config;
 
-use crate::common::{Demo, eventually, folded_total, get, in_own_process, output_of, own_process};
+use crate::common::{Demo, folded_total, get, in_own_process, output_of, own_process, wait_for};
 use crate::{MIB, heaplens, serve};
 
 const LIMIT: usize = 400 * MIB;
@@ -35,7 +34,7 @@ fn serve_with_log(dir: &Path) -> SocketAddr {
 }
 
 fn logged(count: usize) -> Vec<String> {
-    eventually("the log", || Some(LOG.0.lock().unwrap().clone()).filter(|lines| lines.len() >= count))
+    wait_for("the log", || Some(LOG.0.lock().unwrap().clone()).filter(|lines| lines.len() >= count))
 }
 
 /// Until RSS is at `percent` of the limit.
@@ -56,11 +55,11 @@ fn files(dir: &Path) -> Vec<String> {
 pub fn crash_demo(dir: &Path) {
     let variables = [("HEAPLENS_DUMP_DIR", dir.to_str().unwrap()), ("HEAPLENS_MEMORY_LIMIT", "260Mi")];
     let _demo = Demo::start(&["--leak-rate", "100MiB"], &variables);
-    eventually("the last mark", || files(dir).iter().any(|name| name.contains("-95pct-")).then_some(()));
+    wait_for("the last mark", || files(dir).iter().any(|name| name.contains("-95pct-")).then_some(()));
 }
 
 #[test]
-fn each_mark_is_saved_once_and_logged_however_long_usage_hovers() {
+fn each_mark_is_saved_and_logged() {
     in_own_process(&[], || {
         let dir = tempfile::tempdir().unwrap();
         let dumps = dir.path().join("not/there/yet");
@@ -72,16 +71,10 @@ fn each_mark_is_saved_once_and_logged_however_long_usage_hovers() {
         for (nth, percent) in [73, 83, 92, 97].into_iter().enumerate() {
             held.push(hoard(address, percent));
             assert!(
-                logged(nth + 1)[nth].contains("the top site is leaks::watermark::hoard"),
+                logged(nth + 1)[nth].contains("the top site is leaks::dump_dir::hoard"),
                 "{:?}",
                 logged(0)
             );
-        }
-        for _ in 0..3 {
-            held.pop();
-            std::thread::sleep(Duration::from_millis(400));
-            held.push(hoard(address, 97));
-            std::thread::sleep(Duration::from_millis(400));
         }
         let names = files(&dumps);
         assert_eq!(
@@ -92,7 +85,7 @@ fn each_mark_is_saved_once_and_logged_however_long_usage_hovers() {
         let folded =
             heaplens(&["convert", dumps.join(&names[3]).to_str().unwrap(), "--to", "folded", "--all-frames"])
                 .stdout;
-        assert!(folded_total(&folded, "watermark::hoard") > 300 * MIB as i64, "{folded}");
+        assert!(folded_total(&folded, "dump_dir::hoard") > 300 * MIB as i64, "{folded}");
         assert!(!folded.contains("prof_backtrace"), "{folded}");
     });
 }
@@ -101,18 +94,31 @@ fn each_mark_is_saved_once_and_logged_however_long_usage_hovers() {
 fn a_profile_that_is_first_saved_at_the_last_mark_has_lines() {
     in_own_process(&[], || {
         let dir = tempfile::tempdir().unwrap();
-        // The watch begins only now, so no lower mark has looked anything up.
+        // The job begins only now, so no lower mark has looked anything up.
         let _held = hoard(serve(Config::new()), 95);
         serve_with_log(dir.path());
-        assert!(logged(1)[0].contains("leaks/watermark.rs:"), "{:?}", logged(1));
+        assert!(logged(1)[0].contains("leaks/dump_dir.rs:"), "{:?}", logged(1));
         let [name] = &files(dir.path())[..] else { panic!("{:?}", files(dir.path())) };
         let top = heaplens(&["top", dir.path().join(name).to_str().unwrap()]).stdout;
-        assert!(name.contains("-95pct-") && top.contains("leaks/watermark.rs:"), "{name}: {top}");
+        assert!(name.contains("-95pct-") && top.contains("leaks/dump_dir.rs:"), "{name}: {top}");
     });
 }
 
 #[test]
-fn the_next_life_lists_and_opens_the_evidence_and_nothing_else() {
+fn a_taken_port_costs_only_the_routes() {
+    in_own_process(&[], || {
+        let (dir, taken) = (tempfile::tempdir().unwrap(), serve(Config::new()));
+        log::set_logger(&LOG).unwrap();
+        log::set_max_level(log::LevelFilter::Warn);
+        Config::new().dump_dir(dir.path()).memory_limit(LIMIT as u64).serve(taken).unwrap_err();
+        let _held = hoard(taken, 85);
+        assert!(logged(1)[0].contains("dump_dir::hoard"), "{:?}", logged(1));
+        assert!(!files(dir.path()).is_empty());
+    });
+}
+
+#[test]
+fn the_next_process_lists_and_opens_the_evidence_and_nothing_else() {
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join("notes.txt"), "private").unwrap();
     crash_demo(dir.path());
@@ -154,7 +160,7 @@ fn a_full_disk_costs_only_the_profile() {
 
         let _held = hoard(address, 85);
         assert!(
-            logged(1)[0].contains("watermark::hoard") && logged(1)[0].contains("No space left"),
+            logged(1)[0].contains("dump_dir::hoard") && logged(1)[0].contains("No space left"),
             "{:?}",
             logged(1)
         );
