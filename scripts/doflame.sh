@@ -357,13 +357,27 @@ choose_tools() {
   fi
 }
 
+process_of() { sed -n 's/^# process \([0-9]* [0-9a-f]*\) .*/\1/p' "$1"; }
+
+# A dump from heaplens 0.1.0 does not name its process. Then the program's address has to tell.
+is_another_process() {
+  local before after
+  before=$(process_of "$work/before.hprof")
+  after=$(process_of "$work/after.hprof")
+  if [[ -z $before || -z $after ]]; then
+    before=$(code_mappings "$work/before.hprof" | sed -n 1p)
+    after=$(code_mappings "$work/after.hprof" | sed -n 1p)
+  fi
+  [[ $before != "$after" ]]
+}
+
 # Addresses mean nothing in another build, and growth means little across a restart.
 compare_processes() {
   [[ $(build_of "$work/before.hprof") == "$(build_of "$work/after.hprof")" ]] ||
     die "the earlier dump is of another program or build, so this one's symbols do not fit it. Compare the two .perf files with 'heaplens diff'."
-  [[ $(code_mappings "$work/before.hprof" | sed -n 1p) != "$(code_mappings "$work/after.hprof" | sed -n 1p)" ]] || return 0
+  is_another_process || return 0
   [[ -z $delay ]] || die "$target restarted between the two dumps. Run this again."
-  say "warning: the earlier dump is of another process, so the graph compares two lives of the service"
+  say "warning: the earlier dump is of another process, so the graph compares two runs of the service"
 }
 
 copy_binaries() {

@@ -152,7 +152,7 @@ test_a_dump_of_another_build_or_process() {
   docker restart --time 0 "$container"
   wait_until 60 has_leaked "http://$(address_of "$container"):9334" "$demo_leak"
   doflame --diff "$first"
-  assert_matches stderr 'two lives of the service'
+  assert_matches stderr 'two runs of the service'
 }
 
 test_the_first_dump_of_a_diff_is_kept_when_the_service_dies() {

@@ -27,7 +27,7 @@ test_the_profile_left_by_an_oom_kill_names_the_leak() {
   read_deployment
   assert_kill_leaves_evidence "$demo_leak" "$image" "${pod_args[@]}" --leak-rate 20MiB
 
-  echo "the next life lists that profile and opens it"
+  echo "the next process lists that profile and opens it"
   container=$(start --read-only --volumes-from "$container" --env HEAPLENS_DUMP_DIR=/var/lib/heaplens "$image")
   local url
   url=http://$(address_of "$container"):9334
