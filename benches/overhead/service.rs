@@ -15,7 +15,7 @@ struct Service {
     profiler: Option<SocketAddr>,
 }
 
-/// The compiler inlines differently in each program, by a few percent, so each is held against itself.
+/// The compiler inlines differently in each program, by a few percent, so each is compared with itself.
 pub fn compare_instructions(stock: &Subject, ours: &Subject) {
     let count = |subject: &Subject, is_tracking: bool| {
         let [few, many] = [12_000, 32_000].map(|requests| {

@@ -21,7 +21,7 @@ impl StopSignal {
         catch().map(Self).map_err(|cause| Error::io("handle signals", &cause))
     }
 
-    pub(super) fn has_come(&self) -> bool {
+    pub(super) fn has_arrived(&self) -> bool {
         self.0.is_finished()
     }
 

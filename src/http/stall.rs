@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep};
 
 const MAX_STALL: Duration = Duration::from_secs(15);
-const SLOWEST_BYTES_PER_SECOND: f64 = 16_384.0;
+const MIN_BYTES_PER_SECOND: f64 = 16_384.0;
 
 pub(super) struct StallGuard<S> {
     socket: S,
@@ -22,7 +22,7 @@ impl<S> StallGuard<S> {
         Self { socket, deadline: None }
     }
 
-    fn pace(
+    fn check_progress(
         &mut self,
         context: &mut Context<'_>,
         written: Poll<io::Result<usize>>,
@@ -33,8 +33,7 @@ impl<S> StallGuard<S> {
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         }
         if let (Poll::Ready(Ok(count)), Some(deadline)) = (&written, &mut self.deadline) {
-            let earned =
-                deadline.deadline() + Duration::from_secs_f64(*count as f64 / SLOWEST_BYTES_PER_SECOND);
+            let earned = deadline.deadline() + Duration::from_secs_f64(*count as f64 / MIN_BYTES_PER_SECOND);
             deadline.as_mut().reset(earned.min(Instant::now() + MAX_STALL));
         }
         written
@@ -58,7 +57,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for StallGuard<S> {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.socket).poll_write(context, bytes);
-        self.pace(context, written)
+        self.check_progress(context, written)
     }
 
     // Without this, hyper would copy each answer into a buffer of its own.
@@ -68,7 +67,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for StallGuard<S> {
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.socket).poll_write_vectored(context, slices);
-        self.pace(context, written)
+        self.check_progress(context, written)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -58,18 +58,23 @@ routes! {
     JeprofCommandLine = "/pprof/cmdline",
 }
 
-/// `/status`.
+/// `/status`. Only the version and the findings are needed to take an answer for one.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Status {
+    #[serde(default)]
     pub(crate) ok: bool,
     pub(crate) version: String,
-    pub(crate) sampling: Sampling,
-    pub(crate) unwinder: String,
+    pub(crate) sampling: Option<Sampling>,
+    pub(crate) unwinder: Option<String>,
+    #[serde(default)]
     pub(crate) tracking: bool,
+    #[serde(default)]
     pub(crate) cpu_profiles: usize,
+    #[serde(default)]
     pub(crate) dwarf_loads: u64,
     pub(crate) findings: Vec<Finding>,
     /// Newest first.
+    #[serde(default)]
     pub(crate) recent_errors: Vec<RecentError>,
 }
 

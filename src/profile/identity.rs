@@ -24,24 +24,22 @@ pub(crate) struct Identity {
 pub(crate) struct ProcessMarks {
     pub(crate) identity: Option<Identity>,
     program: Option<Mapping>,
-    /// A program may have a fixed address, but the C library and the vDSO move at every start.
-    libc_start: Option<u64>,
-    vdso_start: Option<u64>,
+    /// A program may have a fixed address, but what is loaded beside it moves at every start. This is the C
+    /// library, or else the vDSO, or else the next file.
+    neighbour: Option<Mapping>,
 }
 
 impl ProcessMarks {
     pub(super) fn new(identity: Option<Identity>, mappings: &[Mapping]) -> Self {
-        let start_of = |names: &[&str]| {
-            let is_named =
-                |mapping: &&Mapping| names.iter().any(|name| mapping.file_name().starts_with(name));
-            mappings.iter().find(is_named).map(|mapping| mapping.start)
+        let named = |names: &[&str]| {
+            mappings.iter().find(|mapping| names.iter().any(|name| mapping.file_name().starts_with(name)))
         };
-        Self {
-            identity,
-            program: mappings.first().filter(|program| !program.path.is_empty()).cloned(),
-            libc_start: start_of(&["libc.so", "libc-2.", "ld-musl-"]),
-            vdso_start: start_of(&["[vdso]"]),
-        }
+        let program = mappings.first().filter(|program| !program.path.is_empty());
+        let next_file =
+            || mappings.iter().find(|next| !next.path.is_empty() && next.path != mappings[0].path);
+        let neighbour =
+            named(&["libc.so", "libc-2.", "ld-musl-"]).or_else(|| named(&["[vdso]"])).or_else(next_file);
+        Self { identity, program: program.cloned(), neighbour: neighbour.cloned() }
     }
 
     /// `None` if either side does not say.
@@ -50,12 +48,10 @@ impl ProcessMarks {
             return Some(own.process == other.process);
         }
         let (own, theirs) = (self.program.as_ref()?, other.program.as_ref()?);
-        let agree = |a: Option<u64>, b: Option<u64>| a.zip(b).is_none_or(|(a, b)| a == b);
-        Some(
-            (own == theirs || own.is_same_code(theirs))
-                && agree(self.libc_start, other.libc_start)
-                && agree(self.vdso_start, other.vdso_start),
-        )
+        let neighbours = self.neighbour.as_ref().zip(other.neighbour.as_ref());
+        let has_moved =
+            neighbours.is_some_and(|(own, theirs)| own.path == theirs.path && own.start != theirs.start);
+        Some((own == theirs || own.is_same_code(theirs)) && !has_moved)
     }
 }
 

@@ -35,7 +35,7 @@ pub(super) struct Args {
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     let output = match &args.output {
         Some(path) => args.access.output(path, &[&args.source])?,
-        None if io::stdout().is_terminal() => Output::fresh("flamegraph", "svg")?,
+        None if io::stdout().is_terminal() => Output::new_file("flamegraph", "svg")?,
         None => Output::Stdout,
     };
     let view = args.view.view(args.access.load_one(&args.source, &args.view.options(), Some(&output))?)?;

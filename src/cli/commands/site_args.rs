@@ -26,7 +26,7 @@ pub(super) struct SiteArgs {
 
 /// The JSON fields that say which site a row is.
 #[derive(Serialize)]
-pub(super) struct Place<'a> {
+pub(super) struct SiteFields<'a> {
     function: &'a str,
     location: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,7 +45,7 @@ impl SiteArgs {
     }
 }
 
-impl<'a> Place<'a> {
+impl<'a> SiteFields<'a> {
     pub(super) fn of(site: &'a Site) -> Self {
         Self { function: &site.frame.function, location: site.frame.source(), group: site.group.as_deref() }
     }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use super::site_args::{Place, SiteArgs, margin_cell, place_cells, remainder_cells, value_cell};
+use super::site_args::{SiteArgs, SiteFields, margin_cell, place_cells, remainder_cells, value_cell};
 use super::view_args::ViewArgs;
 use crate::cli::input::loader::SourceArgs;
 use crate::cli::output::table::{Align, Printable, Table, Tone};
@@ -52,7 +52,7 @@ struct Report<'a> {
 #[derive(Serialize)]
 struct Row<'a> {
     #[serde(flatten)]
-    place: Place<'a>,
+    place: SiteFields<'a>,
     value: i64,
     margin: Option<i64>,
     share: f64,
@@ -63,7 +63,7 @@ struct Row<'a> {
 struct Ranking<'a> {
     view: &'a View,
     sites: &'a [Site],
-    /// What shares are of. In a profile of changes, releases count as much as growth.
+    /// The whole that each share is a part of. In a profile of changes, releases count as much as growth.
     whole: f64,
 }
 
@@ -92,7 +92,7 @@ impl<'a> Ranking<'a> {
         let row = |site: &'a Site| {
             let (objects, bytes) = site.amount.objects_and_bytes.unzip();
             Row {
-                place: Place::of(site),
+                place: SiteFields::of(site),
                 value: site.amount.value,
                 margin: site.amount.margin(),
                 share: self.share(std::slice::from_ref(site)),

@@ -16,7 +16,7 @@ use crate::cli::output::{Output, terminal};
 use crate::cli::stop_signal::StopSignal;
 use crate::error::{Error, Result};
 use crate::http::wire::{Route, TrackingState};
-use crate::monitor::tracking::listing::{Listing, Place, Site};
+use crate::monitor::tracking::listing::{Listing, SiteDetails, TrackedSite};
 use crate::profile::{short_name, short_path};
 use crate::units::{self, format_bytes, format_count, format_duration};
 
@@ -72,7 +72,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     if !was_on || !form.is_empty() {
         client.post(&url.join(Route::StartTracking), form.join("&").as_bytes())?;
     }
-    terminal::wait_unless(args.span, "while allocations are tracked", || interrupted.has_come());
+    terminal::wait_unless(args.span, "while allocations are tracked", || interrupted.has_arrived());
     if was_on {
         terminal::hint("tracking was already on, and stays on; POST /tracking/stop ends it");
     } else {
@@ -106,9 +106,9 @@ fn not_tracking(url: &Url) -> Error {
 }
 
 /// The service lists each stack apart, and the table does not show stacks.
-fn by_line(stacks: &[Site]) -> Vec<Site> {
-    let key = |site: &Site| {
-        let Place { function, location, span, thread, .. } = &site.place;
+fn by_line(stacks: &[TrackedSite]) -> Vec<TrackedSite> {
+    let key = |site: &TrackedSite| {
+        let SiteDetails { function, location, span, thread, .. } = &site.details;
         (function.clone(), location.clone(), span.clone(), thread.clone())
     };
     let mut sites = stacks.to_vec();
@@ -137,16 +137,16 @@ fn print(listing: &Listing) -> Result<()> {
         &[&numbers.map(|name| (name, Align::Right))[..], &texts.map(|name| (name, Align::Left))].concat(),
     );
     let sites = by_line(&listing.sites);
-    for Site { place, holding } in sites.iter().take(MAX_ROWS) {
+    for TrackedSite { details, holding } in sites.iter().take(MAX_ROWS) {
         let oldest = format_duration(Duration::try_from_secs_f64(holding.oldest_seconds).unwrap_or_default());
         let cells = [
             format_bytes(holding.bytes),
             format_count(holding.objects),
             oldest,
-            short_name(&place.function).into_owned(),
+            short_name(&details.function).into_owned(),
         ];
         let details =
-            [place.span.as_deref(), place.thread.as_deref(), place.location.as_deref().map(short_path)];
+            [details.span.as_deref(), details.thread.as_deref(), details.location.as_deref().map(short_path)];
         let details = details.map(|text| text.unwrap_or_default().to_owned());
         table.row(Tone::Plain, cells.into_iter().chain(details));
     }

@@ -31,7 +31,7 @@ pub(super) struct ViewArgs {
 /// The flag that the verdict and tracking share with the views.
 #[derive(clap::Args, Clone, Default)]
 pub(super) struct SkipArgs {
-    /// Credit the callers of the functions that match, such as a wrapper that is not seen through unasked
+    /// Credit the callers of the functions that match, such as an allocation wrapper that heaplens does not know
     #[arg(long = "skip", value_name = "REGEX", value_parser = Pattern::new)]
     pub(super) pattern: Option<Pattern>,
 }

@@ -94,7 +94,7 @@ impl Loader {
     /// Refuses a `--binary` that matched no profile, and an `output` that is a file read for names.
     pub(crate) fn finish(self, output: Option<&Output>) -> Result<()> {
         self.symbols.check_binaries()?;
-        output.map_or(Ok(()), |output| output.spare(self.symbols.files_read()))
+        output.map_or(Ok(()), |output| output.check_is_no_input(self.symbols.files_read()))
     }
 
     fn fetch(&self, url: &Url) -> Result<(Profile, Provenance)> {

@@ -26,7 +26,7 @@ impl Output {
             return Ok(Self::Stdout);
         }
         let output = Self::File(path.to_owned());
-        output.spare(inputs)?;
+        output.check_is_no_input(inputs)?;
         if path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator) {
             return Err(Error::invalid_option(format!("{} is a directory", path.display()))
                 .with_fix("name a file in it"));
@@ -38,14 +38,14 @@ impl Output {
     }
 
     /// A new file in the working directory.
-    pub(crate) fn fresh(stem: &str, extension: &'static str) -> Result<Self> {
+    pub(crate) fn new_file(stem: &str, extension: &'static str) -> Result<Self> {
         Draft::beside(Path::new(stem))
             .map_err(|cause| unwritable(Path::new("the working directory"), &cause))?;
         Ok(Self::Fresh { stem: stem.to_owned(), extension })
     }
 
     /// Fails if writing would replace one of `inputs`, under whatever name.
-    pub(crate) fn spare(&self, inputs: &[impl AsRef<Path>]) -> Result<()> {
+    pub(crate) fn check_is_no_input(&self, inputs: &[impl AsRef<Path>]) -> Result<()> {
         let Self::File(path) = self else { return Ok(()) };
         let own = identity(path).filter(|_| path.is_file());
         let is_own = |input: &Path| {

@@ -117,7 +117,7 @@ mod tests {
 
     use super::*;
 
-    const THIS_TEST: &str = "cli::draft::tests::a_signal_leaves_no_draft";
+    const THIS_TEST: &str = "cli::output::draft::tests::a_signal_leaves_no_draft";
 
     #[test]
     fn a_signal_leaves_no_draft() {

@@ -27,14 +27,14 @@ pub(crate) struct Listing {
     pub(crate) bytes: u64,
     pub(crate) objects: u64,
     /// Largest first.
-    pub(crate) sites: Vec<Site>,
+    pub(crate) sites: Vec<TrackedSite>,
     pub(crate) notes: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Site {
+pub(crate) struct TrackedSite {
     #[serde(flatten)]
-    pub(crate) place: Place,
+    pub(crate) details: SiteDetails,
     #[serde(flatten)]
     pub(crate) holding: Holding,
 }
@@ -43,13 +43,13 @@ pub(crate) struct Site {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Report {
     #[serde(flatten)]
-    pub(crate) place: Place,
+    pub(crate) details: SiteDetails,
     pub(crate) bytes: u64,
     pub(crate) after_seconds: f64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Place {
+pub(crate) struct SiteDetails {
     pub(crate) function: String,
     pub(crate) location: Option<String>,
     /// Innermost first.
@@ -75,8 +75,10 @@ impl Listing {
         let mut ranked: Vec<_> = by_site.into_values().collect();
         ranked.sort_by_key(|(_, holding)| Reverse(holding.bytes));
         let blame = view.blame();
-        let site =
-            |&(sample, holding): &(Sample<'_>, Holding)| Site { place: Place::of(sample, &blame), holding };
+        let site = |&(sample, holding): &(Sample<'_>, Holding)| TrackedSite {
+            details: SiteDetails::of(sample, &blame),
+            holding,
+        };
         Ok(Self {
             bytes: ranked.iter().map(|(_, holding)| holding.bytes).sum(),
             objects: ranked.iter().map(|(_, holding)| holding.objects).sum(),
@@ -102,7 +104,7 @@ pub(super) fn indexed_samples(view: &View) -> impl Iterator<Item = (usize, Sampl
     view.profile.samples.iter().filter_map(|sample| Some((sample.label(INDEX_LABEL)?.parse().ok()?, sample)))
 }
 
-impl Place {
+impl SiteDetails {
     pub(super) fn of(sample: Sample<'_>, blame: &Blame<'_>) -> Self {
         let (blamed, frames) = (blame.frame(sample.stack), blame.whole_trace(sample.stack));
         Self {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::listing::{Place, Report, indexed_samples, indexed_view};
+use super::listing::{Report, SiteDetails, indexed_samples, indexed_view};
 use crate::monitor::Profiler;
 use crate::monitor::job::Job;
 use crate::profile::ViewOptions;
@@ -80,7 +80,7 @@ impl ReportJob {
         let (blame, samples) = (view.blame(), indexed_samples(&view).collect::<BTreeMap<_, _>>());
         let report = |Growth { sample, bytes, after }| {
             Some(Report {
-                place: Place::of(*samples.get(&sample)?, &blame),
+                details: SiteDetails::of(*samples.get(&sample)?, &blame),
                 bytes,
                 after_seconds: after.as_secs_f64(),
             })
@@ -91,7 +91,7 @@ impl ReportJob {
 
 #[cfg(feature = "tracing")]
 fn emit(report: &Report) {
-    let Place { function, location, stack, span, .. } = &report.place;
+    let SiteDetails { function, location, stack, span, .. } = &report.details;
     tracing::warn!(
         target: "heaplens",
         bytes = report.bytes,

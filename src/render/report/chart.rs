@@ -65,7 +65,7 @@ fn legend(report: &LeakReport, shows_used: bool, shows_limit: bool) -> Markup {
         ul class="legend" {
             @if shows_used {
                 li class="used" {
-                    @if report.limit.is_some() { "Held against the limit" } @else { "RSS" }
+                    @if report.limit.is_some() { "Counted against the limit" } @else { "RSS" }
                 }
             }
             li class="heap" { "Sampled heap" }

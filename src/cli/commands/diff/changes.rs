@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::cli::commands::site_args::{
-    Place, SiteArgs, margin_cell, place_cells, remainder_cells, value_cell,
+    SiteArgs, SiteFields, margin_cell, place_cells, remainder_cells, value_cell,
 };
 use crate::cli::output::table::{Align, Printable, Table, Tone};
 use crate::cli::ranking::{Amount, Site, align};
@@ -34,7 +34,7 @@ pub(super) struct Report<'a> {
 #[derive(Serialize)]
 struct Row<'a> {
     #[serde(flatten)]
-    place: Place<'a>,
+    place: SiteFields<'a>,
     #[serde(flatten)]
     numbers: Numbers,
 }
@@ -45,7 +45,7 @@ struct Numbers {
     after: i64,
     change: i64,
     margin: Option<i64>,
-    /// Unknown where the margin is.
+    /// `None` if there is no margin.
     within_noise: Option<bool>,
 }
 
@@ -87,7 +87,7 @@ impl<'a> Changes<'a> {
             total: self.total.into(),
             sites: shown
                 .iter()
-                .map(|site| Row { place: Place::of(site), numbers: site.amount.into() })
+                .map(|site| Row { place: SiteFields::of(site), numbers: site.amount.into() })
                 .collect(),
             notes: &self.view.profile.notes,
         }

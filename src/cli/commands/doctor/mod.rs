@@ -18,6 +18,7 @@ use crate::cli::output::terminal;
 use crate::error::{Error, Result};
 use crate::finding::{Finding, Severity};
 use crate::http::wire::{Route, Status};
+use crate::target::Sampling;
 use crate::units::format_bytes;
 
 const EXAMPLES: &str = "\
@@ -76,11 +77,13 @@ fn ask_service(url: &Url, client: &Client) -> Result<Diagnosis> {
             .with_fix("check the port and the path")
     })?;
     let mut facts = vec![format!("service: heaplens {} at {url}", status.version)];
-    facts.push(if status.sampling.active {
-        format!("sampling: every {}", format_bytes(status.sampling.interval))
-    } else {
-        "sampling: off".to_owned()
-    });
-    facts.push(format!("unwinder: {}", status.unwinder));
+    facts.extend(status.sampling.map(|Sampling { active, interval }| {
+        if active {
+            format!("sampling: every {}", format_bytes(interval))
+        } else {
+            "sampling: off".to_owned()
+        }
+    }));
+    facts.extend(status.unwinder.map(|unwinder| format!("unwinder: {unwinder}")));
     Ok(Diagnosis { facts, findings: status.findings })
 }

@@ -84,7 +84,7 @@ pub(super) fn judge(files: Vec<Candidate>, args: &Args, output: Option<&Output>)
     let (mut notes, subject) = (Vec::new(), subject(&args.sources));
     let mut dumps = read_all(files, &mut loader, &mut notes)?;
     let paths: Vec<&Path> = dumps.iter().map(|dump| &*dump.stamp.path).collect();
-    output.map_or(Ok(()), |output| output.spare(&paths))?;
+    output.map_or(Ok(()), |output| output.check_is_no_input(&paths))?;
     keep_longest_series(&mut dumps, &mut notes);
     notes.extend(order::sort(&mut dumps, |dump| &dump.stamp));
     let (unit, times) = order::times(&dumps.iter().map(|dump| &dump.stamp).collect::<Vec<_>>());

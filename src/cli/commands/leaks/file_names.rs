@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use hashbrown::{HashMap, HashSet};
 use regex_lite::Regex;
 
-/// Linux gives none larger.
+/// Linux gives no larger PID.
 const MAX_PID: u32 = 1 << 22;
 
 static NAME: LazyLock<Regex> = LazyLock::new(|| {
@@ -29,12 +29,12 @@ fn regex(pattern: &str) -> Regex {
 
 /// A dump's place in the series of its process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
+pub(super) struct SeriesPosition {
     pub(super) process: usize,
     pub(super) serial: u64,
 }
 
-struct Name {
+struct ParsedName {
     /// All but the PID, the serial number and the extension of compression.
     label: String,
     pid: u32,
@@ -43,17 +43,17 @@ struct Name {
 }
 
 /// For each file, with its total bytes. `None` where the name has no PID and serial number.
-pub(super) fn places(files: &[(&Path, i64)]) -> Vec<Option<Place>> {
-    let names: Vec<Option<Name>> = files.iter().map(|(path, _)| Name::parse(path)).collect();
-    let mut families: HashMap<_, Vec<(usize, &Name)>> = HashMap::new();
+pub(super) fn places(files: &[(&Path, i64)]) -> Vec<Option<SeriesPosition>> {
+    let names: Vec<Option<ParsedName>> = files.iter().map(|(path, _)| ParsedName::parse(path)).collect();
+    let mut families: HashMap<_, Vec<(usize, &ParsedName)>> = HashMap::new();
     for (index, name) in names.iter().enumerate().filter_map(|(index, name)| Some((index, name.as_ref()?))) {
         let text = pattern_and_numbers(&TIME.replace_all(&name.label, "")).0;
         families.entry((text, name.pid, name.is_jemallocs)).or_default().push((index, name));
     }
     // Two numbers before `.heap` may be anything, such as an hour and a minute.
-    let strays = names.iter().filter(|name| name.is_none()).count();
+    let unparsed = names.iter().filter(|name| name.is_none()).count();
     let has_series = families.iter().any(|((.., is_jemallocs), members)| !is_jemallocs && members.len() > 1);
-    families.retain(|&(.., is_jemallocs), _| is_jemallocs || has_series && strays == 0);
+    families.retain(|&(.., is_jemallocs), _| is_jemallocs || has_series && unparsed == 0);
 
     let (mut places, mut process) = (vec![None; files.len()], 0);
     for mut series in families.into_values().flat_map(by_fixed_numbers) {
@@ -62,20 +62,20 @@ pub(super) fn places(files: &[(&Path, i64)]) -> Vec<Option<Place>> {
         });
         let (mut serials, mut previous) = (HashSet::new(), None);
         process += 1;
-        for (index, &Name { serial, .. }) in series {
+        for (index, &ParsedName { serial, .. }) in series {
             // A serial number that comes again shows a restart, unless one dump was collected twice.
             let is_copy = previous.replace((serial, files[index].1)) == Some((serial, files[index].1));
             if !serials.insert(serial) && !is_copy {
                 (process, serials) = (process + 1, HashSet::from([serial]));
             }
-            places[index] = Some(Place { process, serial });
+            places[index] = Some(SeriesPosition { process, serial });
         }
     }
     places
 }
 
-/// Parts `pod-0` from `pod-1`. A number that is different in every name only counts the files.
-fn by_fixed_numbers(family: Vec<(usize, &Name)>) -> Vec<Vec<(usize, &Name)>> {
+/// Tells `pod-0` from `pod-1`. A number that is different in every name only counts the files.
+fn by_fixed_numbers(family: Vec<(usize, &ParsedName)>) -> Vec<Vec<(usize, &ParsedName)>> {
     let numbers: Vec<Vec<u128>> =
         family.iter().map(|(_, name)| pattern_and_numbers(&TIME.replace_all(&name.label, "")).1).collect();
     let is_fixed = |&column: &usize| {
@@ -89,7 +89,7 @@ fn by_fixed_numbers(family: Vec<(usize, &Name)>) -> Vec<Vec<(usize, &Name)>> {
     groups.into_values().collect()
 }
 
-impl Name {
+impl ParsedName {
     fn parse(path: &Path) -> Option<Self> {
         let name = path.file_name()?.to_string_lossy();
         let groups = NAME.captures(name.trim_end_matches(".gz"))?;
@@ -106,7 +106,7 @@ impl Name {
     }
 }
 
-/// The text and the numbers, apart.
+/// Splits a name into its text and its numbers.
 pub(super) fn pattern_and_numbers(text: &str) -> (String, Vec<u128>) {
     let numbers =
         text.split(|character: char| !character.is_ascii_digit()).filter(|digits| !digits.is_empty());
@@ -169,6 +169,6 @@ mod tests {
     fn a_dump_that_was_collected_twice_is_no_restart() {
         let files =
             ["1700000000-h.1.5.i5.heap", "1700000060-h.1.5.i5.heap"].map(|name| (Path::new(name), 64));
-        assert_eq!(places(&files), [Some(Place { process: 1, serial: 5 }); 2]);
+        assert_eq!(places(&files), [Some(SeriesPosition { process: 1, serial: 5 }); 2]);
     }
 }

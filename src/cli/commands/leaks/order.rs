@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use super::file_names;
-use super::file_names::Place;
+use super::file_names::SeriesPosition;
 use crate::analysis::leaks::{MIN_POINTS, Unit};
 
 /// Dates that are usually closer than this many seconds tell of a copy, not of the process.
@@ -15,7 +15,7 @@ const MIN_GAP: f64 = 0.5;
 pub(super) struct Stamp {
     pub(super) path: PathBuf,
     /// From its name.
-    pub(super) place: Option<Place>,
+    pub(super) place: Option<SeriesPosition>,
     /// From inside the file.
     pub(super) taken: Option<SystemTime>,
     pub(super) modified: Option<SystemTime>,
