@@ -1,5 +1,7 @@
 //! Hexadecimal numbers and build IDs.
 
+use crate::profile::ProcessAddress;
+
 /// A build ID becomes part of paths and URLs, so only hex is taken.
 pub(crate) fn parse_build_id(text: &str) -> Option<String> {
     let is_hex = (4..=128).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -8,6 +10,10 @@ pub(crate) fn parse_build_id(text: &str) -> Option<String> {
 
 pub(crate) fn parse_hex(word: &[u8]) -> Option<u64> {
     split_hex(word).and_then(|(value, rest)| rest.is_empty().then_some(value))
+}
+
+pub(crate) fn parse_address(word: &str) -> Option<ProcessAddress> {
+    parse_hex(word.as_bytes()).map(ProcessAddress)
 }
 
 /// The number that `text` starts with, and the rest. Most of a dump passes through here.

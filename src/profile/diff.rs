@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hashbrown::{DefaultHashBuilder, HashMap, HashSet, HashTable};
 
-use super::{Frame, Importer, Label, Location, Note, Profile, Sample};
+use super::{Frame, Importer, Label, Location, Note, ProcessAddress, Profile, Sample};
 use crate::error::{Error, Result};
 
 /// The samples of two profiles, sorted into sets that match. No stack is copied.
@@ -35,7 +35,7 @@ struct Detail<'a> {
     /// The modules that either profile named from a symbol table alone.
     without_lines: HashSet<&'a str>,
     /// Within one process, the frames with lines at each address. A service adds lines late.
-    with_lines: HashMap<u64, &'a Arc<[Frame]>>,
+    with_lines: HashMap<ProcessAddress, &'a Arc<[Frame]>>,
 }
 
 /// A sample's side and index.
@@ -158,7 +158,8 @@ impl<'a> Matching<'a> {
 impl<'a> Detail<'a> {
     fn new(before: &'a Profile, after: &'a Profile, is_same_process: bool) -> Self {
         let locations = before.locations.iter().chain(&after.locations);
-        let lined = locations.filter(|at| is_same_process && at.address != 0 && has_lines(at));
+        let lined =
+            locations.filter(|at| is_same_process && at.address != ProcessAddress::ZERO && has_lines(at));
         Self {
             without_lines: &modules_without_lines(before) | &modules_without_lines(after),
             with_lines: lined.map(|at| (at.address, &at.frames)).collect(),
@@ -236,12 +237,16 @@ mod tests {
             ..Frame::named(name)
         };
         let mut profile = Profile::new(vec![Metric::inuse_space()]);
-        let location = Location { address: start, mapping: None, frames: frames.iter().map(frame).collect() };
+        let location = Location {
+            address: ProcessAddress(start),
+            mapping: None,
+            frames: frames.iter().map(frame).collect(),
+        };
         let id = profile.add_location(location);
         profile.samples.add(&[id], &[], &[bytes]);
         profile.set_mappings(vec![Mapping {
-            start,
-            end: start + 1,
+            start: ProcessAddress(start),
+            end: ProcessAddress(start + 1),
             path: "/app".into(),
             ..Mapping::default()
         }]);

@@ -1,6 +1,6 @@
 //! Which process a profile is of.
 
-use super::Mapping;
+use super::{Mapping, ProcessAddress};
 
 /// One program in one process. PIDs alone repeat, above all in containers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,8 +60,12 @@ mod tests {
     use super::*;
 
     fn marks(random: Option<u64>, libc_start: u64) -> ProcessMarks {
-        let at =
-            |start, path: &str| Mapping { start, end: start + 1, path: path.into(), ..Mapping::default() };
+        let at = |start, path: &str| Mapping {
+            start: ProcessAddress(start),
+            end: ProcessAddress(start + 1),
+            path: path.into(),
+            ..Mapping::default()
+        };
         let identity = random.map(|random| Identity { process: ProcessId { pid: 1, random }, generation: 0 });
         ProcessMarks::new(identity, &[at(0x40_0000, "/app"), at(libc_start, "/lib/libc.so.6")])
     }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use super::ProcessAddress;
+
 /// One instruction, and the functions that it belongs to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Location {
     /// Inside the instruction: for a caller, the return address minus one. Zero when unknown.
-    pub(crate) address: u64,
+    pub(crate) address: ProcessAddress,
     /// An index into [`Profile::mappings`].
     pub(crate) mapping: Option<usize>,
     /// Innermost first; all but the last were inlined. Empty when the address has no name.

@@ -1,12 +1,14 @@
 //! Where a file's code lay in a process.
 
+use super::{FileOffset, ProcessAddress};
+
 /// An executable range of a process's address space, and the file behind it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Mapping {
-    pub(crate) start: u64,
-    pub(crate) end: u64,
+    pub(crate) start: ProcessAddress,
+    pub(crate) end: ProcessAddress,
     /// Where in the file `start` lies.
-    pub(crate) offset: u64,
+    pub(crate) offset: FileOffset,
     pub(crate) path: String,
     /// Zero when unknown.
     pub(crate) inode: u64,
@@ -34,13 +36,24 @@ impl Mapping {
             }
             _ => self.path == other.path,
         };
-        self.file_offset(0) == other.file_offset(0)
-            && self.start < other.end
-            && other.start < self.end
-            && is_same_build()
+        self.has_same_offsets(other) && self.overlaps(other) && is_same_build()
     }
 
-    pub(crate) fn file_offset(&self, address: u64) -> u64 {
-        address.wrapping_sub(self.start).wrapping_add(self.offset)
+    pub(crate) fn contains(&self, address: ProcessAddress) -> bool {
+        (self.start..self.end).contains(&address)
+    }
+
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.start < other.end && other.start < self.end
+    }
+
+    /// Whether both mappings convert any address to the same file offset.
+    pub(crate) fn has_same_offsets(&self, other: &Self) -> bool {
+        self.file_offset(other.start) == other.offset
+    }
+
+    /// Wraps, since a damaged profile may give an address outside its mapping.
+    pub(crate) fn file_offset(&self, address: ProcessAddress) -> FileOffset {
+        FileOffset(address.0.wrapping_sub(self.start.0).wrapping_add(self.offset.0))
     }
 }

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 
-use super::{Frame, Label, Location, LocationId, Mapping, Metric, Profile};
+use super::{Frame, Label, Location, LocationId, Mapping, Metric, ProcessAddress, Profile};
 
 /// Copies from one profile into one other. Nothing else may add locations or mappings to that one meanwhile.
 pub(crate) struct Importer<'a> {
@@ -18,7 +18,7 @@ pub(crate) struct Importer<'a> {
     mapping_copies: Vec<Option<usize>>,
     /// The locations of the profile that is copied into, and its mappings by their start.
     locations: HashTable<LocationId>,
-    mappings: HashMap<u64, Vec<usize>>,
+    mappings: HashMap<ProcessAddress, Vec<usize>>,
     hasher: DefaultHashBuilder,
     stack: Vec<LocationId>,
 }
@@ -140,8 +140,8 @@ impl<'a> Importer<'a> {
     }
 }
 
-fn key(location: &Location, goes_by_address: bool) -> (u64, Option<usize>, &[Frame]) {
-    let is_placed = goes_by_address && location.mapping.is_some() && location.address != 0;
+fn key(location: &Location, goes_by_address: bool) -> (ProcessAddress, Option<usize>, &[Frame]) {
+    let is_placed = goes_by_address && location.mapping.is_some() && location.address != ProcessAddress::ZERO;
     (location.address, location.mapping, if is_placed { &[] } else { &location.frames })
 }
 
@@ -165,8 +165,13 @@ mod tests {
 
     #[test]
     fn a_library_in_the_place_of_another_shares_no_location_with_it() {
-        let old =
-            Mapping { start: 0x1000, end: 0x2000, path: "/a.so".into(), inode: 7, ..Mapping::default() };
+        let old = Mapping {
+            start: ProcessAddress(0x1000),
+            end: ProcessAddress(0x2000),
+            path: "/a.so".into(),
+            inode: 7,
+            ..Mapping::default()
+        };
         let with_id = |id: &str| Mapping { build_id: Some(id.into()), ..old.clone() };
         let with_digest = |digest| Mapping { digest, ..old.clone() };
         for pair in [
@@ -177,7 +182,7 @@ mod tests {
             let mut into = Profile::new(vec![Metric::inuse_space()]);
             for (mapping, name) in pair.into_iter().zip(["import", "export"]) {
                 let mut from = Profile::of_stacks(&[(name, 1)]);
-                from.locations[0].address = 0x1010;
+                from.locations[0].address = ProcessAddress(0x1010);
                 from.set_mappings(vec![mapping]);
                 into.merge(&from, &from.metrics, &[]);
             }

@@ -1,5 +1,6 @@
 //! The model that every reader fills and every renderer draws, and the steps from one profile to another.
 
+mod address;
 mod blame;
 pub(crate) mod diff;
 mod gaps;
@@ -26,6 +27,7 @@ pub(crate) mod trace;
 mod view;
 mod wrappers;
 
+pub(crate) use self::address::{FileOffset, LinkAddress, ProcessAddress};
 pub(crate) use self::blame::{Blame, NO_STACK};
 pub(crate) use self::gaps::ADD_LINE_TABLES;
 pub(crate) use self::identity::{Identity, ProcessId, ProcessMarks};

@@ -7,7 +7,8 @@ use std::time::{Duration, SystemTime};
 use hashbrown::HashMap;
 
 use super::{
-    Frame, Identity, Location, LocationId, Mapping, Metric, Note, Period, ProcessMarks, Program, Samples,
+    Frame, Identity, Location, LocationId, Mapping, Metric, Note, Period, ProcessAddress, ProcessMarks,
+    Program, Samples,
 };
 use crate::error::{Error, Result};
 
@@ -151,12 +152,12 @@ impl Profile {
 
 /// Gives each distinct address of a profile one location.
 #[derive(Default)]
-pub(crate) struct AddressBook(HashMap<u64, LocationId>);
+pub(crate) struct AddressBook(HashMap<ProcessAddress, LocationId>);
 
 impl AddressBook {
     /// A return address may already lie in the next line or function, so this steps back one byte.
     pub(crate) fn caller(&mut self, profile: &mut Profile, return_address: u64) -> LocationId {
-        let address = return_address.saturating_sub(1);
+        let address = ProcessAddress(return_address.saturating_sub(1));
         *self
             .0
             .entry(address)

@@ -151,6 +151,7 @@ impl Matcher {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::profile::ProcessAddress;
     use crate::profile::{Label, LocationId};
 
     fn service() -> Profile {
@@ -223,7 +224,7 @@ mod tests {
     #[test]
     fn the_share_without_a_name_is_stated() {
         let mut profile = Profile::of_stacks(&[("main", 3)]);
-        let unnamed = profile.add_location(Location { address: 0x10, ..Location::default() });
+        let unnamed = profile.add_location(Location { address: ProcessAddress(0x10), ..Location::default() });
         profile.samples.add(&[unnamed], &[], &[1]);
         let view = View::new(&profile, &ViewOptions::default()).unwrap();
         assert!(view.profile.notes[0].starts_with("25.0% of the total has a frame with no name"));

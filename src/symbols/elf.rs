@@ -9,6 +9,7 @@ use object::{Endian, Endianness, elf};
 use super::budget::Budget;
 use super::file::{self, ElfFile, Header, Version};
 use crate::error::{Error, Result};
+use crate::profile::{FileOffset, LinkAddress};
 
 type Segments = [elf::ProgramHeader64<Endianness>];
 
@@ -28,7 +29,7 @@ pub(crate) struct Elf {
     pub(crate) supplement_link: Option<(String, String)>,
     pub(crate) code: Vec<Segment>,
     /// The address that its headers were linked for.
-    pub(crate) first_page: u64,
+    pub(crate) first_page: LinkAddress,
     /// A separate debug file has none.
     pub(crate) has_code: bool,
     /// As against a library.
@@ -47,9 +48,9 @@ pub(crate) enum Machine {
 /// An executable `PT_LOAD`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Segment {
-    pub(crate) file_offset: u64,
+    pub(crate) file_offset: FileOffset,
     pub(crate) size: u64,
-    pub(crate) address: u64,
+    pub(crate) address: LinkAddress,
 }
 
 impl Elf {
@@ -60,9 +61,9 @@ impl Elf {
             header.p_type(endian) == elf::PT_LOAD && header.p_flags(endian).contains(elf::PF_X)
         };
         let segment = |header: &elf::ProgramHeader64<Endianness>| Segment {
-            file_offset: header.p_offset(endian),
+            file_offset: FileOffset(header.p_offset(endian)),
             size: header.p_memsz(endian),
-            address: header.p_vaddr(endian),
+            address: LinkAddress(header.p_vaddr(endian)),
         };
         let is_relocatable = file.header.e_type(endian) == elf::ET_DYN;
         let has_interpreter = segments.iter().any(|header| header.p_type(endian) == elf::PT_INTERP);
@@ -88,7 +89,7 @@ impl Elf {
             is_program: !is_relocatable || starts && !is_named_as_library,
             is_relocatable,
             first_page: (segments.iter().find(|header| header.p_type(endian) == elf::PT_LOAD))
-                .map_or(0, |header| header.p_vaddr(endian) & !0xfff),
+                .map_or(LinkAddress(0), |header| LinkAddress(header.p_vaddr(endian) & !0xfff)),
             machine: match file.header.e_machine(endian) {
                 elf::EM_X86_64 => Some(Machine::X86_64),
                 elf::EM_AARCH64 => Some(Machine::Aarch64),
@@ -99,11 +100,19 @@ impl Elf {
     }
 
     /// The address that symbols and DWARF use for the code at `file_offset`.
-    pub(crate) fn address_of(&self, file_offset: u64) -> Option<u64> {
+    pub(crate) fn address_of(&self, file_offset: FileOffset) -> Option<LinkAddress> {
         self.code.iter().find_map(|segment| {
             let within =
-                file_offset.checked_sub(segment.file_offset).filter(|&within| within < segment.size)?;
+                file_offset.bytes_after(segment.file_offset).filter(|&within| within < segment.size)?;
             segment.address.checked_add(within)
+        })
+    }
+
+    /// The inverse of [`Elf::address_of`].
+    pub(crate) fn offset_of(&self, address: LinkAddress) -> Option<FileOffset> {
+        self.code.iter().find_map(|segment| {
+            let within = address.bytes_after(segment.address).filter(|&within| within < segment.size)?;
+            segment.file_offset.checked_add(within)
         })
     }
 

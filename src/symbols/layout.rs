@@ -1,40 +1,66 @@
 //! Where an ELF file's code lands when it is loaded.
 
+use std::ops::Range;
+
 use super::Elf;
 use super::elf::Segment;
-use crate::profile::Mapping;
+use crate::profile::{FileOffset, LinkAddress, Mapping, ProcessAddress};
 
-/// jemalloc_pprof up to 0.7 states segments to the byte. The largest is a huge page.
-pub(crate) const PAGE_SIZES: [u64; 5] = [4 << 10, 16 << 10, 64 << 10, 1, 2 << 20];
+pub(crate) const MIN_PAGE_SIZE: u64 = 4 << 10;
+
+/// The load bias: how far above its link addresses a file lies in a process. It wraps if the file lies below.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Bias(pub(crate) u64);
+
+impl Bias {
+    pub(crate) const NONE: Self = Self(0);
+
+    /// The bias of a file whose address `linked` was loaded at `loaded`.
+    pub(crate) fn between(linked: LinkAddress, loaded: ProcessAddress) -> Self {
+        Self(loaded.0.wrapping_sub(linked.0))
+    }
+
+    fn process_address(self, linked: LinkAddress) -> ProcessAddress {
+        ProcessAddress(linked.0.wrapping_add(self.0))
+    }
+}
 
 impl Segment {
-    /// The range of addresses that it takes, as linked.
-    pub(crate) fn pages(&self, page: u64) -> (u64, u64) {
-        let end = self.address.saturating_add(self.size);
-        (self.address / page * page, end.div_ceil(page).saturating_mul(page))
+    /// Its addresses, rounded out to whole pages.
+    pub(crate) fn pages(&self, page_size: u64) -> Range<LinkAddress> {
+        let (start, end) = (self.address.0, self.address.saturating_add(self.size).0);
+        LinkAddress(start / page_size * page_size)
+            ..LinkAddress(end.div_ceil(page_size).saturating_mul(page_size))
+    }
+
+    /// How many bytes of its first page come before it.
+    pub(crate) fn padding(&self, page_size: u64) -> u64 {
+        self.address.0 % page_size
     }
 }
 
 impl Elf {
-    /// How far above its link addresses the file lies, if `mapping` starts at its first page.
-    pub(crate) fn bias(&self, mapping: &Mapping) -> u64 {
-        if self.is_relocatable && mapping.start > 0 { mapping.start.wrapping_sub(self.first_page) } else { 0 }
+    /// The file's load bias, if `mapping` starts at its first page.
+    pub(crate) fn bias(&self, mapping: &Mapping) -> Bias {
+        if self.is_relocatable && mapping.start > ProcessAddress::ZERO {
+            Bias::between(self.first_page, mapping.start)
+        } else {
+            Bias::NONE
+        }
     }
 
     /// The mappings that the loader made, if it put the file's first page at `mapping.start`.
     pub(crate) fn mappings_within(&self, mapping: &Mapping) -> Vec<Mapping> {
         let bias = self.bias(mapping);
-        let place = |segment: &Segment| {
-            let (start, end) = segment.pages(PAGE_SIZES[0]);
-            let offset = segment.file_offset.saturating_sub(segment.address - start);
+        let load = |segment: &Segment| {
+            let pages = segment.pages(MIN_PAGE_SIZE);
             Mapping {
-                start: start.wrapping_add(bias),
-                end: end.wrapping_add(bias),
-                offset,
+                start: bias.process_address(pages.start),
+                end: bias.process_address(pages.end),
+                offset: FileOffset(segment.file_offset.0.saturating_sub(segment.padding(MIN_PAGE_SIZE))),
                 ..mapping.clone()
             }
         };
-        let is_inside = |code: &Mapping| mapping.start <= code.start && code.start < mapping.end;
-        self.code.iter().map(place).filter(is_inside).collect()
+        self.code.iter().map(load).filter(|code| mapping.contains(code.start)).collect()
     }
 }

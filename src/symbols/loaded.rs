@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
-use super::elf::hex;
 use heaplens_recorder::elf::{Code, Head, PAGE};
+
+use super::elf::hex;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Build {

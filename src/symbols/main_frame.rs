@@ -8,7 +8,7 @@ use super::elf::Machine;
 use super::resolve::{self, Strings};
 use super::table::{Symbol, Table};
 use super::{ModuleFiles, names};
-use crate::profile::Frame;
+use crate::profile::{Frame, LinkAddress};
 
 /// The lookups here are of a few addresses, and may run in a host that is short of memory.
 const BUDGET_BYTES: u64 = 12 << 20;
@@ -50,13 +50,11 @@ impl ModuleFiles {
     }
 
     fn code_of(&self, function: Symbol) -> Option<Vec<u8>> {
-        let segment =
-            self.binary.code.iter().find(|it| function.address.wrapping_sub(it.address) < it.size)?;
-        let offset = segment.file_offset.checked_add(function.address.wrapping_sub(segment.address))?;
-        self.binary.read(|file| file.read_small((offset, function.size.min(MAX_CODE_BYTES)))).ok()?
+        let offset = self.binary.offset_of(function.address)?;
+        self.binary.read(|file| file.read_small((offset.0, function.size.min(MAX_CODE_BYTES)))).ok()?
     }
 
-    fn outermost_frame(&self, address: u64, name: &str) -> Frame {
+    fn outermost_frame(&self, address: LinkAddress, name: &str) -> Frame {
         let budget = Budget::new(Some(BUDGET_BYTES));
         let frames = resolve::resolve(self, &[address], &budget, &mut Strings::default()).unwrap_or_default();
         let frame = frames.first().and_then(|frames| frames.last()).cloned().unwrap_or_default();
@@ -65,7 +63,12 @@ impl ModuleFiles {
 }
 
 /// Whether `code`, which lies at `start`, has an instruction that puts `target` into a register.
-fn loads_address(machine: Option<Machine>, code: &[u8], start: u64, target: u64) -> bool {
+fn loads_address(
+    machine: Option<Machine>,
+    code: &[u8],
+    LinkAddress(start): LinkAddress,
+    LinkAddress(target): LinkAddress,
+) -> bool {
     let mut words =
         code.windows(4).map(|word| u32::from_le_bytes([word[0], word[1], word[2], word[3]])).zip(0..);
     match machine {

@@ -10,7 +10,7 @@ use super::file::ElfFile;
 use super::table::{self, Table};
 use super::{ModuleFiles, names};
 use crate::error::Result;
-use crate::profile::Frame;
+use crate::profile::{Frame, LinkAddress};
 
 /// Generously, what an address takes while DWARF is read. More addresses than fit are taken in turns.
 const BYTES_PER_ADDRESS: usize = 4 << 10;
@@ -37,7 +37,7 @@ impl Strings {
 /// If `budget` runs out, which it tells afterwards, the remaining addresses get only their symbols' names.
 pub(crate) fn resolve(
     files: &ModuleFiles,
-    addresses: &[u64],
+    addresses: &[LinkAddress],
     budget: &Budget,
     strings: &mut Strings,
 ) -> Result<Vec<Arc<[Frame]>>> {
@@ -50,7 +50,7 @@ pub(crate) fn resolve(
     let mut lease = budget.lease();
     let mut add_lines = |file: &ElfFile, supplement: Option<&ElfFile>| {
         wanted.chunks((budget.total() / BYTES_PER_ADDRESS).max(1)).try_for_each(|batch| {
-            let addresses: Vec<u64> = batch.iter().map(|&index| addresses[index]).collect();
+            let addresses: Vec<LinkAddress> = batch.iter().map(|&index| addresses[index]).collect();
             dwarf::frames_at((file, &debug.path), supplement, &addresses, budget, |index, found| {
                 let frames = &mut frames[batch[index]];
                 if !found.is_empty() {
@@ -70,7 +70,7 @@ pub(crate) fn resolve(
 
 fn symbol_frames(
     file: &ElfFile,
-    addresses: &[u64],
+    addresses: &[LinkAddress],
     budget: &Budget,
     strings: &mut Strings,
 ) -> Vec<Arc<[Frame]>> {

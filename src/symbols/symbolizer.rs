@@ -10,7 +10,7 @@ use super::pace::Pace;
 use super::resolve::Strings;
 use super::{Finder, resolve, stripped};
 use crate::error::Result;
-use crate::profile::{Frame, Mapping, Note, Profile, Program};
+use crate::profile::{FileOffset, Frame, LinkAddress, Mapping, Note, Profile, Program};
 use crate::units::format_bytes;
 
 /// Past this many remembered addresses, the cache starts afresh.
@@ -21,7 +21,7 @@ const MIN_DWARF_BYTES: u64 = 3 << 19;
 pub(crate) struct Symbolizer {
     finder: Box<dyn Finder>,
     /// By module, then by file offset, so that answers hold wherever the module is loaded.
-    answers: HashMap<ModuleKey, HashMap<u64, Answer>>,
+    answers: HashMap<ModuleKey, HashMap<FileOffset, Answer>>,
     /// Of the latest program that was read. Under `heaplens run` the process may become another.
     program: Option<(ModuleKey, Arc<Program>)>,
     strings: Strings,
@@ -94,7 +94,7 @@ impl Symbolizer {
             if mapping.path.is_empty() || mapping.path.starts_with('[') {
                 continue;
             }
-            let offsets: Vec<u64> = locations
+            let offsets: Vec<FileOffset> = locations
                 .iter()
                 .map(|&index| mapping.file_offset(profile.locations[index].address))
                 .collect();
@@ -122,7 +122,13 @@ impl Symbolizer {
     }
 
     /// Fills the cache for `offsets`.
-    fn learn(&mut self, mapping: &Mapping, offsets: &[u64], budget: &Budget, must_wait: bool) -> Result<()> {
+    fn learn(
+        &mut self,
+        mapping: &Mapping,
+        offsets: &[FileOffset],
+        budget: &Budget,
+        must_wait: bool,
+    ) -> Result<()> {
         let answers = self.answers.entry(module_key(mapping)).or_default();
         if offsets.iter().all(|offset| answers.get(offset).is_some_and(|answer| !answer.is_provisional)) {
             return Ok(());
@@ -140,7 +146,7 @@ impl Symbolizer {
         {
             self.program = Some((module_key(mapping), program.into()));
         }
-        let mut wanted: Vec<(u64, u64)> = offsets
+        let mut wanted: Vec<(LinkAddress, FileOffset)> = offsets
             .iter()
             .filter(|offset| answers.get(*offset).is_none_or(|answer| answer.is_provisional && may_improve))
             .filter_map(|&offset| Some((files.binary.address_of(offset)?, offset)))
@@ -150,7 +156,7 @@ impl Symbolizer {
         }
         wanted.sort_unstable();
         wanted.dedup();
-        let addresses: Vec<u64> = wanted.iter().map(|&(address, _)| address).collect();
+        let addresses: Vec<LinkAddress> = wanted.iter().map(|&(address, _)| address).collect();
         self.dwarf_loads += u64::from(files.dwarf().is_some() && may_improve);
         let resolved = resolve::resolve(&files, &addresses, budget, &mut self.strings)?;
         for ((_, offset), frames) in wanted.into_iter().zip(resolved) {

@@ -8,6 +8,7 @@ use object::{Endianness, elf};
 
 use super::budget::{Budget, Lease, Shortfall};
 use super::file::{ElfFile, Section};
+use crate::profile::LinkAddress;
 
 type Entry = elf::Sym64<Endianness>;
 
@@ -21,7 +22,7 @@ pub(super) struct Table {
 
 #[derive(Clone, Copy)]
 pub(super) struct Symbol {
-    pub(super) address: u64,
+    pub(super) address: LinkAddress,
     pub(super) size: u64,
     /// An offset into [`Table::names`].
     pub(super) name: u32,
@@ -63,7 +64,7 @@ impl Table {
                     && !entry.is_undefined(endian)
                 {
                     visit(Symbol {
-                        address: entry.st_value(endian),
+                        address: LinkAddress(entry.st_value(endian)),
                         size: entry.st_size(endian),
                         name: entry.st_name(endian),
                         is_local: entry.is_local(),
@@ -80,7 +81,7 @@ impl Table {
 }
 
 /// For each of the sorted `addresses`, the function whose range holds it: its table, and its name's offset.
-pub(super) fn functions_at(tables: &[Table], addresses: &[u64]) -> Vec<Option<(usize, u32)>> {
+pub(super) fn functions_at(tables: &[Table], addresses: &[LinkAddress]) -> Vec<Option<(usize, u32)>> {
     // Among aliases, the tightest range wins, and then a name that is exported.
     let rank = |symbol: Symbol| (symbol.size, symbol.is_local);
     let mut best: Vec<Option<(usize, Symbol)>> = vec![None; addresses.len()];

@@ -71,9 +71,9 @@ impl Mappings {
     pub(crate) fn place(&mut self, profile: &mut Profile, target: &dyn Target) -> Result<()> {
         let (libraries, mut marks) = (target.marked_libraries(), Vec::new());
         for (index, location) in profile.locations.iter_mut().enumerate() {
-            let mark = location.address >> ADDRESS_BITS;
+            let mark = location.address.0 >> ADDRESS_BITS;
             if (1..=UNKNOWN_LIBRARY).contains(&mark) && libraries.is_some() {
-                location.address -= mark << ADDRESS_BITS;
+                location.address.0 -= mark << ADDRESS_BITS;
                 marks.push((index, mark));
             }
         }
@@ -127,19 +127,21 @@ impl Mappings {
         let Some(first) = load.code.first().filter(|first| first.path.starts_with('/')).cloned() else {
             return load.code;
         };
-        let earlier = self.loaded.iter().find(|old| {
-            old.inode == first.inode && (first.start..first.end).contains(&old.start) && old.digest != 0
-        });
+        let earlier = self
+            .loaded
+            .iter()
+            .find(|old| old.inode == first.inode && first.contains(old.start) && old.digest != 0);
         let earlier = earlier.map(|old| Build { id: old.build_id.clone(), digest: old.digest });
         let locate = |code: Code| {
             let distance =
-                if load.is_moved { code.distance } else { code.file_offset.wrapping_sub(first.offset) };
-            first.start.wrapping_add(distance)
+                if load.is_moved { code.distance } else { code.file_offset.wrapping_sub(first.offset.0) };
+            first.start.0.wrapping_add(distance)
         };
-        let mut build = (memory.zip(load.base).and_then(|(memory, base)| Build::read(memory, base, locate)))
-            .or_else(|| Build::of_file(&self.files.path_of(&first)?))
-            .or_else(|| earlier.clone().filter(|_| first.deleted))
-            .unwrap_or_default();
+        let mut build =
+            (memory.zip(load.base).and_then(|(memory, base)| Build::read(memory, base.0, locate)))
+                .or_else(|| Build::of_file(&self.files.path_of(&first)?))
+                .or_else(|| earlier.clone().filter(|_| first.deleted))
+                .unwrap_or_default();
         if build.id.is_none() {
             // It may lie past the first page.
             let in_file =

@@ -153,6 +153,7 @@ pub(crate) fn thin<T>(points: &mut Vec<T>, time: impl Fn(&T) -> f64) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::profile::ProcessAddress;
     use crate::profile::{Frame, Location, LocationId, Mapping};
 
     const WEEK: f64 = 7.0 * 86_400.0;
@@ -193,8 +194,13 @@ mod tests {
         for (time, file, deleted) in [(0.0, "", false), (1.0, "shop.rs", false), (2.0, "", true)] {
             let mut heap = heap(&[("keep", 9)]);
             let frames = [Frame { file: file.into(), ..Frame::named("keep") }].into();
-            heap.locations[0] = Location { address: 0x1010, mapping: None, frames };
-            heap.set_mappings(vec![Mapping { start: 0x1000, end: 0x2000, deleted, ..Mapping::default() }]);
+            heap.locations[0] = Location { address: ProcessAddress(0x1010), mapping: None, frames };
+            heap.set_mappings(vec![Mapping {
+                start: ProcessAddress(0x1000),
+                end: ProcessAddress(0x2000),
+                deleted,
+                ..Mapping::default()
+            }]);
             history.record(time, &heap, None);
         }
         let stacks = history.stacks();
@@ -220,7 +226,10 @@ mod tests {
     #[test]
     fn ten_thousand_deep_stacks_fit_in_a_few_mebibytes() {
         let mut heap = Profile::new(Metric::live_heap());
-        heap.locations = (0..1_000).map(|address| Location { address, ..Location::default() }).collect();
+        heap.locations = (0..1_000)
+            .map(ProcessAddress)
+            .map(|address| Location { address, ..Location::default() })
+            .collect();
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..10_000 {
             let stack: Vec<LocationId> = (0..40).map(|_| LocationId(random.u32(..1_000))).collect();

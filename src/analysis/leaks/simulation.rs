@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 use super::{LeakReport, Terms, Unit, Verdict, judge};
 use crate::analysis::history::{History, thin};
-use crate::profile::{Frame, Location, Metric, Period, Profile, sampling};
+use crate::profile::{Frame, Location, Metric, Period, ProcessAddress, Profile, sampling};
 
 const MIB: f64 = 1024.0 * 1024.0;
 const INTERVAL: u64 = 512 * 1024;
@@ -137,7 +137,8 @@ impl Site {
         let leaf = heap.add_location(Location { frames, ..Location::default() });
         let block = if self.block == 0.0 { self.held } else { self.block } as u64;
         for (caller, &sampled) in self.sampled.iter().enumerate().filter(|(_, sampled)| **sampled > 0) {
-            let caller = heap.add_location(Location { address: 1 + caller as u64, ..Location::default() });
+            let caller = heap
+                .add_location(Location { address: ProcessAddress(1 + caller as u64), ..Location::default() });
             let (objects, bytes) = sampling::scale(sampled, sampled * block, INTERVAL);
             heap.samples.add(&[leaf, caller], &[], &[objects, bytes]);
         }

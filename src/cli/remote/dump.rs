@@ -15,7 +15,7 @@ pub(super) fn without_agent(mut dump: Vec<u8>) -> Vec<u8> {
     let code: Vec<Range<u64>> = maps::loads(&String::from_utf8_lossy(&agent))
         .into_iter()
         .flat_map(|load| load.code)
-        .map(|mapping| mapping.start..mapping.end)
+        .map(|mapping| mapping.start.0..mapping.end.0)
         .collect();
 
     let (mut read, mut written, mut is_stack) = (0, 0, false);

@@ -73,6 +73,7 @@ mod tests {
     use std::time::{Duration, SystemTime};
 
     use super::*;
+    use crate::profile::ProcessAddress;
     use crate::profile::{Identity, Mapping, Metric, ProcessId, THREAD_LABEL};
 
     const DUMP: &str = "heap_v2/524288\n  t*: 2: 8388672 [0: 0]\n  t0: 2: 8388672 [0: 0] pool: 1\n\
@@ -104,8 +105,13 @@ mod tests {
             &mut dump,
             time,
             identity,
-            &[Mapping { start: 0x2000, build_id: Some("0a1b".into()), ..Mapping::default() }],
-            &[Mapping { start: 0x2020, end: 0x2028, path: "/old one.so".into(), ..Mapping::default() }],
+            &[Mapping { start: ProcessAddress(0x2000), build_id: Some("0a1b".into()), ..Mapping::default() }],
+            &[Mapping {
+                start: ProcessAddress(0x2020),
+                end: ProcessAddress(0x2028),
+                path: "/old one.so".into(),
+                ..Mapping::default()
+            }],
         );
         let profile = read(&dump).unwrap();
         assert_eq!((profile.time, profile.mappings[0].build_id.as_deref()), (Some(time), Some("0a1b")));

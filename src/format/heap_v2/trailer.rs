@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use super::heading::check_not_another_dump;
 use crate::error::Result;
-use crate::format::hex::{parse_build_id, parse_hex};
+use crate::format::hex::{parse_address, parse_build_id, parse_hex};
 use crate::format::lines::Lines;
 use crate::format::{limits, maps};
 use crate::profile::{Identity, Mapping, ProcessId, Profile};
@@ -59,10 +59,10 @@ pub(super) fn read_maps_and_trailer(lines: &mut Lines<impl BufRead>, profile: &m
                 });
             }
             ["#", "build-id", start, id] if line.is_ended || BUILD_ID_LENGTHS.contains(&id.len()) => {
-                build_ids.extend(parse_hex(start.as_bytes()).zip(parse_build_id(id)));
+                build_ids.extend(parse_address(start).zip(parse_build_id(id)));
             }
             ["#", "unloaded", start, end, name] => {
-                let range = parse_hex(start.as_bytes()).zip(parse_hex(end.as_bytes()));
+                let range = parse_address(start).zip(parse_address(end));
                 unloaded.extend(range.map(|(start, end)| Mapping {
                     start,
                     end,

@@ -1,6 +1,6 @@
 //! One line of the maps.
 
-use crate::profile::Mapping;
+use crate::profile::{FileOffset, Mapping, ProcessAddress};
 
 pub(super) struct Region {
     /// Its path is empty if it is anonymous.
@@ -29,9 +29,9 @@ impl Region {
         };
         let path = rest.strip_suffix(" (deleted)");
         let mapping = Mapping {
-            start: hex(start)?,
-            end: hex(end)?,
-            offset,
+            start: ProcessAddress(hex(start)?),
+            end: ProcessAddress(hex(end)?),
+            offset: FileOffset(offset),
             path: path.unwrap_or(rest).to_owned(),
             inode,
             deleted: path.is_some(),

@@ -9,7 +9,7 @@ mod unloaded;
 
 use self::line::Region;
 pub(crate) use self::unloaded::forget_unloaded;
-use crate::profile::Mapping;
+use crate::profile::{FileOffset, Mapping, ProcessAddress};
 
 /// The most that a linker leaves between two segments.
 const MAX_GAP: u64 = 4 << 20;
@@ -17,7 +17,7 @@ const MAX_GAP: u64 = 4 << 20;
 /// A program or a library, loaded once.
 pub(crate) struct Load {
     /// The address of the file's first page, if that is known.
-    pub(crate) base: Option<u64>,
+    pub(crate) base: Option<ProcessAddress>,
     /// Its executable mappings, or the one that stands for them if `is_moved`.
     pub(crate) code: Vec<Mapping>,
     pub(crate) is_moved: bool,
@@ -66,13 +66,15 @@ impl Reader {
             // The first segment may be the one that was moved.
             let is_in_reach = |copy: &&Mapping| {
                 let distance =
-                    mapping.start.checked_sub(copy.start).and_then(|span| span.checked_sub(mapping.offset));
-                is_private && mapping.offset > 0 && distance.is_some_and(|gap| gap <= MAX_GAP)
+                    mapping.start.bytes_after(copy.start).and_then(|span| span.checked_sub(mapping.offset.0));
+                is_private && mapping.offset > FileOffset::ZERO && distance.is_some_and(|gap| gap <= MAX_GAP)
             };
             let moved = self.copies.last().filter(is_in_reach).is_some().then(|| self.copies.pop()).flatten();
             self.close();
-            let base =
-                moved.as_ref().map(|copy| copy.start).or((mapping.offset == 0).then_some(mapping.start));
+            let base = moved
+                .as_ref()
+                .map(|copy| copy.start)
+                .or((mapping.offset == FileOffset::ZERO).then_some(mapping.start));
             self.loads.push(Load { base, code: Vec::new(), is_moved: false });
             self.copies.extend(moved);
         }
@@ -101,7 +103,7 @@ impl Reader {
     fn adopt_copies(&mut self) {
         let (Some(load), Some(latest)) = (self.loads.last_mut(), &self.latest) else { return };
         if let (Some(start), Some(copy)) = (load.base, self.copies.last()) {
-            load.code.push(Mapping { start, end: copy.end, offset: 0, ..latest.clone() });
+            load.code.push(Mapping { start, end: copy.end, offset: FileOffset::ZERO, ..latest.clone() });
             load.is_moved |= copy.path != latest.path;
         }
         self.copies.clear();
@@ -110,7 +112,7 @@ impl Reader {
     fn close(&mut self) {
         if let Some(mut load) = self.loads.pop().filter(|load| !load.code.is_empty()) {
             if let (true, Some(start), Some(last)) = (load.is_moved, load.base, load.code.last()) {
-                load.code = vec![Mapping { start, offset: 0, ..last.clone() }];
+                load.code = vec![Mapping { start, offset: FileOffset::ZERO, ..last.clone() }];
             }
             self.loads.push(load);
         }
@@ -131,9 +133,9 @@ impl Reader {
 
 /// lld maps the first page of a small file several times, so offset zero need not start another load.
 fn is_same_load(earlier: &Mapping, later: &Mapping) -> bool {
-    let is_small = earlier.end.saturating_sub(earlier.start) <= 64 << 10;
+    let is_small = earlier.end.bytes_after(earlier.start).unwrap_or(0) <= 64 << 10;
     (&earlier.path, earlier.inode) == (&later.path, later.inode)
-        && (later.offset > 0 || earlier.offset == 0 && is_small)
+        && (later.offset > FileOffset::ZERO || earlier.offset == FileOffset::ZERO && is_small)
 }
 
 #[cfg(test)]

@@ -5,5 +5,5 @@ pub(crate) mod proto;
 mod read;
 mod write;
 
-pub(crate) use read::read;
-pub(crate) use write::{write, write_for_scrapers, write_within};
+pub(crate) use self::read::read;
+pub(crate) use self::write::{write, write_for_scrapers, write_within};

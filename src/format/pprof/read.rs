@@ -13,8 +13,8 @@ use crate::format::gzip::{self, Gunzip};
 use crate::format::hex::parse_build_id;
 use crate::format::limits;
 use crate::profile::{
-    Frame, Identity, Label, Location, LocationId, Mapping, Metric, Note, Period, ProcessId, Profile, Program,
-    Rust,
+    FileOffset, Frame, Identity, Label, Location, LocationId, Mapping, Metric, Note, Period, ProcessAddress,
+    ProcessId, Profile, Program, Rust,
 };
 
 const MAX_METRICS: usize = 64;
@@ -152,9 +152,9 @@ fn read_header(message: &proto::Profile, strings: &Strings) -> Result<Profile> {
         let (path, build_id) = (strings.copy(mapping.filename)?, strings.copy(mapping.build_id)?);
         let live_path = path.strip_suffix(" (deleted)");
         profile.mappings.push(Mapping {
-            start: mapping.memory_start,
-            end: mapping.memory_limit,
-            offset: mapping.file_offset,
+            start: ProcessAddress(mapping.memory_start),
+            end: ProcessAddress(mapping.memory_limit),
+            offset: FileOffset(mapping.file_offset),
             path: live_path.unwrap_or(&path).to_owned(),
             inode: 0,
             digest: 0,
@@ -189,7 +189,8 @@ fn read_locations(
         }
         frames.retain(|frame| !frame.function.is_empty());
         let mapping = mappings.get(&entry.mapping_id).copied();
-        let mut location = Location { address: entry.address, mapping, ..Location::default() };
+        let mut location =
+            Location { address: ProcessAddress(entry.address), mapping, ..Location::default() };
         // Our writer spells out `module+0xoffset`. Such a location may yet be named from a binary.
         if !matches!(&frames[..], [frame] if frame.is_unnamed() && *profile.frames(&location) == frames[..]) {
             location.frames = frames.into();
@@ -248,9 +249,15 @@ mod tests {
     #[test]
     fn an_address_without_a_name_stays_without_one() {
         let mut profile = Profile::of_stacks(&[("main;load", 3)]);
-        let unnamed = profile.add_location(Location { address: 0x2010, ..Location::default() });
+        let unnamed =
+            profile.add_location(Location { address: ProcessAddress(0x2010), ..Location::default() });
         profile.samples.add(&[unnamed], &[Label::new("span", "login")], &[4]);
-        let mapping = Mapping { start: 0x2000, end: 0x3000, path: "/bin/app".into(), ..Mapping::default() };
+        let mapping = Mapping {
+            start: ProcessAddress(0x2000),
+            end: ProcessAddress(0x3000),
+            path: "/bin/app".into(),
+            ..Mapping::default()
+        };
         profile.set_mappings(vec![mapping]);
         let back = read(&write(&profile)).unwrap();
         assert_eq!(back.to_stacks(0), profile.to_stacks(0));

@@ -107,9 +107,9 @@ impl Tables {
         }
         for mapping in &profile.mappings {
             let mapping = proto::Mapping {
-                memory_start: mapping.start,
-                memory_limit: mapping.end,
-                file_offset: mapping.offset,
+                memory_start: mapping.start.0,
+                memory_limit: mapping.end.0,
+                file_offset: mapping.offset.0,
                 filename: tables.string(&mapping.path),
                 build_id: tables.string(mapping.build_id.as_deref().unwrap_or_default()),
                 ..proto::Mapping::default()
@@ -162,7 +162,7 @@ impl Tables {
         }
         let line = profile.frames(location).iter().map(|frame| self.line(frame)).collect();
         let id = self.message.location.len() as u64 + 1;
-        self.message.location.push(proto::Location { id, mapping_id, address: location.address, line });
+        self.message.location.push(proto::Location { id, mapping_id, address: location.address.0, line });
         id
     }
 

@@ -6,7 +6,7 @@ use super::Call;
 use crate::error::{Error, Result};
 use crate::http::App;
 use crate::http::reply::{Reply, TEXT};
-use crate::profile::{Location, Profile};
+use crate::profile::{Location, ProcessAddress, Profile};
 
 const MAX_ADDRESSES: usize = 200_000;
 const MAX_ANSWER_BYTES: usize = 32 << 20;
@@ -19,10 +19,11 @@ pub(super) fn symbol(app: &App, call: &Call) -> Result<Reply> {
     let mut profile = Profile::default();
     let is_separator = |c: char| c == '+' || c.is_whitespace();
     for word in String::from_utf8_lossy(upload).split(is_separator).filter(|word| !word.is_empty()) {
-        let address = u64::from_str_radix(word.trim_start_matches("0x"), 16).map_err(|_| {
-            Error::invalid_option("the body is not a list of addresses")
-                .with_fix("write it like 0x4a10+0x4b2f")
-        })?;
+        let address =
+            u64::from_str_radix(word.trim_start_matches("0x"), 16).map(ProcessAddress).map_err(|_| {
+                Error::invalid_option("the body is not a list of addresses")
+                    .with_fix("write it like 0x4a10+0x4b2f")
+            })?;
         if profile.add_location(Location { address, ..Location::default() }).index() >= MAX_ADDRESSES {
             return Err(too_many());
         }

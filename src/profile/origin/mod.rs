@@ -16,8 +16,7 @@ use hashbrown::HashSet;
 pub(crate) use self::modules::is_installed;
 pub(super) use self::modules::library_name;
 pub(crate) use self::paths::{dependency_crate, short_path};
-use super::{Frame, Mapping, Profile, name_parts};
-use super::{Program, Rust};
+use super::{Frame, Mapping, Profile, Program, Rust, name_parts};
 
 /// Ordered from the least to the most interesting place to look for a leak.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -115,11 +115,11 @@ impl Lines {
             && let Some((_, row)) = rows.next_row()?
         {
             if place.is_none() {
-                let passed = wanted.partition_point(|&index| addresses.all[index] < row.address());
+                let passed = wanted.partition_point(|&index| addresses.all[index].0 < row.address());
                 ahead = if row.address() < addresses.floor { &[] } else { &wanted[passed..] };
             }
             while let [index, rest @ ..] = ahead
-                && addresses.all[*index] < row.address()
+                && addresses.all[*index].0 < row.address()
             {
                 if self.rows[*index].is_none() {
                     self.rows[*index] = place;

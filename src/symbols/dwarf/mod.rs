@@ -37,6 +37,7 @@ use self::texts::Texts;
 use self::units::{Coverage, Units};
 use super::budget::Budget;
 use super::file::{ElfFile, Reader, Section};
+use crate::profile::LinkAddress;
 
 type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
 type Unit<'u, 'a> = gimli::UnitRef<'u, Reader<'a>>;
@@ -52,7 +53,7 @@ pub(super) struct RawFrame {
 /// The sorted addresses that are asked for.
 #[derive(Clone, Copy)]
 struct Addresses<'a> {
-    all: &'a [u64],
+    all: &'a [LinkAddress],
     /// Where the file's code begins. A function that the linker dropped is left at or near address zero,
     /// from where a large one reaches over real code.
     floor: u64,
@@ -65,7 +66,7 @@ struct Sections(Vec<(SectionId, Section)>, Section);
 pub(super) fn frames_at(
     (file, path): (&ElfFile, &Path),
     supplement: Option<&ElfFile>,
-    addresses: &[u64],
+    addresses: &[LinkAddress],
     budget: &Budget,
     mut found: impl FnMut(usize, Vec<RawFrame>) -> Result<()>,
 ) -> Result<()> {
@@ -145,11 +146,11 @@ fn find_calls<'a>(
 impl Addresses<'_> {
     /// The indexes of those from `begin` up to `end`.
     fn within(self, begin: u64, end: u64) -> Range<usize> {
-        let first = self.all.partition_point(|&address| address < begin);
-        if begin < self.floor || self.all.get(first).is_none_or(|&address| address >= end) {
+        let first = self.all.partition_point(|address| address.0 < begin);
+        if begin < self.floor || self.all.get(first).is_none_or(|address| address.0 >= end) {
             return 0..0;
         }
-        first..self.all.partition_point(|&address| address < end)
+        first..self.all.partition_point(|address| address.0 < end)
     }
 }
 

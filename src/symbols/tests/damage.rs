@@ -6,12 +6,13 @@ use std::fs;
 use object::{Object, ObjectSection};
 
 use super::{SOURCES, Workshop, addresses_in, files_of, frames_at};
+use crate::profile::LinkAddress;
 use crate::symbols::budget::Budget;
 use crate::symbols::resolve::{Strings, resolve};
 use crate::symbols::{Elf, ModuleFiles};
 
 /// Damages each of `program`'s headers and tables in turn. Gives how often that changed the answer.
-pub(super) fn damage_and_read(workshop: &Workshop, program: &str, addresses: &[u64]) -> usize {
+pub(super) fn damage_and_read(workshop: &Workshop, program: &str, addresses: &[LinkAddress]) -> usize {
     let (path, whole) = (workshop.path("damaged"), fs::read(workshop.path(program)).unwrap());
     let expected = frames_at(&workshop.path(program), addresses, None);
     let file = object::File::parse(&whole[..]).unwrap();

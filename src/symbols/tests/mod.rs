@@ -14,7 +14,7 @@ use object::{Object, ObjectSymbol, SymbolKind};
 use super::budget::Budget;
 use super::resolve::{self, Strings};
 use super::{Elf, ModuleFiles, ProcessFiles, Symbolizer, Urgency};
-use crate::profile::{Frame, Location, Profile};
+use crate::profile::{Frame, LinkAddress, Location, ProcessAddress, Profile};
 
 /// Two units with inlined calls, a header that they share, and a large function that nothing calls.
 const SOURCES: [(&str, &str); 3] = [
@@ -52,31 +52,31 @@ fn files_of(path: &Path) -> ModuleFiles {
 }
 
 /// About `count` addresses, evenly spread over the functions' code.
-fn addresses_in(path: &Path, count: usize) -> Vec<u64> {
+fn addresses_in(path: &Path, count: usize) -> Vec<LinkAddress> {
     let bytes = std::fs::read(path).unwrap();
     let file = object::File::parse(&bytes[..]).unwrap();
     let functions: Vec<_> = file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text).collect();
     let step = functions.iter().map(|symbol| symbol.size() as usize).sum::<usize>().div_ceil(count);
     let all = functions.iter().flat_map(|symbol| symbol.address()..symbol.address() + symbol.size());
-    let mut addresses: Vec<u64> = all.step_by(step).collect();
+    let mut addresses: Vec<LinkAddress> = all.step_by(step).map(LinkAddress).collect();
     addresses.sort_unstable();
     addresses.dedup();
     addresses
 }
 
 /// Of the first function whose symbol contains `name`.
-fn symbol_range(path: &Path, name: &str) -> std::ops::Range<u64> {
+fn addresses_of(path: &Path, name: &str) -> Vec<LinkAddress> {
     let bytes = std::fs::read(path).unwrap();
     let file = object::File::parse(&bytes[..]).unwrap();
     let mut functions = file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text);
     let symbol = functions
         .find(|symbol| symbol.name().is_ok_and(|it| it.contains(name) && !it.contains(".cold")))
         .unwrap();
-    symbol.address()..symbol.address() + symbol.size()
+    (symbol.address()..symbol.address() + symbol.size().max(1)).map(LinkAddress).collect()
 }
 
 #[track_caller]
-fn frames_at(path: &Path, addresses: &[u64], room: Option<u64>) -> Vec<Arc<[Frame]>> {
+fn frames_at(path: &Path, addresses: &[LinkAddress], room: Option<u64>) -> Vec<Arc<[Frame]>> {
     let budget = Budget::new(room);
     let frames = resolve::resolve(&files_of(path), addresses, &budget, &mut Strings::default()).unwrap();
     assert_eq!(budget.shortfall(), None);
@@ -90,7 +90,10 @@ fn landmark() -> u32 {
 
 fn profile_of_landmark() -> Profile {
     let mut profile = Profile::default();
-    profile.add_location(Location { address: landmark as *const () as u64, ..Location::default() });
+    profile.add_location(Location {
+        address: ProcessAddress(landmark as *const () as u64),
+        ..Location::default()
+    });
     profile.set_mappings(crate::format::maps::read(&std::fs::read_to_string("/proc/self/maps").unwrap()));
     profile
 }

@@ -73,8 +73,8 @@ fn merged_rust_functions_have_the_name_that_goes_with_the_line() {
     let workshop = Workshop::with(&[("src/main.rs", source)]);
     workshop.run("rustc -O -Cdebuginfo=line-tables-only --crate-name shop src/main.rs -o app");
     let app = workshop.path("app");
-    let start = super::symbol_range(&app, "apple").start;
-    assert_eq!(start, super::symbol_range(&app, "zebra").start);
+    let start = super::addresses_of(&app, "apple")[0];
+    assert_eq!(start, super::addresses_of(&app, "zebra")[0]);
     let frames = frames_at(&app, &[start], None);
     let frame = frames[0].last().unwrap();
     assert!(frame.function.ends_with("zebra") && frame.line == 1, "{frame:?}");
@@ -110,8 +110,8 @@ fn inlined_rust_functions_have_whole_names_with_more_than_line_tables() {
     ] {
         workshop.run(&format!("rustc -O {flags} --crate-name shop src/main.rs -o app"));
         let app = workshop.path("app");
-        let main = super::symbol_range(&app, "4shop4main");
-        let frames = frames_at(&app, &main.collect::<Vec<_>>(), None);
+        let main = super::addresses_of(&app, "4shop4main");
+        let frames = frames_at(&app, &main, None);
         assert!(frames.iter().any(|at| &*at[0].function == name && at[0].line == 2), "{flags}: {frames:?}");
     }
 }
@@ -127,7 +127,7 @@ fn packed_symbols_are_read_beside_the_exported_ones() {
          objcopy --add-section .gnu_debugdata=mini.xz app",
     );
     let addresses =
-        ["fill_one", "fill_store"].map(|name| super::symbol_range(&workshop.path("whole"), name).start);
+        ["fill_one", "fill_store"].map(|name| super::addresses_of(&workshop.path("whole"), name)[0]);
     let frames = frames_at(&workshop.path("app"), &addresses, Some(1 << 20));
     assert_eq!(frames.iter().map(|at| &*at[0].function).collect::<Vec<_>>(), ["fill_one", "fill_store"]);
     assert!(damage_and_read(&workshop, "app", &addresses) > 30);

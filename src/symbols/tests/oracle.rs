@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{SOURCES, Workshop, addresses_in, files_of, frames_at};
-use crate::profile::Frame;
+use crate::profile::{Frame, LinkAddress};
 use crate::symbols::{names, paths};
 
 /// Innermost first. The outermost function's name is left out: ours is the symbol table's.
@@ -26,7 +26,7 @@ fn assert_agrees_with_loader(path: &Path, count: usize, room: Option<u64>) {
     let supplement = files_of(path).supplement.map(|file| file.path);
     let loader = addr2line::Loader::new_with_sup(path, supplement).unwrap();
     let (addresses, mut inlined) = (addresses_in(path, count), 0);
-    for (&address, frames) in addresses.iter().zip(frames_at(path, &addresses, room)) {
+    for (&LinkAddress(address), frames) in addresses.iter().zip(frames_at(path, &addresses, room)) {
         let mut expected = expected(&loader, address);
         expected.resize(expected.len().max(1), Frame::default());
         expected.last_mut().unwrap().function = frames.last().unwrap().function.clone();
@@ -103,7 +103,9 @@ fn binutils_finds_the_same_functions_and_lines() {
     workshop.run("cc -O2 -gdwarf-4 -ffunction-sections -fno-reorder-blocks-and-partition *.c -o app");
     let addresses = addresses_in(&workshop.path("app"), 500);
     let (mut ours, mut asked) = (String::new(), String::new());
-    for (address, frames) in addresses.iter().zip(frames_at(&workshop.path("app"), &addresses, None)) {
+    for (LinkAddress(address), frames) in
+        addresses.iter().zip(frames_at(&workshop.path("app"), &addresses, None))
+    {
         if &*frames[0].function != "_start" {
             asked += &format!(" {address:#x}");
             ours.extend(

@@ -24,7 +24,7 @@ use self::tracking::LocalTracking;
 use super::{AllocatorStats, Cpu, Heap, Statistics, Target, Tracking};
 use crate::error::{Error, Result};
 use crate::finding::Finding;
-use crate::profile::{Mapping, ProcessId};
+use crate::profile::{FileOffset, Mapping, ProcessAddress, ProcessId};
 use crate::symbols::Build;
 
 pub(crate) struct ThisProcess {
@@ -65,6 +65,7 @@ impl Target for ThisProcess {
             let Library { start, end, offset, digest, .. } = library;
             let path = String::from_utf8_lossy(&Vec::from_iter(library.path())).into_owned();
             let build_id = Build::new(&Vec::from_iter(library.build_id()), digest).id;
+            let (start, end, offset) = (ProcessAddress(start), ProcessAddress(end), FileOffset(offset));
             Mapping { start, end, offset, path, build_id, digest, ..Mapping::default() }
         };
         Some(libraries::all().map(|library| library.map(mapping).unwrap_or_default()).collect())

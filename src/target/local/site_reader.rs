@@ -5,7 +5,8 @@ use heaplens_recorder::sites::SiteId;
 use heaplens_recorder::tags::{SpanId, ThreadId};
 
 use crate::profile::{
-    AddressBook, Label, Location, LocationId, Profile, SPAN_LABEL, THREAD_LABEL, split_largest,
+    AddressBook, Label, Location, LocationId, ProcessAddress, Profile, SPAN_LABEL, THREAD_LABEL,
+    split_largest,
 };
 
 pub(super) const OVERFLOW_FRAME: &str = "[overflow: too many distinct stacks]";
@@ -74,7 +75,7 @@ impl SiteReader {
         self.stack.clear();
         if site == SiteId::OVERFLOW {
             // Scrapers tell stacks apart by address, and other made-up frames have zero.
-            let location = || Location { address: 1, ..Location::named(OVERFLOW_FRAME) };
+            let location = || Location { address: ProcessAddress(1), ..Location::named(OVERFLOW_FRAME) };
             self.stack.push(*self.overflow.get_or_insert_with(|| profile.add_location(location())));
             return (&self.stack, &[]);
         }

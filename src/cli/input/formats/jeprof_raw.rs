@@ -15,15 +15,15 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use crate::error::{Error, Result};
-use crate::format::hex::parse_hex;
+use crate::format::hex::{parse_address, parse_hex};
 use crate::format::lines::Lines;
 use crate::format::{heap_v2, limits};
-use crate::profile::{Frame, Profile};
+use crate::profile::{Frame, ProcessAddress, Profile};
 
 pub(super) const MAGIC: &[u8] = b"--- symbol";
 const MAX_INLINED: usize = 200;
 
-type Names = HashMap<u64, Arc<[Frame]>>;
+type Names = HashMap<ProcessAddress, Arc<[Frame]>>;
 
 pub(super) fn read(lines: &mut Lines<impl BufRead>, by_thread: bool) -> Result<Profile> {
     while lines.next()?.is_some_and(|line| line.text != MAGIC) {}
@@ -37,7 +37,9 @@ pub(super) fn read(lines: &mut Lines<impl BufRead>, by_thread: bool) -> Result<P
     let mut profile = heap_v2::read_lines(lines, by_thread)?;
     for location in &mut profile.locations {
         // jeprof steps back from every return address but the innermost.
-        if let Some(frames) = names.get(&location.address).or_else(|| names.get(&(location.address + 1))) {
+        if let Some(frames) =
+            names.get(&location.address).or_else(|| names.get(&ProcessAddress(location.address.0 + 1)))
+        {
             location.frames = frames.clone();
         }
     }
@@ -58,7 +60,7 @@ fn read_names(lines: &mut Lines<impl BufRead>) -> Result<Names> {
     while let Some(line) = lines.next()?.filter(|line| line.text != b"---") {
         let text = String::from_utf8_lossy(line.text);
         let Some((address, chain)) = text.split_once([' ', '\t']) else { continue };
-        let Some(address) = parse_hex(address.as_bytes()) else { continue };
+        let Some(address) = parse_address(address) else { continue };
         let frames = split_chain(chain.trim_start());
         all_frames += frames.len() + 1;
         limits::check_count(frames.len(), MAX_INLINED, "inlined calls at one address, the limit")?;

@@ -12,7 +12,8 @@ use super::ReadOptions;
 use crate::cli::ranking::{Amount, Site, SiteOptions};
 use crate::format::{folded, heap_v2, pprof};
 use crate::profile::{
-    Frame, Label, Location, LocationId, Mapping, Metric, Pattern, Profile, SPAN_LABEL, View, ViewOptions,
+    Frame, Label, Location, LocationId, Mapping, Metric, Pattern, ProcessAddress, Profile, SPAN_LABEL, View,
+    ViewOptions,
 };
 
 /// Own code, libraries, plumbing, the allocator, and names that a format could trip on.
@@ -42,12 +43,12 @@ fn profiles() -> impl Strategy<Value = Profile> {
     (vec(vec(frame, 0..4), LOCATIONS), vec(sample, 1..30), 1..3_u64).prop_map(|(locations, samples, page)| {
         let mut profile = Profile::new(Metric::live_heap());
         let start = page << 12;
-        for (frames, address) in locations.into_iter().zip(start..) {
+        for (frames, address) in locations.into_iter().zip((start..).map(ProcessAddress)) {
             profile.add_location(Location { address, mapping: None, frames: frames.into() });
         }
         profile.set_mappings(vec![Mapping {
-            start,
-            end: start + 10,
+            start: ProcessAddress(start),
+            end: ProcessAddress(start + 10),
             path: "/app".into(),
             ..Mapping::default()
         }]);

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 
+use crate::profile::LinkAddress;
 use crate::symbols::Elf;
 use crate::symbols::elf::Machine;
 
@@ -19,10 +20,10 @@ impl<'a> Calls<'a> {
         Some(Self { file, code: File::open(&file.path).ok()?, machine })
     }
 
-    /// Whether `address`, as linked, is the last byte of a call.
-    pub(super) fn ends_at(&self, address: u64) -> bool {
+    /// Whether `address` is the last byte of a call.
+    pub(super) fn ends_at(&self, address: LinkAddress) -> bool {
         let (mut code, mut bytes) = (&self.code, [0; 7]);
-        let Some(start) = self.file.offset_of(address).and_then(|offset| offset.checked_sub(6)) else {
+        let Some(start) = self.file.offset_of(address).and_then(|offset| offset.0.checked_sub(6)) else {
             return false;
         };
         let read = code.seek(SeekFrom::Start(start)).and_then(|_| code.read_exact(&mut bytes));

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use super::calls::Calls;
 use super::module::Module;
 use super::placing;
-use crate::profile::Mapping;
+use crate::profile::{LinkAddress, Mapping};
 use crate::symbols::Elf;
 
 /// Enough return addresses to judge by.
@@ -77,7 +77,7 @@ fn is_another_inode(_: &std::fs::Metadata, _: u64) -> bool {
 }
 
 /// How many of the probed `addresses` are not the last byte of a call, and how many were probed.
-fn missed_calls(file: &Elf, addresses: &[Option<u64>]) -> (usize, usize) {
+fn missed_calls(file: &Elf, addresses: &[Option<LinkAddress>]) -> (usize, usize) {
     let Some(calls) = addresses.first().and_then(|_| Calls::of(file)) else { return (0, 0) };
     let probes = addresses.iter().step_by(addresses.len().div_ceil(MAX_PROBES));
     (

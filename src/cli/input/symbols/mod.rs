@@ -18,11 +18,12 @@ use hashbrown::HashMap;
 use self::calls::Calls;
 pub(crate) use self::evidence::Provenance;
 use self::module::{Module, is_rangeless, modules_of};
+use self::placement::END_OF_MEMORY;
 pub(crate) use self::search::Search;
 use self::warnings::Warnings;
 use crate::error::{Error, Result};
 use crate::format::maps;
-use crate::profile::{Frame, Mapping, Profile, Program};
+use crate::profile::{Frame, LinkAddress, Mapping, Profile, Program};
 use crate::symbols::budget::Budget;
 use crate::symbols::resolve::{self, Strings};
 use crate::symbols::{Elf, ModuleFiles};
@@ -41,8 +42,7 @@ struct Known {
     files: ModuleFiles,
     /// `None` for a library.
     program: Option<Arc<Program>>,
-    /// By link address.
-    answers: HashMap<u64, Arc<[Frame]>>,
+    answers: HashMap<LinkAddress, Arc<[Frame]>>,
 }
 
 /// What one file is asked for.
@@ -53,7 +53,7 @@ struct Batch<'a> {
 }
 
 /// Locations, and their link addresses.
-type Wanted = Vec<(usize, u64)>;
+type Wanted = Vec<(usize, LinkAddress)>;
 
 impl Offline {
     pub(crate) fn new(search: Search) -> Self {
@@ -137,18 +137,17 @@ impl Offline {
     fn assume_link_addresses(&self, profile: &mut Profile) {
         let Some((file, _)) = self.search.given.iter().find(|(file, _)| !file.is_relocatable) else { return };
         let path = file.path.display().to_string();
-        let code = file.mappings_within(&Mapping { end: u64::MAX, path, ..Mapping::default() });
-        let holds = |code: &Mapping, address: u64| (code.start..code.end).contains(&address);
-        let overlaps = |at: &Mapping| code.iter().any(|code| code.start < at.end && at.start < code.end);
+        let code = file.mappings_within(&Mapping { end: END_OF_MEMORY, path, ..Mapping::default() });
+        let overlaps = |at: &Mapping| code.iter().any(|code| code.overlaps(at));
         let is_a_file = |at: &Mapping| !at.path.is_empty() && !maps::is_anonymous(at);
         let is_placed = |at: &Mapping| is_a_file(at) && (overlaps(at) || is_rangeless(at));
-        let is_used = |code: &Mapping| profile.locations.iter().any(|at| holds(code, at.address));
+        let is_used = |code: &Mapping| profile.locations.iter().any(|at| code.contains(at.address));
         if profile.mappings.iter().any(is_placed) || !code.iter().any(is_used) {
             return;
         }
         // The program comes first.
         for location in &mut profile.locations {
-            let own = code.iter().position(|code| holds(code, location.address));
+            let own = code.iter().position(|code| code.contains(location.address));
             location.mapping = own.or(location.mapping.map(|index| index + code.len()));
         }
         profile.mappings.splice(..0, code);
@@ -196,14 +195,19 @@ impl Offline {
         Ok(Some((path, wanted)))
     }
 
-    fn resolve(&mut self, path: PathBuf, wanted: &[(usize, u64)], profile: &mut Profile) -> Result<()> {
+    fn resolve(
+        &mut self,
+        path: PathBuf,
+        wanted: &[(usize, LinkAddress)],
+        profile: &mut Profile,
+    ) -> Result<()> {
         let Some(Known { files, program, answers }) = self.known.get_mut(&path) else { return Ok(()) };
         if let Some(program) =
             program.as_ref().filter(|program| program.main.is_some() || profile.program.main.is_none())
         {
             profile.program = program.clone();
         }
-        let mut new: Vec<u64> =
+        let mut new: Vec<LinkAddress> =
             wanted.iter().map(|&(_, link)| link).filter(|at| !answers.contains_key(at)).collect();
         if !new.is_empty() {
             new.sort_unstable();

@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 
-use crate::profile::{Mapping, Profile};
+use crate::profile::{FileOffset, Mapping, ProcessAddress, Profile};
 
 /// A file, however many times it was mapped.
 pub(super) struct Module {
@@ -16,7 +16,7 @@ pub(super) struct Module {
 pub(super) struct Range {
     pub(super) mapping: Mapping,
     /// The locations without a name, and their addresses.
-    pub(super) unnamed: Vec<(usize, u64)>,
+    pub(super) unnamed: Vec<(usize, ProcessAddress)>,
 }
 
 impl Module {
@@ -25,7 +25,7 @@ impl Module {
         &self.ranges[0].mapping
     }
 
-    pub(super) fn unnamed(&self) -> impl Iterator<Item = (usize, u64)> {
+    pub(super) fn unnamed(&self) -> impl Iterator<Item = (usize, ProcessAddress)> {
         self.ranges.iter().flat_map(|range| range.unnamed.iter().copied())
     }
 
@@ -39,7 +39,9 @@ impl Module {
 
 /// jemalloc_pprof 0.8 leaves the range out, and gives addresses within the file.
 pub(super) fn is_rangeless(mapping: &Mapping) -> bool {
-    (mapping.start, mapping.end, mapping.offset) == (0, 0, 0) && !mapping.path.is_empty()
+    (mapping.start, mapping.end, mapping.offset)
+        == (ProcessAddress::ZERO, ProcessAddress::ZERO, FileOffset::ZERO)
+        && !mapping.path.is_empty()
 }
 
 pub(super) fn modules_of(profile: &Profile) -> Vec<Module> {
@@ -56,7 +58,7 @@ pub(super) fn modules_of(profile: &Profile) -> Vec<Module> {
         });
         let ranges = &mut modules[index].ranges;
         match ranges.last_mut().map(|last| &mut last.mapping) {
-            Some(last) if last.end == mapping.start && last.file_offset(last.end) == mapping.offset => {
+            Some(last) if last.end == mapping.start && last.has_same_offsets(mapping) => {
                 last.end = mapping.end;
             }
             _ => ranges.push(Range { mapping: mapping.clone(), unnamed: Vec::new() }),

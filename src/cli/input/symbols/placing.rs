@@ -3,11 +3,13 @@
 use super::calls::Calls;
 use super::module::{Module, Range, is_rangeless};
 use super::placement::Placement;
+use crate::profile::{LinkAddress, ProcessAddress};
 use crate::symbols::Elf;
+use crate::symbols::layout::Bias;
 
 pub(super) struct Placed {
     /// As linked, for each unnamed location of the module. `None` outside the file's code.
-    pub(super) addresses: Vec<Option<u64>>,
+    pub(super) addresses: Vec<Option<LinkAddress>>,
     /// Some mapping has just the size and place of the file's code.
     pub(super) fits: bool,
     /// None of the addresses can be found in the file.
@@ -24,7 +26,8 @@ pub(super) fn place(file: &Elf, module: &Module) -> Placed {
         };
         placed.fits |= found.is_some_and(|(_, fits)| fits);
         placed.is_lost &= found.is_none();
-        let link = |&(_, address): &(usize, u64)| file.link_address(found?.0, &range.mapping, address);
+        let link =
+            |&(_, address): &(usize, ProcessAddress)| file.link_address(found?.0, &range.mapping, address);
         placed.addresses.extend(range.unnamed.iter().map(link));
     }
     placed
@@ -33,7 +36,7 @@ pub(super) fn place(file: &Elf, module: &Module) -> Placed {
 /// pprof_util 0.8.0 wrote file offsets and 0.8.1 link addresses, and the profile does not say which. They
 /// differ under lld. All are return addresses, so the reading that finds the calls is the right one.
 fn guess(file: &Elf, range: &Range) -> Option<Placement> {
-    let readings = [Placement::Bias(0), Placement::FileOffsets];
+    let readings = [Placement::Bias(Bias::NONE), Placement::FileOffsets];
     let links = |placement| {
         range.unnamed.iter().map(move |&(_, at)| file.link_address(placement, &range.mapping, at))
     };
