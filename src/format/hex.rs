@@ -3,7 +3,7 @@
 use crate::profile::ProcessAddress;
 
 /// A build ID becomes part of paths and URLs, so only hex is taken.
-pub(crate) fn parse_build_id(text: &str) -> Option<String> {
+pub(super) fn parse_build_id(text: &str) -> Option<String> {
     let is_hex = (4..=128).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     is_hex.then(|| text.to_ascii_lowercase())
 }

@@ -5,9 +5,9 @@ use crate::profile::Profile;
 use crate::units::{MIB, format_bytes, format_count};
 
 /// Text is read as a stream, but gzip and pprof are held whole.
-pub(crate) const MAX_BINARY_BYTES: u64 = 256 * MIB;
+pub(super) const MAX_BINARY_BYTES: u64 = 256 * MIB;
 /// Of a line of text or a record of pprof.
-pub(crate) const MAX_RECORD_BYTES: usize = 8 * MIB as usize;
+pub(super) const MAX_RECORD_BYTES: usize = 8 * MIB as usize;
 const MAX_DEPTH: usize = 10_000;
 /// Of stacks, of addresses, and of any other table.
 const MAX_ENTRIES: usize = 5_000_000;
@@ -33,7 +33,7 @@ pub(crate) fn check_entries(count: usize) -> Result<()> {
     check_count(count, MAX_ENTRIES, "stacks, addresses or names, the limit")
 }
 
-pub(crate) fn check_mappings(count: usize) -> Result<()> {
+pub(super) fn check_mappings(count: usize) -> Result<()> {
     check_count(count, MAX_MAPPINGS, "executable mappings, the limit")
 }
 

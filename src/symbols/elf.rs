@@ -14,7 +14,6 @@ use crate::profile::{FileOffset, LinkAddress};
 type Segments = [elf::ProgramHeader64<Endianness>];
 
 #[derive(Clone, Debug)]
-#[allow(dead_code, reason = "some of the header matters only where a file is matched to a dump")]
 pub(crate) struct Elf {
     pub(crate) path: PathBuf,
     /// Lower-case hex.
@@ -29,7 +28,7 @@ pub(crate) struct Elf {
     pub(crate) supplement_link: Option<(String, String)>,
     pub(crate) code: Vec<Segment>,
     /// The address that its headers were linked for.
-    pub(crate) first_page: LinkAddress,
+    pub(super) first_page: LinkAddress,
     /// A separate debug file has none.
     pub(crate) has_code: bool,
     /// As against a library.
@@ -49,8 +48,8 @@ pub(crate) enum Machine {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Segment {
     pub(crate) file_offset: FileOffset,
-    pub(crate) size: u64,
-    pub(crate) address: LinkAddress,
+    pub(super) size: u64,
+    pub(super) address: LinkAddress,
 }
 
 impl Elf {

@@ -19,7 +19,7 @@ const MAX_CODE_BYTES: u64 = 16 << 10;
 impl ModuleFiles {
     /// Rust's `CRATE::main`, or else C's `main`, with its file if there is DWARF. `None` for a library or a
     /// stripped program. It reads the whole symbol table, so the answer is worth keeping.
-    pub(crate) fn main_frame(&self) -> Option<Frame> {
+    pub(super) fn main_frame(&self) -> Option<Frame> {
         let read =
             |file: &_| Table::all_of(file, &Budget::new(Some(BUDGET_BYTES))).iter().flat_map(mains).collect();
         let symbols: Vec<(Symbol, String)> = self.symbol_table().read(read).ok()?;
@@ -50,7 +50,7 @@ impl ModuleFiles {
     }
 
     fn code_of(&self, function: Symbol) -> Option<Vec<u8>> {
-        let offset = self.binary.offset_of(function.address)?;
+        let offset = self.binary.offset_of(function.address).filter(|_| self.binary.has_code)?;
         self.binary.read(|file| file.read_small((offset.0, function.size.min(MAX_CODE_BYTES)))).ok()?
     }
 

@@ -25,7 +25,7 @@ pub(crate) struct Load {
 
 /// Takes the lines one at a time, and keeps only what is executable.
 #[derive(Default)]
-pub(crate) struct Reader {
+pub(super) struct Reader {
     /// The last is still open.
     loads: Vec<Load>,
     /// The open load's latest region.

@@ -1,7 +1,7 @@
 //! Google's pprof format: a gzipped protocol buffer.
 
 mod notes;
-pub(crate) mod proto;
+mod proto;
 mod read;
 mod write;
 

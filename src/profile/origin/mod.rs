@@ -5,6 +5,7 @@
 //! and without one, the crate in the name. Code that nothing speaks against is the user's.
 
 mod crates;
+mod kind;
 mod main_function;
 mod modules;
 mod paths;
@@ -13,21 +14,11 @@ use std::sync::Arc;
 
 use hashbrown::HashSet;
 
+pub(crate) use self::kind::Origin;
 pub(crate) use self::modules::is_installed;
 pub(super) use self::modules::library_name;
 pub(crate) use self::paths::{dependency_crate, short_path};
 use super::{Frame, Mapping, Profile, Program, Rust, name_parts};
-
-/// Ordered from the least to the most interesting place to look for a leak.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Origin {
-    /// An address without a name, or a frame that stands for no code.
-    Unnamed,
-    /// The language's standard library, and libc.
-    Standard,
-    Dependency,
-    Application,
-}
 
 /// What a whole profile tells about each of its frames.
 pub(crate) struct Origins<'a> {

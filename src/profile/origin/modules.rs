@@ -1,6 +1,6 @@
 //! Whose a loaded file is: the C library's, a package's, or the program's.
 
-use super::Origin;
+use super::kind::Origin;
 use crate::profile::Mapping;
 
 const C_LIBRARIES: &[&str] = &[

@@ -1,8 +1,8 @@
 //! Whose a source file is. Paths are read by whole directories, in the layouts that build tools make, and
 //! the directories that a file shares with the program's `main` count for nothing.
 
-use super::Origin;
 use super::crates::{is_in_standard_package, is_well_known};
+use super::kind::Origin;
 use crate::profile::Frame;
 
 /// Holds one directory for each dependency.

@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use gimli::{AttributeValue, RangeListsOffset, Result};
 
+use super::addresses::Addresses;
 use super::entries::{Entries, EntryId};
-use super::scopes::Namer;
+use super::scopes::{Name, Namer};
+use super::sections::Unit;
 use super::texts::Texts;
 use super::units::Units;
-use super::{Addresses, Name, Unit};
 use crate::symbols::budget::{Budget, Lease};
 use crate::symbols::file::Reader;
 

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use gimli::{AttributeValue, DwTag, Result, UnitOffset};
 use hashbrown::{HashMap, HashSet};
 
+use super::sections::{Dwarf, Unit};
 use super::texts::{TextId, Texts};
 use super::units::{Root, Units};
-use super::{Dwarf, Unit};
 use crate::symbols::budget::Lease;
 use crate::symbols::file::Reader;
 

@@ -5,10 +5,11 @@ use std::rc::Rc;
 use gimli::{AttributeValue, DebugLineOffset, Reader as _, Result, Section as _};
 use hashbrown::HashMap;
 
+use super::addresses::Addresses;
 use super::calls::Calls;
+use super::sections::{Dwarf, Unit};
 use super::texts::{Base, TextId, Texts};
 use super::units::Root;
-use super::{Addresses, Dwarf, Unit};
 use crate::symbols::budget::{Budget, Lease, Shortfall};
 use crate::symbols::file::Reader;
 use crate::symbols::paths;

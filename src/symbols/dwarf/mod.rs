@@ -13,34 +13,32 @@
 //! once that has run out, the whole batch fails, so no answer is ever partial for want of memory. Damage
 //! costs only the unit or the name that it is in. Nothing recurses or follows references without a bound.
 
+mod addresses;
 mod calls;
 mod entries;
 mod lines;
 mod scopes;
+mod sections;
 mod split;
 mod texts;
 mod units;
 
-use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 
-use gimli::{Result, SectionId};
-use object::elf;
-use object::read::elf::SectionHeader;
+use gimli::Result;
 
+use self::addresses::Addresses;
 use self::calls::Calls;
 use self::lines::{Lines, Program};
 pub(super) use self::scopes::Name;
+use self::sections::Sections;
 use self::split::SplitFiles;
 use self::texts::Texts;
 use self::units::{Coverage, Units};
 use super::budget::Budget;
-use super::file::{ElfFile, Reader, Section};
+use super::file::ElfFile;
 use crate::profile::LinkAddress;
-
-type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
-type Unit<'u, 'a> = gimli::UnitRef<'u, Reader<'a>>;
 
 /// A frame as DWARF has it.
 #[derive(Default)]
@@ -50,18 +48,6 @@ pub(super) struct RawFrame {
     pub(super) line: u32,
 }
 
-/// The sorted addresses that are asked for.
-#[derive(Clone, Copy)]
-struct Addresses<'a> {
-    all: &'a [LinkAddress],
-    /// Where the file's code begins. A function that the linker dropped is left at or near address zero,
-    /// from where a large one reaches over real code.
-    floor: u64,
-}
-
-/// The sections of one file that names and lines are in.
-struct Sections(Vec<(SectionId, Section)>, Section);
-
 /// Calls `found` with the index of each address and its frames, innermost first, if all could be read.
 pub(super) fn frames_at(
     (file, path): (&ElfFile, &Path),
@@ -70,7 +56,7 @@ pub(super) fn frames_at(
     budget: &Budget,
     mut found: impl FnMut(usize, Vec<RawFrame>) -> Result<()>,
 ) -> Result<()> {
-    let addresses = Addresses { all: addresses, floor: start_of_code(file) };
+    let addresses = Addresses::new(addresses, file);
     let sections = Sections::new(file, |id| Some(id.name()), budget);
     let supplement = supplement.map(|file| Sections::new(file, |id| Some(id.name()), budget));
     let mut dwarf = sections.dwarf();
@@ -141,61 +127,4 @@ fn find_calls<'a>(
         budget.check()?;
     }
     Ok(programs)
-}
-
-impl Addresses<'_> {
-    /// The indexes of those from `begin` up to `end`.
-    fn within(self, begin: u64, end: u64) -> Range<usize> {
-        let first = self.all.partition_point(|address| address.0 < begin);
-        if begin < self.floor || self.all.get(first).is_none_or(|address| address.0 >= end) {
-            return 0..0;
-        }
-        first..self.all.partition_point(|address| address.0 < end)
-    }
-}
-
-impl Sections {
-    fn new(file: &ElfFile, name_of: fn(SectionId) -> Option<&'static str>, budget: &Budget) -> Self {
-        use SectionId::*;
-        let ids = [
-            DebugAbbrev,
-            DebugAddr,
-            DebugAranges,
-            DebugCuIndex,
-            DebugInfo,
-            DebugLine,
-            DebugLineStr,
-            DebugRanges,
-            DebugRngLists,
-            DebugStr,
-            DebugStrOffsets,
-            // These are never read, but a package's index must find that its ranges of them exist.
-            DebugLoc,
-            DebugLocLists,
-            DebugMacinfo,
-            DebugMacro,
-            DebugTypes,
-        ];
-        let open = |id| Some((id, file.section(name_of(id)?, budget)));
-        Self(ids.into_iter().filter_map(open).collect(), file.section_at(None, budget))
-    }
-
-    fn reader(&self, wanted: SectionId) -> Reader<'_> {
-        self.0.iter().find(|(id, _)| *id == wanted).map_or(&self.1, |(_, section)| section).reader()
-    }
-
-    fn dwarf(&self) -> Dwarf<'_> {
-        let Ok(dwarf) = gimli::Dwarf::load(|id| Ok::<_, std::convert::Infallible>(self.reader(id)));
-        dwarf
-    }
-
-    fn pause(&self) {
-        self.0.iter().for_each(|(_, section)| section.pause());
-    }
-}
-
-fn start_of_code(file: &ElfFile) -> u64 {
-    let code =
-        file.sections.iter().filter(|section| section.sh_flags(file.endian).contains(elf::SHF_EXECINSTR));
-    code.map(|section| section.sh_addr(file.endian)).min().unwrap_or(1)
 }

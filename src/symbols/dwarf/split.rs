@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use gimli::{DwarfPackage, Result, SectionId};
 
 use super::calls::Calls;
+use super::sections::{Dwarf, Sections, Unit};
 use super::texts::Texts;
 use super::units::{Root, Units};
-use super::{Dwarf, Sections, Unit};
 use crate::symbols::budget::Budget;
 use crate::symbols::file::ElfFile;
 
@@ -38,7 +38,7 @@ impl SplitFiles {
         let Some(id) = skeleton.dwo_id else { return false };
         if let Some(sections) = self.package.get_or_init(|| self.open(&self.package_path))
             && let Ok(package) =
-                DwarfPackage::load(|id| Ok::<_, gimli::Error>(sections.reader(id)), sections.1.reader())
+                DwarfPackage::load(|id| Ok::<_, gimli::Error>(sections.reader(id)), sections.empty.reader())
             && let Ok(Some(dwarf)) = package.find_cu(id, skeleton.dwarf)
         {
             return self.read(&dwarf, skeleton, wanted, calls).is_ok();

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use gimli::{AttributeValue, DebugStrOffsetsBase, Format, Section as _};
 use hashbrown::HashMap;
 
-use super::Dwarf;
+use super::sections::Dwarf;
 use crate::symbols::budget::{Budget, Lease};
 use crate::symbols::file::Reader;
 

@@ -10,7 +10,8 @@ use gimli::{
     UnitType,
 };
 
-use super::{Addresses, Dwarf, Unit};
+use super::addresses::Addresses;
+use super::sections::{Dwarf, Unit};
 use crate::symbols::budget::{Budget, Lease, Shortfall};
 use crate::symbols::file::Reader;
 

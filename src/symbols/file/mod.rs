@@ -3,30 +3,29 @@
 //! Nothing is mapped. Mapped pages would count in the host's RSS, and touching one after a deploy has
 //! truncated the file would kill the host with SIGBUS. Here that is a read that fails.
 
+mod bytes;
 mod reader;
 mod section;
+mod storage;
 mod unpack;
 
 use std::fs::{File, Metadata};
-use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::rc::Rc;
 use std::time::SystemTime;
 
 use object::read::elf::{FileHeader, SectionHeader as _};
-use object::{Endianness, Pod, elf};
+use object::{Endianness, elf};
 
+use self::bytes::Bytes;
 pub(super) use self::reader::Reader;
 pub(super) use self::section::Section;
-use self::unpack::Packing;
+use self::storage::{Packing, Place};
 use super::budget::Budget;
 use crate::error::{Error, Result};
 
 pub(super) type Header = elf::FileHeader64<Endianness>;
 pub(super) type SectionHeader = elf::SectionHeader64<Endianness>;
-
-/// For a table of headers, or a section that is read whole. Real ones take a few kilobytes.
-const MAX_TABLE_BYTES: u64 = 4 << 20;
 
 pub(super) struct ElfFile {
     bytes: Rc<Bytes>,
@@ -42,11 +41,6 @@ pub(super) struct Version {
     size: u64,
     modified: Option<SystemTime>,
     inode: u64,
-}
-
-enum Bytes {
-    File(File),
-    Memory(Vec<u8>),
 }
 
 impl ElfFile {
@@ -138,52 +132,6 @@ impl ElfFile {
         // No sum of an offset and a size can then overflow.
         let is_sane = offset < 1 << 48 && size < 1 << 48;
         is_sane.then_some(Place { offset: offset + header_size, size: size.try_into().ok()?, packing })
-    }
-}
-
-/// Where a section's bytes begin, and how many they are once unpacked.
-#[derive(Clone, Copy, Default)]
-struct Place {
-    offset: u64,
-    size: usize,
-    packing: Option<Packing>,
-}
-
-impl Bytes {
-    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        match self {
-            Self::File(file) => {
-                let mut file = file;
-                file.seek(SeekFrom::Start(offset))?;
-                file.read(buffer)
-            }
-            Self::Memory(bytes) => bytes.get(offset as usize..).unwrap_or_default().read(buffer),
-        }
-    }
-
-    fn read(&self, offset: u64, size: u64) -> Option<Vec<u8>> {
-        let mut buffer = (size <= MAX_TABLE_BYTES).then(|| vec![0; size as usize])?;
-        Cursor { bytes: self, offset }.read_exact(&mut buffer).ok()?;
-        Some(buffer)
-    }
-
-    fn table<T: Pod>(&self, offset: u64, count: u64) -> Option<Vec<T>> {
-        let bytes = self.read(offset, count.checked_mul(size_of::<T>() as u64)?)?;
-        Some(object::slice_from_all_bytes(&bytes).ok()?.to_vec())
-    }
-}
-
-/// Each has a position of its own, so that several can read one file in turn.
-struct Cursor<B> {
-    bytes: B,
-    offset: u64,
-}
-
-impl<B: std::ops::Deref<Target = Bytes>> Read for Cursor<B> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.bytes.read_at(self.offset, buffer)?;
-        self.offset += count as u64;
-        Ok(count)
     }
 }
 

@@ -5,7 +5,7 @@ use std::{fmt, io, ptr};
 
 use gimli::{Error, Reader as _, ReaderOffsetId, Result, RunTimeEndian};
 
-use super::Section;
+use super::section::Section;
 
 /// A longer name is cut here.
 const MAX_TEXT_BYTES: usize = 64 << 10;
@@ -13,9 +13,15 @@ const MAX_TEXT_BYTES: usize = 64 << 10;
 /// A range of a section. Making, splitting and skipping one reads nothing.
 #[derive(Clone, Copy)]
 pub(in crate::symbols) struct Reader<'a> {
-    pub(super) section: &'a Section,
-    pub(super) start: usize,
-    pub(super) end: usize,
+    section: &'a Section,
+    start: usize,
+    end: usize,
+}
+
+impl Section {
+    pub(in crate::symbols) fn reader(&self) -> Reader<'_> {
+        Reader { section: self, start: 0, end: self.size() }
+    }
 }
 
 impl Reader<'_> {

@@ -9,8 +9,9 @@ use gimli::{Error, Result, RunTimeEndian};
 use hashbrown::HashMap;
 use object::Endianness;
 
+use super::bytes::{Bytes, Cursor};
+use super::storage::Place;
 use super::unpack::Unpacker;
-use super::{Bytes, Cursor, Place, Reader};
 use crate::symbols::budget::{Budget, Lease, Shortfall};
 
 const PAGE: usize = 16 << 10;
@@ -61,10 +62,6 @@ impl Section {
 
     pub(in crate::symbols) fn size(&self) -> usize {
         self.size
-    }
-
-    pub(in crate::symbols) fn reader(&self) -> Reader<'_> {
-        Reader { section: self, start: 0, end: self.size }
     }
 
     /// Frees the decoder, whose window may be megabytes, until the section is next read.

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
-use super::{Bytes, Cursor, Place};
+use super::bytes::{Bytes, Cursor};
+use super::storage::{Packing, Place};
 use crate::symbols::budget::{Budget, Lease};
 
 const INPUT_BYTES: usize = 32 << 10;
@@ -14,12 +15,6 @@ const ZLIB_BYTES: usize = 64 << 10;
 const ZSTD_BYTES: usize = 640 << 10;
 
 type Input = BufReader<Cursor<Rc<Bytes>>>;
-
-#[derive(Clone, Copy)]
-pub(super) enum Packing {
-    Zlib,
-    Zstd,
-}
 
 pub(super) struct Unpacker {
     decoder: Box<dyn Read>,

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use cpp_demangle::{DemangleOptions, Symbol};
 use regex_lite::Regex;
 
-use super::{Bounded, leading_names};
+use super::bounded::Bounded;
+use super::fallback::leading_names;
 
 /// Each attempt parses the symbol again.
 const MAX_CUTS: usize = 48;

@@ -1,18 +1,11 @@
 //! Turns what the linker and DWARF call a function into what a person calls it.
 
+mod bounded;
 mod cpp;
+mod fallback;
 mod rust;
 
-use std::fmt;
-
 pub(super) use self::rust::qualify;
-
-/// A symbol refers back to its own parts, so a short one can stand for a name of gigabytes.
-const MAX_NAME_BYTES: usize = 64 << 10;
-
-/// Fails rather than grow beyond [`MAX_NAME_BYTES`].
-#[derive(Default)]
-struct Bounded(String);
 
 /// Rust without hashes, C++ without parameters, and neither with the optimizer's suffixes, so that a
 /// function has one name in every build.
@@ -22,7 +15,7 @@ pub(crate) fn demangle(symbol: &str) -> String {
     rust::demangle(symbol).or_else(|| cpp::demangle(plain)).unwrap_or_else(|| plain.to_owned())
 }
 
-pub(crate) fn is_rust(symbol: &str) -> bool {
+pub(super) fn is_rust(symbol: &str) -> bool {
     rust::demangle(symbol).is_some()
 }
 
@@ -45,29 +38,6 @@ fn without_clone_suffix(name: &str) -> &str {
     name.match_indices('.')
         .find(|(index, _)| is_suffix(&name[index + 1..]))
         .map_or(name, |(index, _)| &name[..index])
-}
-
-/// The last resort for either mangling: the names at the start of `mangled`, each of which follows its length.
-fn leading_names(mut mangled: &str) -> Option<String> {
-    let mut names = Vec::new();
-    loop {
-        let rest = mangled.trim_start_matches(|it: char| it.is_ascii_digit());
-        let length = mangled[..mangled.len() - rest.len()].parse().ok().filter(|&length| length > 0);
-        let Some((name, rest)) = length.and_then(|length| rest.split_at_checked(length)) else { break };
-        names.push(name);
-        mangled = rest;
-    }
-    (!names.is_empty()).then(|| names.join("::") + "::...")
-}
-
-impl fmt::Write for Bounded {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        if self.0.len() + text.len() > MAX_NAME_BYTES {
-            return Err(fmt::Error);
-        }
-        self.0.push_str(text);
-        Ok(())
-    }
 }
 
 #[cfg(test)]

@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use super::{Bounded, leading_names};
+use super::bounded::Bounded;
+use super::fallback::leading_names;
 
 const STANDARD_CRATES: [&str; 3] = ["std", "core", "alloc"];
 

@@ -1,0 +1,15 @@
+//! How a section is stored in its file.
+
+/// Where a section's bytes begin, and how many they are once unpacked.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Place {
+    pub(super) offset: u64,
+    pub(super) size: usize,
+    pub(super) packing: Option<Packing>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Packing {
+    Zlib,
+    Zstd,
+}
