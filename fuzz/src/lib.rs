@@ -7,16 +7,20 @@
 mod error;
 #[path = "../../src/format/mod.rs"]
 mod format;
+#[path = "../../src/cli/input/formats/mod.rs"]
+mod formats;
 #[path = "../../src/profile/mod.rs"]
 mod profile;
+#[path = "../../src/cli/ranking/mod.rs"]
+mod ranking;
 #[path = "../../src/units.rs"]
 mod units;
 
 use std::io::Write;
 
-use format::saved::{self, ReadOptions};
-use profile::sites::{Amount, Site, SiteOptions};
+use formats::ReadOptions;
 use profile::{Profile, THREAD_LABEL, View, ViewOptions};
+use ranking::{Amount, Site, SiteOptions};
 
 /// A dump's body, maps and trailer. Sharing it out among threads changes no total.
 pub fn heap_v2(data: &[u8]) {
@@ -30,7 +34,7 @@ pub fn heap_v2(data: &[u8]) {
 /// The names in front of a dump, which are also the answer of `/pprof/symbol`.
 pub fn jeprof_raw(data: &[u8]) {
     if let Some(mut profile) = read(&[b"--- symbol\n", data].concat(), false) {
-        let _ = format::jeprof_raw::apply_symbol_page(data, &mut profile);
+        let _ = formats::jeprof_raw::apply_symbol_page(data, &mut profile);
         check(&profile);
     }
 }
@@ -57,7 +61,7 @@ pub fn saved(data: &[u8]) {
 }
 
 fn read(bytes: &[u8], by_thread: bool) -> Option<Profile> {
-    saved::read(bytes, &ReadOptions { metric: None, by_thread }).ok().map(|saved| saved.profile)
+    formats::read(bytes, &ReadOptions { metric: None, by_thread }).ok().map(|parsed| parsed.profile)
 }
 
 fn totals(profile: &Profile) -> Vec<i64> {
