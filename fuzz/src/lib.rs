@@ -20,7 +20,7 @@ use std::io::Write;
 
 use formats::ReadOptions;
 use profile::{Profile, THREAD_LABEL, View, ViewOptions};
-use ranking::{Amount, Site, SiteOptions};
+use ranking::{Amount, RankedSite, SiteOptions};
 
 /// A dump's body, maps and trailer. Sharing it out among threads changes no total.
 pub fn heap_v2(data: &[u8]) {
@@ -73,7 +73,7 @@ fn check(profile: &Profile) {
     let options = ViewOptions { group_by: Some(THREAD_LABEL), ..ViewOptions::default() };
     let view = View::new(profile, &options).unwrap();
     assert_eq!(totals(&view.profile), totals(profile));
-    assert_eq!(Amount::of(&Site::all(&view, None, &SiteOptions::default())).value, view.total());
+    assert_eq!(Amount::of(&RankedSite::all(&view, None, &SiteOptions::default())).value, view.total());
     assert_eq!(Profile::diff(profile, profile).unwrap().samples.len(), 0);
 
     let text = String::from_utf8(format::folded::write(&view, false)).unwrap();

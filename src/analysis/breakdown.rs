@@ -137,7 +137,7 @@ impl Breakdown {
             profiler: rest.take(readings.profiler),
             fragmentation: rest.take(readings.fragmentation),
             freed_not_returned: rest
-                .take(readings.unreturned.min(Self::room_for_freed(rest.0, allocated, readings))),
+                .take(readings.unreturned.min(Self::resident_share_of_freed(rest.0, allocated, readings))),
             live_heap: rest.take(allocated),
             outside_jemalloc: foreign + rest.0,
             mapped_files: readings.mapped_files,
@@ -159,7 +159,7 @@ impl Breakdown {
     }
 
     /// Freed blocks may never have been written either, so they bear their share of a shortfall.
-    fn room_for_freed(resident: u64, allocated: u64, readings: Readings) -> u64 {
+    fn resident_share_of_freed(resident: u64, allocated: u64, readings: Readings) -> u64 {
         let claims = u128::from(allocated) + u128::from(readings.unreturned);
         (u128::from(resident) * u128::from(readings.unreturned)).checked_div(claims).unwrap_or(0) as u64
     }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::profile::names::NamedStacks;
+use crate::profile::named_stacks::NamedStacks;
 use crate::profile::{Profile, View};
 
 /// Stacks start at the root, or at the leaf if `reverse`.

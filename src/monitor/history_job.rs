@@ -8,7 +8,7 @@ use super::job::Job;
 use super::profiler::START_SAMPLING;
 use super::schedule::Schedule;
 use crate::analysis::history::History;
-use crate::analysis::leaks::{self, LeakReport, Terms, Unit};
+use crate::analysis::leaks::{self, LeakReport, Unit, VerdictOptions};
 use crate::error::{Error, Result};
 use crate::finding::{Finding, Severity};
 use crate::profile::{Identity, Note, Pattern, Profile};
@@ -72,13 +72,14 @@ impl HistoryJob {
         let mut state = lock(&self.state);
         self.catch_up(&mut state, Schedule::next_allowed);
         state.check_has_snapshots()?;
-        let terms = Terms {
+        let terms = VerdictOptions {
             unit: Unit::Seconds,
             min_span: state.schedule.min_span(),
             spacing: state.schedule.spacing(),
         };
-        let mut report =
-            leaks::judge_unnamed(&mut state.history, terms, skip, |stacks| self.profiler.symbolize(stacks));
+        let mut report = leaks::symbolize_and_judge(&mut state.history, terms, skip, |stacks| {
+            self.profiler.symbolize(stacks)
+        });
         report.notes.extend(state.notes.iter().map(|note| note.text.clone()));
         // The suspect may then be only the framework's function that the real one was inlined into.
         if report.suspects.iter().any(|suspect| suspect.site.location.is_none()) {

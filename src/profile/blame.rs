@@ -22,12 +22,12 @@ pub(crate) const NO_STACK: &str = "[no stack]";
 /// A wrapper may have this many helpers of its own between it and the allocator.
 const MAX_WRAPPER_HELPERS: usize = 3;
 /// Bounds the memory that remembering marks takes, where every name is different.
-const MAX_REMEMBERED: usize = 1 << 16;
+const MAX_CACHED_FRAMES: usize = 1 << 16;
 
 pub(crate) struct Blame<'a> {
     profile: &'a Profile,
     /// One for each frame of each location.
-    marks: Vec<Mark>,
+    frame_infos: Vec<FrameInfo>,
     /// Where each location's marks start, and where the last one's end.
     starts: Vec<u32>,
     /// For each location: how many of its frames, from the innermost, are the allocator's.
@@ -43,7 +43,7 @@ pub(crate) struct Position {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Mark {
+pub(super) struct FrameInfo {
     pub(super) origin: Origin,
     pub(super) role: Role,
     rank: Rank,
@@ -65,15 +65,16 @@ enum Rank {
 impl<'a> Blame<'a> {
     pub(crate) fn new(profile: &'a Profile, skip: Option<&Pattern>) -> Self {
         let (origins, skip) = (Origins::new(profile), skip.map(|skip| skip.for_profile(profile)));
-        let mut blame = Self { profile, marks: Vec::new(), starts: vec![0], allocator_frames: Vec::new() };
+        let mut blame =
+            Self { profile, frame_infos: Vec::new(), starts: vec![0], allocator_frames: Vec::new() };
         let mut known = HashMap::new();
         for location in &profile.locations {
-            let first = blame.marks.len();
+            let first = blame.frame_infos.len();
             let judge = |frame: &Frame| {
                 let origin = origins.of(frame, location.mapping);
                 let role = Role::of(frame, origin, profile.mapping_of(location));
                 let rank = Rank::of(origin, role, || origins.of_address(frame, location.mapping));
-                Mark {
+                FrameInfo {
                     origin,
                     role,
                     rank,
@@ -85,18 +86,18 @@ impl<'a> Blame<'a> {
                 // Equal names are nearly always one allocation, and the profile keeps it alive.
                 let key =
                     (Arc::as_ptr(&frame.function).addr(), Arc::as_ptr(&frame.file).addr(), location.mapping);
-                let mark = known.get(&key).copied().unwrap_or_else(|| judge(frame));
-                if known.len() < MAX_REMEMBERED {
-                    known.insert(key, mark);
+                let info = known.get(&key).copied().unwrap_or_else(|| judge(frame));
+                if known.len() < MAX_CACHED_FRAMES {
+                    known.insert(key, info);
                 }
-                blame.marks.push(mark);
+                blame.frame_infos.push(info);
             }
             if location.frames.is_empty() {
-                blame.marks.extend(profile.frames(location).iter().map(judge));
+                blame.frame_infos.extend(profile.frames(location).iter().map(judge));
             }
-            let outermost = blame.marks[first..].iter().rposition(|mark| mark.role == Role::Allocator);
+            let outermost = blame.frame_infos[first..].iter().rposition(|info| info.role == Role::Allocator);
             blame.allocator_frames.push(outermost.map_or(0, |at| u16::try_from(at + 1).unwrap_or(u16::MAX)));
-            blame.starts.push(blame.marks.len() as u32);
+            blame.starts.push(blame.frame_infos.len() as u32);
         }
         blame
     }
@@ -111,7 +112,7 @@ impl<'a> Blame<'a> {
         let caller = self.position(stack).and_then(|blamed| {
             let mut outer = self.walk(stack, blamed);
             let (_, own) = outer.next()?;
-            outer.find(|(_, mark)| mark.rank >= own.rank).map(|(position, _)| position)
+            outer.find(|(_, info)| info.rank >= own.rank).map(|(position, _)| position)
         });
         self.frame_at(stack, caller)
     }
@@ -120,8 +121,8 @@ impl<'a> Blame<'a> {
     pub(crate) fn own_callers<'s>(&'s self, stack: &'s [LocationId]) -> impl Iterator<Item = &'a Frame> + 's {
         let frames = self.position(stack).into_iter().flat_map(|blamed| self.walk(stack, blamed));
         let own = frames
-            .take_while(|(_, mark)| !mark.role.ends_blame())
-            .filter(|(_, mark)| mark.rank == Rank::Application && !mark.is_skipped);
+            .take_while(|(_, info)| !info.role.ends_blame())
+            .filter(|(_, info)| info.rank == Rank::Application && !info.is_skipped);
         own.filter_map(|(at, _)| self.profile.location(stack[at.depth]).frames.get(at.frame))
     }
 
@@ -134,9 +135,10 @@ impl<'a> Blame<'a> {
     }
 
     /// A `skip` that matches nothing is most likely misspelt.
-    pub(crate) fn why_skip_is_idle(&self, skip: &Pattern) -> Option<String> {
-        let is_idle = !self.marks.is_empty() && !self.marks.iter().any(|mark| mark.is_skipped);
-        is_idle.then(|| format!("No function matches skip={}, so it changes nothing.", skip.as_str()))
+    pub(crate) fn unmatched_skip_note(&self, skip: &Pattern) -> Option<String> {
+        let is_unmatched =
+            !self.frame_infos.is_empty() && !self.frame_infos.iter().any(|info| info.is_skipped);
+        is_unmatched.then(|| format!("No function matches skip={}, so it changes nothing.", skip.as_str()))
     }
 
     /// `None` if the stack has nothing but the allocator.
@@ -158,8 +160,8 @@ impl<'a> Blame<'a> {
         self.after(stack, Position { depth, frame: frame - 1 })
     }
 
-    pub(super) fn marks(&self, id: LocationId) -> &[Mark] {
-        &self.marks[self.starts[id.index()] as usize..self.starts[id.index() + 1] as usize]
+    pub(super) fn frame_infos(&self, id: LocationId) -> &[FrameInfo] {
+        &self.frame_infos[self.starts[id.index()] as usize..self.starts[id.index() + 1] as usize]
     }
 
     /// Outwards, from `start` on.
@@ -167,11 +169,11 @@ impl<'a> Blame<'a> {
         &'s self,
         stack: &'s [LocationId],
         start: Position,
-    ) -> impl Iterator<Item = (Position, Mark)> + 's {
+    ) -> impl Iterator<Item = (Position, FrameInfo)> + 's {
         (start.depth..stack.len()).flat_map(move |depth| {
-            let marks = self.marks(stack[depth]).iter().enumerate();
+            let frame_infos = self.frame_infos(stack[depth]).iter().enumerate();
             let first = if depth == start.depth { start.frame } else { 0 };
-            marks.skip(first).map(move |(frame, mark)| (Position { depth, frame }, *mark))
+            frame_infos.skip(first).map(move |(frame, info)| (Position { depth, frame }, *info))
         })
     }
 
@@ -182,7 +184,7 @@ impl<'a> Blame<'a> {
     }
 
     fn after(&self, stack: &[LocationId], Position { depth, frame }: Position) -> Position {
-        if frame + 1 < self.marks(stack[depth]).len() {
+        if frame + 1 < self.frame_infos(stack[depth]).len() {
             Position { depth, frame: frame + 1 }
         } else {
             Position { depth: depth + 1, frame: 0 }
@@ -194,7 +196,7 @@ impl<'a> Blame<'a> {
         let mut blamed = self.past_wrappers(stack, start)?;
         loop {
             let beneath = self.walk(stack, start).take_while(|(at, _)| *at <= blamed);
-            let Some((skipped, _)) = beneath.filter(|(_, mark)| mark.is_skipped).last() else { break };
+            let Some((skipped, _)) = beneath.filter(|(_, info)| info.is_skipped).last() else { break };
             let next = self.after(stack, skipped);
             // With no caller left to credit, the skipped function keeps its memory.
             let Some(caller) =
@@ -213,7 +215,8 @@ impl<'a> Blame<'a> {
             let next = self.after(stack, wrapper);
             let is_as_good = |caller: &Position| {
                 // An address in a stripped program says more than the one exported function that it calls.
-                let is_unnamed = self.marks(stack[caller.depth])[caller.frame].origin == Origin::Unnamed;
+                let is_unnamed =
+                    self.frame_infos(stack[caller.depth])[caller.frame].origin == Origin::Unnamed;
                 let rank = self.rank_at(stack, *caller);
                 rank >= self.rank_at(stack, blamed) || is_unnamed && rank == Rank::Dependency
             };
@@ -226,11 +229,11 @@ impl<'a> Blame<'a> {
     /// The innermost of the frames with the highest rank.
     fn best(&self, stack: &[LocationId], start: Position) -> Option<Position> {
         let mut best: Option<(Position, Rank)> = None;
-        for (position, mark) in self.walk(stack, start) {
-            if best.is_none_or(|(_, rank)| mark.rank > rank) {
-                best = Some((position, mark.rank));
+        for (position, info) in self.walk(stack, start) {
+            if best.is_none_or(|(_, rank)| info.rank > rank) {
+                best = Some((position, info.rank));
             }
-            if mark.rank == Rank::Application || mark.role.ends_blame() {
+            if info.rank == Rank::Application || info.role.ends_blame() {
                 break;
             }
         }
@@ -239,22 +242,23 @@ impl<'a> Blame<'a> {
 
     /// The wrapper that `blamed` is, or is a helper of.
     fn wrapper_at(&self, stack: &[LocationId], start: Position, blamed: Position) -> Option<Position> {
-        let own = self.marks(stack[blamed.depth])[blamed.frame];
+        let own = self.frame_infos(stack[blamed.depth])[blamed.frame];
         if own.wrapper == Some(Wrapper::Spawn) {
             let mut beneath = self.walk(stack, start).take_while(|(at, _)| *at < blamed);
             let first = self.walk(stack, Position::default()).take_while(|(at, _)| *at < start);
             // One helper may call another.
-            let has_helper = first.last().is_some_and(|(_, mark)| mark.wrapper == Some(Wrapper::Spawn));
-            return (has_helper || beneath.any(|(_, mark)| mark.role == Role::Spawn)).then_some(blamed);
+            let has_helper = first.last().is_some_and(|(_, info)| info.wrapper == Some(Wrapper::Spawn));
+            return (has_helper || beneath.any(|(_, info)| info.role == Role::Spawn)).then_some(blamed);
         }
-        let outer = self.walk(stack, blamed).filter(|(_, mark)| mark.role != Role::Plumbing);
-        let is_helper = |mark: &Mark| mark.wrapper == Some(Wrapper::Helper) || mark.origin == Origin::Unnamed;
-        let (position, first) = outer.take(MAX_WRAPPER_HELPERS + 1).find(|(_, mark)| !is_helper(mark))?;
+        let outer = self.walk(stack, blamed).filter(|(_, info)| info.role != Role::Plumbing);
+        let is_helper =
+            |info: &FrameInfo| info.wrapper == Some(Wrapper::Helper) || info.origin == Origin::Unnamed;
+        let (position, first) = outer.take(MAX_WRAPPER_HELPERS + 1).find(|(_, info)| !is_helper(info))?;
         (first.wrapper == Some(Wrapper::Allocation) && first.rank == own.rank).then_some(position)
     }
 
     fn rank_at(&self, stack: &[LocationId], at: Position) -> Rank {
-        self.marks(stack[at.depth])[at.frame].rank
+        self.frame_infos(stack[at.depth])[at.frame].rank
     }
 }
 

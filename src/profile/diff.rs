@@ -14,9 +14,9 @@ pub(crate) struct Matching<'a> {
     pub(crate) empty_change: Profile,
     /// After, then before, so that the later profile lends its lines.
     sides: [Side<'a>; 2],
-    detail: Detail<'a>,
+    detail: InlineDetail<'a>,
     /// The sample that stands for each set: the largest of the first side that has one.
-    leaders: Vec<SampleId>,
+    representatives: Vec<SampleId>,
 }
 
 /// One of the two profiles.
@@ -31,7 +31,7 @@ struct Side<'a> {
 }
 
 /// Evens out what the two profiles know of inlined calls.
-struct Detail<'a> {
+struct InlineDetail<'a> {
     /// The modules that either profile named from a symbol table alone.
     without_lines: HashSet<&'a str>,
     /// Within one process, the frames with lines at each address. A service adds lines late.
@@ -65,7 +65,7 @@ impl<'a> Matching<'a> {
     pub(crate) fn new(before: &'a Profile, after: &'a Profile) -> Result<Self> {
         let by_line = before.is_same_process(after) == Some(true);
         let change = empty_change(before, after)?;
-        let detail = Detail::new(before, after, by_line);
+        let detail = InlineDetail::new(before, after, by_line);
         let mut key_ids = HashMap::new();
         let sides = [after, before].map(|profile| {
             let keys_of = |location| {
@@ -83,7 +83,7 @@ impl<'a> Matching<'a> {
                 sets: Vec::with_capacity(profile.samples.len()),
             }
         });
-        let mut matching = Self { empty_change: change, sides, detail, leaders: Vec::new() };
+        let mut matching = Self { empty_change: change, sides, detail, representatives: Vec::new() };
         matching.sort_into_sets();
         Ok(matching)
     }
@@ -99,15 +99,18 @@ impl<'a> Matching<'a> {
                 keys.extend(own_keys);
                 let hash = hashers.hash_one((&keys, labels));
                 let matches = |&(_, set): &(u64, usize)| {
-                    let (leader_keys, leader_labels) = self.identity(self.leaders[set]);
-                    leader_labels == labels && leader_keys.eq(&keys)
+                    let (their_keys, their_labels) = self.identity(self.representatives[set]);
+                    their_labels == labels && their_keys.eq(&keys)
                 };
                 let entry = sets.entry(hash, matches, |&(hash, _)| hash);
-                let set = entry.or_insert((hash, self.leaders.len())).get().1;
-                match self.leaders.get(set).copied() {
-                    None => self.leaders.push((side, index)),
-                    Some(leader) if leader.0 == side && self.size(leader) < self.size((side, index)) => {
-                        self.leaders[set] = (side, index);
+                let set = entry.or_insert((hash, self.representatives.len())).get().1;
+                match self.representatives.get(set).copied() {
+                    None => self.representatives.push((side, index)),
+                    Some(representative)
+                        if representative.0 == side
+                            && self.size(representative) < self.size((side, index)) =>
+                    {
+                        self.representatives[set] = (side, index);
                     }
                     Some(_) => {}
                 }
@@ -132,7 +135,7 @@ impl<'a> Matching<'a> {
     /// Fills `total` with each set's sum, in which each side counts with its sign: after, then before.
     pub(crate) fn sum(&self, mut total: Profile, signs: [i64; 2]) -> Profile {
         let width = total.metrics.len();
-        let mut sums = vec![0_i64; self.leaders.len() * width];
+        let mut sums = vec![0_i64; self.representatives.len() * width];
         for (side, sign) in self.sides.iter().zip(signs) {
             for (sample, &set) in side.profile.samples.iter().zip(&side.sets) {
                 for (sum, &metric) in sums[set as usize * width..].iter_mut().zip(&side.metrics) {
@@ -140,14 +143,16 @@ impl<'a> Matching<'a> {
                 }
             }
         }
-        let sets = self.leaders.iter().zip(sums.chunks(width));
+        let sets = self.representatives.iter().zip(sums.chunks(width));
         let changed = sets.filter(|(_, values)| values.iter().any(|value| *value != 0));
         for (side, Side { profile, .. }) in self.sides.iter().enumerate() {
             let locations: Vec<Location> =
                 profile.locations.iter().map(|location| self.detail.comparable(profile, location)).collect();
             let mut importer = Importer::keeping_frames(&total, &locations, &profile.mappings);
-            for (&leader, values) in changed.clone().filter(|(leader, _)| leader.0 == side) {
-                let sample = self.sample(leader);
+            for (&representative, values) in
+                changed.clone().filter(|(representative, _)| representative.0 == side)
+            {
+                let sample = self.sample(representative);
                 importer.add(sample.stack, sample.labels, values, &mut total);
             }
         }
@@ -155,7 +160,7 @@ impl<'a> Matching<'a> {
     }
 }
 
-impl<'a> Detail<'a> {
+impl<'a> InlineDetail<'a> {
     fn new(before: &'a Profile, after: &'a Profile, is_same_process: bool) -> Self {
         let locations = before.locations.iter().chain(&after.locations);
         let lined =

@@ -22,7 +22,7 @@ impl Profile {
         let is_unwalked = self.has_one_bare_address();
         let lost = weighed().filter(|(stack, _)| is_unwalked || blame.has_no_caller(stack));
         let share = lost.map(|(_, weight)| weight).sum::<f64>() / all;
-        (share >= MIN_NO_STACK_SHARE && self.is_of_memory()).then(|| {
+        (share >= MIN_NO_STACK_SHARE && self.measures_memory()).then(|| {
             format!(
                 "{:.1}% of the total has no stack: jemalloc could not walk the stacks, so the profile cannot say who allocated. \
                  Build jemalloc with --enable-prof-libunwind, or the program with unwind tables \

@@ -21,7 +21,7 @@ pub(crate) struct Identity {
 ///
 /// Where an identity is missing, as in jemalloc's own dumps, the addresses at which code was loaded stand in.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct ProcessMarks {
+pub(crate) struct ProcessFingerprint {
     pub(crate) identity: Option<Identity>,
     program: Option<Mapping>,
     /// A program may have a fixed address, but what is loaded beside it moves at every start. This is the C
@@ -29,7 +29,7 @@ pub(crate) struct ProcessMarks {
     neighbour: Option<Mapping>,
 }
 
-impl ProcessMarks {
+impl ProcessFingerprint {
     pub(super) fn new(identity: Option<Identity>, mappings: &[Mapping]) -> Self {
         let named = |names: &[&str]| {
             mappings.iter().find(|mapping| names.iter().any(|name| mapping.file_name().starts_with(name)))
@@ -59,7 +59,7 @@ impl ProcessMarks {
 mod tests {
     use super::*;
 
-    fn marks(random: Option<u64>, libc_start: u64) -> ProcessMarks {
+    fn fingerprint(random: Option<u64>, libc_start: u64) -> ProcessFingerprint {
         let at = |start, path: &str| Mapping {
             start: ProcessAddress(start),
             end: ProcessAddress(start + 1),
@@ -67,19 +67,19 @@ mod tests {
             ..Mapping::default()
         };
         let identity = random.map(|random| Identity { process: ProcessId { pid: 1, random }, generation: 0 });
-        ProcessMarks::new(identity, &[at(0x40_0000, "/app"), at(libc_start, "/lib/libc.so.6")])
+        ProcessFingerprint::new(identity, &[at(0x40_0000, "/app"), at(libc_start, "/lib/libc.so.6")])
     }
 
     #[test]
     fn identities_decide_even_where_every_address_is_the_same() {
-        assert_eq!(marks(Some(1), 7).is_same_process(&marks(Some(2), 7)), Some(false));
-        assert_eq!(marks(Some(1), 7).is_same_process(&marks(Some(1), 7)), Some(true));
+        assert_eq!(fingerprint(Some(1), 7).is_same_process(&fingerprint(Some(2), 7)), Some(false));
+        assert_eq!(fingerprint(Some(1), 7).is_same_process(&fingerprint(Some(1), 7)), Some(true));
     }
 
     #[test]
     fn without_one_the_addresses_decide_and_without_those_nothing_does() {
-        assert_eq!(marks(Some(1), 7).is_same_process(&marks(None, 7)), Some(true));
-        assert_eq!(marks(None, 7).is_same_process(&marks(None, 8)), Some(false));
-        assert_eq!(marks(Some(1), 7).is_same_process(&ProcessMarks::default()), None);
+        assert_eq!(fingerprint(Some(1), 7).is_same_process(&fingerprint(None, 7)), Some(true));
+        assert_eq!(fingerprint(None, 7).is_same_process(&fingerprint(None, 8)), Some(false));
+        assert_eq!(fingerprint(Some(1), 7).is_same_process(&ProcessFingerprint::default()), None);
     }
 }

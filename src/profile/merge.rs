@@ -12,7 +12,7 @@ pub(crate) struct Importer<'a> {
     from_locations: &'a [Location],
     from_mappings: &'a [Mapping],
     /// Locations at one address are one, whatever their frames.
-    goes_by_address: bool,
+    matches_by_address: bool,
     /// For each location and each mapping that is copied from: its copy, once made.
     location_copies: Vec<Option<LocationId>>,
     mapping_copies: Vec<Option<usize>>,
@@ -57,12 +57,12 @@ impl<'a> Importer<'a> {
         into: &Profile,
         locations: &'a [Location],
         mappings: &'a [Mapping],
-        goes_by_address: bool,
+        matches_by_address: bool,
     ) -> Self {
         let mut importer = Self {
             from_locations: locations,
             from_mappings: mappings,
-            goes_by_address,
+            matches_by_address,
             location_copies: vec![None; locations.len()],
             mapping_copies: vec![None; mappings.len()],
             locations: HashTable::with_capacity(into.locations.len()),
@@ -97,8 +97,8 @@ impl<'a> Importer<'a> {
         let original = &self.from_locations[id.index()];
         let mapping = original.mapping.and_then(|index| self.copy_mapping(index, into));
         let location = Location { mapping, ..original.clone() };
-        let wanted = key(&location, self.goes_by_address);
-        let is_same = |known: &LocationId| key(into.location(*known), self.goes_by_address) == wanted;
+        let wanted = key(&location, self.matches_by_address);
+        let is_same = |known: &LocationId| key(into.location(*known), self.matches_by_address) == wanted;
         let copy = match self.locations.find(self.hasher.hash_one(wanted), is_same).copied() {
             Some(known) => {
                 let detail = |at: &Location| at.frames.first().map(|frame| !frame.file.is_empty());
@@ -135,13 +135,14 @@ impl<'a> Importer<'a> {
     }
 
     fn remember(&mut self, id: LocationId, into: &Profile) {
-        let hash = |id: &LocationId| self.hasher.hash_one(key(into.location(*id), self.goes_by_address));
+        let hash = |id: &LocationId| self.hasher.hash_one(key(into.location(*id), self.matches_by_address));
         self.locations.insert_unique(hash(&id), id, hash);
     }
 }
 
-fn key(location: &Location, goes_by_address: bool) -> (ProcessAddress, Option<usize>, &[Frame]) {
-    let is_placed = goes_by_address && location.mapping.is_some() && location.address != ProcessAddress::ZERO;
+fn key(location: &Location, matches_by_address: bool) -> (ProcessAddress, Option<usize>, &[Frame]) {
+    let is_placed =
+        matches_by_address && location.mapping.is_some() && location.address != ProcessAddress::ZERO;
     (location.address, location.mapping, if is_placed { &[] } else { &location.frames })
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use hashbrown::HashMap;
 
 use super::{
-    Frame, Identity, Location, LocationId, Mapping, Metric, Note, Period, ProcessAddress, ProcessMarks,
+    Frame, Identity, Location, LocationId, Mapping, Metric, Note, Period, ProcessAddress, ProcessFingerprint,
     Program, Samples,
 };
 use crate::error::{Error, Result};
@@ -96,13 +96,13 @@ impl Profile {
         Cow::Owned(vec![Frame::named(&name)])
     }
 
-    pub(crate) fn process_marks(&self) -> ProcessMarks {
-        ProcessMarks::new(self.identity, &self.mappings)
+    pub(crate) fn process_fingerprint(&self) -> ProcessFingerprint {
+        ProcessFingerprint::new(self.identity, &self.mappings)
     }
 
     /// `None` if either profile does not say.
     pub(crate) fn is_same_process(&self, other: &Self) -> Option<bool> {
-        self.process_marks().is_same_process(&other.process_marks())
+        self.process_fingerprint().is_same_process(&other.process_fingerprint())
     }
 
     pub(crate) fn total(&self, metric: usize) -> i64 {
@@ -114,7 +114,7 @@ impl Profile {
     }
 
     /// As against one of CPU time.
-    pub(super) fn is_of_memory(&self) -> bool {
+    pub(super) fn measures_memory(&self) -> bool {
         self.metrics.iter().all(|metric| metric.unit != "nanoseconds")
     }
 

@@ -9,7 +9,7 @@ use super::{Label, LocationId};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Samples {
     values_per_sample: usize,
-    rows: Vec<Row>,
+    rows: Vec<SampleRow>,
     frames: Vec<LocationId>,
     values: Vec<i64>,
     label_sets: Vec<Box<[Label]>>,
@@ -19,7 +19,7 @@ pub(crate) struct Samples {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Row {
+struct SampleRow {
     hash: u64,
     first_frame: usize,
     depth: u32,
@@ -83,13 +83,18 @@ impl Samples {
         (0..self.len()).map(|index| self.get(index))
     }
 
-    fn stack(&self, row: Row) -> &[LocationId] {
+    fn stack(&self, row: SampleRow) -> &[LocationId] {
         &self.frames[row.first_frame..][..row.depth as usize]
     }
 
     fn push(&mut self, hash: u64, stack: &[LocationId], label_set: u32) -> usize {
         let index = self.rows.len();
-        self.rows.push(Row { hash, first_frame: self.frames.len(), depth: stack.len() as u32, label_set });
+        self.rows.push(SampleRow {
+            hash,
+            first_frame: self.frames.len(),
+            depth: stack.len() as u32,
+            label_set,
+        });
         self.frames.extend_from_slice(stack);
         self.values.resize(self.values.len() + self.values_per_sample, 0);
         self.row_ids.insert_unique(hash, index as u32, |&id| self.rows[id as usize].hash);

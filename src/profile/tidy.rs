@@ -37,7 +37,7 @@ impl<'a> Tidier<'a> {
             blame: Blame::new(from, skip),
             origins: Origins::new(from),
             // In a CPU profile, time in the allocator is a finding.
-            cuts_allocator: from.is_of_memory(),
+            cuts_allocator: from.measures_memory(),
             has_skip: skip.is_some(),
             keeps_all,
             callers: vec![None; from.locations.len()],
@@ -67,7 +67,7 @@ impl<'a> Tidier<'a> {
         let Some((&leaf, mut callers)) = stack[start.depth..].split_first() else { return };
         while let [inner @ .., root] = callers
             && (self.is_unnamed_libc(*root)
-                || self.blame.marks(*root).iter().all(|mark| mark.role.is_runtime()))
+                || self.blame.frame_infos(*root).iter().all(|info| info.role.is_runtime()))
         {
             callers = inner;
         }
@@ -106,10 +106,11 @@ impl<'a> Tidier<'a> {
 
     /// Which of a location's frames stay.
     fn kept(&self, id: LocationId, End { leaf_frame, is_root }: End) -> impl Iterator<Item = usize> {
-        let marks = self.blame.marks(id);
-        let code = marks.iter().rposition(|mark| !mark.role.is_runtime());
-        let is_kept = move |at: usize| marks[at].role != Role::Plumbing && (!is_root || Some(at) <= code);
-        (leaf_frame.unwrap_or(0)..marks.len()).filter(move |&at| Some(at) == leaf_frame || is_kept(at))
+        let frame_infos = self.blame.frame_infos(id);
+        let code = frame_infos.iter().rposition(|info| !info.role.is_runtime());
+        let is_kept =
+            move |at: usize| frame_infos[at].role != Role::Plumbing && (!is_root || Some(at) <= code);
+        (leaf_frame.unwrap_or(0)..frame_infos.len()).filter(move |&at| Some(at) == leaf_frame || is_kept(at))
     }
 
     fn make(&self, id: LocationId, end: End) -> Option<Location> {

@@ -46,7 +46,7 @@ impl Blame<'_> {
         let blamed = self.position(stack);
         let kept = self
             .walk(stack, Position::default())
-            .filter(|(at, mark)| is_kept(*at, mark.role) || Some(*at) == blamed);
+            .filter(|(at, info)| is_kept(*at, info.role) || Some(*at) == blamed);
         let describe = |at, origin| {
             let frame = self.frame_at(stack, at);
             let own = origin == Origin::Application;
@@ -57,7 +57,7 @@ impl Blame<'_> {
                 blamed: at == blamed,
             }
         };
-        let frames: Vec<TraceFrame> = kept.map(|(at, mark)| describe(Some(at), mark.origin)).collect();
+        let frames: Vec<TraceFrame> = kept.map(|(at, info)| describe(Some(at), info.origin)).collect();
         if frames.is_empty() { vec![describe(None, Origin::Unnamed)] } else { frames }
     }
 }

@@ -83,7 +83,7 @@ impl View {
                 from.why_lines_are_missing(),
             ];
             profile.notes.extend(gaps.into_iter().flatten().map(|text| Note::new(NoteKind::Gap, text)));
-            profile.notes.extend(skip.and_then(|skip| blame.why_skip_is_idle(skip)).map(Note::from));
+            profile.notes.extend(skip.and_then(|skip| blame.unmatched_skip_note(skip)).map(Note::from));
         }
         Ok(Self { profile, metric, options: options.clone() })
     }

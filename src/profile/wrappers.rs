@@ -71,18 +71,18 @@ fn spawns(scope: &str, words: &[String]) -> bool {
 }
 
 fn allocates(scope: &str, words: &[String]) -> bool {
-    let says_nothing =
+    let is_generic =
         |word: &String| is_verb(word) || is_in(MEMORY_WORDS, word) || is_in(ALLOCATION_FILLER, word);
     if let Some(verb) = words.iter().position(|word| is_plain_verb(word)) {
         // A library's own words may come first, as in `sqlite3DbMallocRaw`.
-        let is_prefix = words[..verb].iter().skip(1).all(|word| word.len() <= 2 || says_nothing(word));
-        return is_prefix && words[verb..].iter().all(says_nothing);
+        let is_prefix = words[..verb].iter().skip(1).all(|word| word.len() <= 2 || is_generic(word));
+        return is_prefix && words[verb..].iter().all(is_generic);
     }
-    if !words.iter().any(|word| is_verb(word)) || !words.iter().all(says_nothing) {
+    if !words.iter().any(|word| is_verb(word)) || !words.iter().all(is_generic) {
         return false;
     }
     let scope = words_of(scope);
-    scope.iter().all(says_nothing) || scope.iter().any(|word| is_in(MEMORY_WORDS, word))
+    scope.iter().all(is_generic) || scope.iter().any(|word| is_in(MEMORY_WORDS, word))
 }
 
 fn is_verb(word: &str) -> bool {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
 use object::{Endian, Endianness, elf};
 
-use super::budget::Budget;
-use super::file::{self, ElfFile, Header, Version};
+use super::file::{self, ElfFile, FileVersion, Header};
+use super::lookup_budget::LookupBudget;
 use crate::error::{Error, Result};
 use crate::profile::{FileOffset, LinkAddress};
 
@@ -35,7 +35,7 @@ pub(crate) struct Elf {
     pub(crate) is_program: bool,
     pub(crate) is_relocatable: bool,
     pub(crate) machine: Option<Machine>,
-    pub(super) version: Option<Version>,
+    pub(super) version: Option<FileVersion>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -71,7 +71,7 @@ impl Elf {
         let starts =
             has_interpreter || file.find(".gnu.version_r").is_none() && file.header.e_entry(endian) != 0;
         let has_bytes = |section: &file::SectionHeader| section.file_range(endian).is_some_and(|at| at.1 > 0);
-        let dwarf_size = file.section(".debug_info", &Budget::new(None)).size() as u64;
+        let dwarf_size = file.section(".debug_info", &LookupBudget::new(None)).size() as u64;
         Ok(Self {
             path: path.to_owned(),
             build_id: build_id(&file, &segments),

@@ -3,10 +3,10 @@
 use gimli::Reader as _;
 use memchr::memmem;
 
-use super::budget::Budget;
 use super::elf::Machine;
-use super::resolve::{self, Strings};
-use super::table::{Symbol, Table};
+use super::lookup_budget::LookupBudget;
+use super::resolve::{self, StringPool};
+use super::symbol_table::{Symbol, SymbolTable};
 use super::{ModuleFiles, names};
 use crate::profile::{Frame, LinkAddress};
 
@@ -20,8 +20,9 @@ impl ModuleFiles {
     /// Rust's `CRATE::main`, or else C's `main`, with its file if there is DWARF. `None` for a library or a
     /// stripped program. It reads the whole symbol table, so the answer is worth keeping.
     pub(super) fn main_frame(&self) -> Option<Frame> {
-        let read =
-            |file: &_| Table::all_of(file, &Budget::new(Some(BUDGET_BYTES))).iter().flat_map(mains).collect();
+        let read = |file: &_| {
+            SymbolTable::all_of(file, &LookupBudget::new(Some(BUDGET_BYTES))).iter().flat_map(mains).collect()
+        };
         let symbols: Vec<(Symbol, String)> = self.symbol_table().read(read).ok()?;
         let c_main = symbols.iter().find(|(_, name)| name == "main")?.0;
         let c_frame = self.outermost_frame(c_main.address, "main");
@@ -55,8 +56,9 @@ impl ModuleFiles {
     }
 
     fn outermost_frame(&self, address: LinkAddress, name: &str) -> Frame {
-        let budget = Budget::new(Some(BUDGET_BYTES));
-        let frames = resolve::resolve(self, &[address], &budget, &mut Strings::default()).unwrap_or_default();
+        let budget = LookupBudget::new(Some(BUDGET_BYTES));
+        let frames =
+            resolve::resolve(self, &[address], &budget, &mut StringPool::default()).unwrap_or_default();
         let frame = frames.first().and_then(|frames| frames.last()).cloned().unwrap_or_default();
         Frame { function: name.into(), ..frame }
     }
@@ -87,7 +89,7 @@ fn loads_address(
 
 /// The functions that may be a `main` or lie within one, demangled. Looking up each symbol's name would
 /// jump about the strings, so those are searched first.
-fn mains(table: &Table) -> Vec<(Symbol, String)> {
+fn mains(table: &SymbolTable) -> Vec<(Symbol, String)> {
     /// How far into a mangled name its `main` may stand: the crate's name comes before.
     const MAX_PREFIX: usize = 128;
     let (mut reader, mut window, mut starts) = (table.names.reader(), Vec::new(), Vec::new());

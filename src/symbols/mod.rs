@@ -1,25 +1,25 @@
 //! Gives addresses their names, from the symbol tables and DWARF of ELF files.
 
-pub(crate) mod budget;
+mod build;
 mod dwarf;
 pub(crate) mod elf;
 pub(crate) mod file;
 pub(crate) mod find;
-pub(crate) mod layout;
-mod loaded;
+pub(crate) mod load_bias;
+pub(crate) mod lookup_budget;
 mod main_frame;
 pub(crate) mod names;
-mod pace;
 mod paths;
-mod program;
+mod program_info;
+mod rate_limit;
 pub(crate) mod resolve;
 pub(crate) mod stripped;
+mod symbol_table;
 mod symbolizer;
-mod table;
 #[cfg(all(test, profiling))]
 mod tests;
 
+pub(crate) use self::build::Build;
 pub(crate) use self::elf::Elf;
 pub(crate) use self::find::{Finder, ModuleFiles, ProcessFiles};
-pub(crate) use self::loaded::Build;
 pub(crate) use self::symbolizer::{Symbolizer, Urgency};

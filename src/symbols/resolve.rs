@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use hashbrown::HashSet;
 
-use super::budget::{Budget, Lease};
 use super::dwarf::{self, Name, RawFrame};
 use super::file::ElfFile;
-use super::table::{self, Table};
+use super::lookup_budget::{LookupBudget, Reservation};
+use super::symbol_table::{self, SymbolTable};
 use super::{ModuleFiles, names};
 use crate::error::Result;
 use crate::profile::{Frame, LinkAddress};
@@ -17,16 +17,16 @@ const BYTES_PER_ADDRESS: usize = 4 << 10;
 
 /// Lets every frame share one copy of its function's and its file's name.
 #[derive(Default)]
-pub(crate) struct Strings(HashSet<Arc<str>>);
+pub(crate) struct StringPool(HashSet<Arc<str>>);
 
-impl Strings {
+impl StringPool {
     fn share(&mut self, text: &str) -> Arc<str> {
         self.0.get_or_insert_with(text, |text| text.into()).clone()
     }
 
-    fn share_within(&mut self, text: &str, lease: &mut Lease) -> gimli::Result<Arc<str>> {
+    fn share_within(&mut self, text: &str, reservation: &mut Reservation) -> gimli::Result<Arc<str>> {
         if !self.0.contains(text) {
-            lease.grow(text.len() + 4 * size_of::<Arc<str>>())?;
+            reservation.grow(text.len() + 4 * size_of::<Arc<str>>())?;
         }
         Ok(self.share(text))
     }
@@ -38,23 +38,23 @@ impl Strings {
 pub(crate) fn resolve(
     files: &ModuleFiles,
     addresses: &[LinkAddress],
-    budget: &Budget,
-    strings: &mut Strings,
+    budget: &LookupBudget,
+    strings: &mut StringPool,
 ) -> Result<Vec<Arc<[Frame]>>> {
     let mut frames = files.symbol_table().read(|file| symbol_frames(file, addresses, budget, strings))?;
-    let Some(debug) = files.dwarf().filter(|_| budget.shortfall().is_none()) else { return Ok(frames) };
+    let Some(debug) = files.dwarf().filter(|_| budget.limit_hit().is_none()) else { return Ok(frames) };
     // Code that is in no symbol's range is padding, or was made by the linker.
     let is_wanted = |&index: &usize| !frames[index].is_empty() || !files.symbol_table().has_symbol_table;
     let wanted: Vec<usize> = (0..addresses.len()).filter(is_wanted).collect();
 
-    let mut lease = budget.lease();
+    let mut reservation = budget.reserve();
     let mut add_lines = |file: &ElfFile, supplement: Option<&ElfFile>| {
         wanted.chunks((budget.total() / BYTES_PER_ADDRESS).max(1)).try_for_each(|batch| {
             let addresses: Vec<LinkAddress> = batch.iter().map(|&index| addresses[index]).collect();
             dwarf::frames_at((file, &debug.path), supplement, &addresses, budget, |index, found| {
                 let frames = &mut frames[batch[index]];
                 if !found.is_empty() {
-                    *frames = combine(frames.first(), &found, strings, &mut lease)?;
+                    *frames = combine(frames.first(), &found, strings, &mut reservation)?;
                 }
                 Ok(())
             })
@@ -71,11 +71,11 @@ pub(crate) fn resolve(
 fn symbol_frames(
     file: &ElfFile,
     addresses: &[LinkAddress],
-    budget: &Budget,
-    strings: &mut Strings,
+    budget: &LookupBudget,
+    strings: &mut StringPool,
 ) -> Vec<Arc<[Frame]>> {
-    let tables = Table::all_of(file, budget);
-    let functions = table::functions_at(&tables, addresses);
+    let tables = SymbolTable::all_of(file, budget);
+    let functions = symbol_table::functions_at(&tables, addresses);
     let mut order: Vec<usize> = (0..addresses.len()).collect();
     order.sort_unstable_by_key(|&index| functions[index]);
     let mut frames = vec![Arc::<[Frame]>::default(); addresses.len()];
@@ -97,17 +97,17 @@ fn symbol_frames(
 fn combine(
     symbol: Option<&Frame>,
     found: &[RawFrame],
-    strings: &mut Strings,
-    lease: &mut Lease,
+    strings: &mut StringPool,
+    reservation: &mut Reservation,
 ) -> gimli::Result<Arc<[Frame]>> {
-    lease.grow((found.len() + 1) * size_of::<Frame>())?;
+    reservation.grow((found.len() + 1) * size_of::<Frame>())?;
     let mut frames = Vec::with_capacity(found.len());
     for (index, frame) in found.iter().enumerate() {
         let file = frame.file.as_deref().unwrap_or_default();
         let function = match (&frame.function, symbol.filter(|_| index + 1 == found.len())) {
             // A lambda keeps one number, whether or not it was inlined.
             (Some(Name::Scoped(name)), _) if name.contains("{lambda#") => {
-                strings.share_within(name, lease)?
+                strings.share_within(name, reservation)?
             }
             // rustc merges functions with the same code under all their symbols, and DWARF describes one of them.
             (Some(name), Some(symbol))
@@ -115,16 +115,16 @@ fn combine(
             {
                 let text =
                     if let Name::Bare(name) = name { &names::qualify(name, file) } else { name.text() };
-                strings.share_within(text, lease)?
+                strings.share_within(text, reservation)?
             }
             // The symbol table has the outermost function's whole name, which DWARF may not.
             (_, Some(symbol)) => symbol.function.clone(),
-            (Some(Name::Bare(name)), _) => strings.share_within(&names::qualify(name, file), lease)?,
-            (Some(name), _) => strings.share_within(name.text(), lease)?,
+            (Some(Name::Bare(name)), _) => strings.share_within(&names::qualify(name, file), reservation)?,
+            (Some(name), _) => strings.share_within(name.text(), reservation)?,
             (None, None) => continue,
         };
         if !function.is_empty() {
-            frames.push(Frame { function, file: strings.share_within(file, lease)?, line: frame.line });
+            frames.push(Frame { function, file: strings.share_within(file, reservation)?, line: frame.line });
         }
     }
     Ok(frames.into())

@@ -7,7 +7,7 @@ const MAX_JEMALLOC_FRAMES: usize = 3;
 
 /// Names the innermost frames of stacks that a built-in jemalloc has sampled. Its sampling code is the same in
 /// every stack, and is called by nothing but its entry points.
-pub(crate) fn name_jemallocs_frames(profile: &mut Profile) {
+pub(crate) fn name_jemalloc_frames(profile: &mut Profile) {
     if !profile.program.has_jemalloc
         || profile.period.as_ref().is_none_or(|period| period.metric.unit != "bytes")
     {

@@ -5,27 +5,27 @@ use std::time::Instant;
 
 use hashbrown::HashMap;
 
-use super::budget::{Budget, Shortfall};
-use super::pace::Pace;
-use super::resolve::Strings;
+use super::lookup_budget::{LimitHit, LookupBudget};
+use super::rate_limit::RateLimit;
+use super::resolve::StringPool;
 use super::{Finder, resolve, stripped};
 use crate::error::Result;
 use crate::profile::{FileOffset, Frame, LinkAddress, Mapping, Note, Profile, Program};
 use crate::units::format_bytes;
 
 /// Past this many remembered addresses, the cache starts afresh.
-const MAX_ANSWERS: usize = 200_000;
+const MAX_CACHED_ADDRESSES: usize = 200_000;
 /// With less memory than this, DWARF is not tried.
 const MIN_DWARF_BYTES: u64 = 3 << 19;
 
 pub(crate) struct Symbolizer {
     finder: Box<dyn Finder>,
     /// By module, then by file offset, so that answers hold wherever the module is loaded.
-    answers: HashMap<ModuleKey, HashMap<FileOffset, Answer>>,
+    cache: HashMap<ModuleKey, HashMap<FileOffset, CachedFrames>>,
     /// Of the latest program that was read. Under `heaplens run` the process may become another.
     program: Option<(ModuleKey, Arc<Program>)>,
-    strings: Strings,
-    pub(super) pace: Pace,
+    strings: StringPool,
+    pub(super) rate_limit: RateLimit,
     dwarf_loads: u64,
 }
 
@@ -40,7 +40,7 @@ pub(crate) enum Urgency {
 /// A path, an inode, a build ID and a digest.
 type ModuleKey = (String, u64, Option<String>, u64);
 
-struct Answer {
+struct CachedFrames {
     frames: Arc<[Frame]>,
     /// It lacks something that there was no memory for.
     is_provisional: bool,
@@ -50,10 +50,10 @@ impl Symbolizer {
     pub(crate) fn new(finder: Box<dyn Finder>) -> Self {
         Self {
             finder,
-            answers: HashMap::new(),
+            cache: HashMap::new(),
             program: None,
-            strings: Strings::default(),
-            pace: Pace::new(Instant::now()),
+            strings: StringPool::default(),
+            rate_limit: RateLimit::new(Instant::now()),
             dwarf_loads: 0,
         }
     }
@@ -78,8 +78,8 @@ impl Symbolizer {
         urgency: Urgency,
         is_memory_running_out: impl Fn() -> bool + Clone + 'static,
     ) {
-        if self.answers.values().map(HashMap::len).sum::<usize>() > MAX_ANSWERS {
-            (self.answers, self.strings) = Default::default();
+        if self.cache.values().map(HashMap::len).sum::<usize>() > MAX_CACHED_ADDRESSES {
+            (self.cache, self.strings) = Default::default();
         }
         let mut unnamed: Vec<Vec<usize>> = vec![Vec::new(); profile.mappings.len()];
         for (index, location) in profile.locations.iter().enumerate().filter(|(_, at)| at.frames.is_empty()) {
@@ -88,7 +88,7 @@ impl Symbolizer {
             }
         }
 
-        let must_wait = !self.pace.allows_a_read(Instant::now()) && urgency == Urgency::CanWait;
+        let must_wait = !self.rate_limit.allows_read(Instant::now()) && urgency == Urgency::CanWait;
         for (index, locations) in unnamed.iter().enumerate().filter(|(_, locations)| !locations.is_empty()) {
             let mapping = profile.mappings[index].clone();
             if mapping.path.is_empty() || mapping.path.starts_with('[') {
@@ -98,48 +98,48 @@ impl Symbolizer {
                 .iter()
                 .map(|&index| mapping.file_offset(profile.locations[index].address))
                 .collect();
-            let budget = Budget::watched(max_bytes, is_memory_running_out.clone());
-            match self.learn(&mapping, &offsets, &budget, must_wait) {
+            let budget = LookupBudget::watched(max_bytes, is_memory_running_out.clone());
+            match self.fill_cache(&mapping, &offsets, &budget, must_wait) {
                 Ok(()) => {}
                 Err(error) => profile.note(Note::no_names(mapping.file_name(), format_args!("{error}."))),
             }
-            self.pace.charge(budget.bytes_read());
-            if let Some(shortfall) = budget.shortfall() {
-                profile.note(shortfall_note(shortfall, &mapping, &budget));
+            self.rate_limit.charge(budget.bytes_read());
+            if let Some(limit_hit) = budget.limit_hit() {
+                profile.note(limit_note(limit_hit, &mapping, &budget));
             }
             let key = module_key(&mapping);
             if let Some((_, program)) = self.program.as_ref().filter(|(own, _)| *own == key) {
                 profile.program = program.clone();
             }
-            let Some(answers) = self.answers.get(&key) else { continue };
+            let Some(cache) = self.cache.get(&key) else { continue };
             for (&index, offset) in locations.iter().zip(&offsets) {
-                if let Some(answer) = answers.get(offset) {
-                    profile.locations[index].frames = answer.frames.clone();
+                if let Some(cached) = cache.get(offset) {
+                    profile.locations[index].frames = cached.frames.clone();
                 }
             }
         }
-        stripped::name_jemallocs_frames(profile);
+        stripped::name_jemalloc_frames(profile);
     }
 
     /// Fills the cache for `offsets`.
-    fn learn(
+    fn fill_cache(
         &mut self,
         mapping: &Mapping,
         offsets: &[FileOffset],
-        budget: &Budget,
+        budget: &LookupBudget,
         must_wait: bool,
     ) -> Result<()> {
-        let answers = self.answers.entry(module_key(mapping)).or_default();
-        if offsets.iter().all(|offset| answers.get(offset).is_some_and(|answer| !answer.is_provisional)) {
+        let cache = self.cache.entry(module_key(mapping)).or_default();
+        if offsets.iter().all(|offset| cache.get(offset).is_some_and(|cached| !cached.is_provisional)) {
             return Ok(());
         }
         let files = self.finder.find(mapping)?;
         if files.dwarf().is_some() && (budget.total() as u64) < MIN_DWARF_BYTES {
-            budget.give_up(Shortfall::Memory);
+            budget.give_up(LimitHit::Memory);
         } else if files.dwarf().is_some() && must_wait {
-            budget.give_up(Shortfall::Pace);
+            budget.give_up(LimitHit::RateLimit);
         }
-        let may_improve = budget.shortfall().is_none();
+        let may_improve = budget.limit_hit().is_none();
         if may_improve
             && self.program.as_ref().is_none_or(|(own, _)| *own != module_key(mapping))
             && let Some(program) = files.program()
@@ -148,7 +148,7 @@ impl Symbolizer {
         }
         let mut wanted: Vec<(LinkAddress, FileOffset)> = offsets
             .iter()
-            .filter(|offset| answers.get(*offset).is_none_or(|answer| answer.is_provisional && may_improve))
+            .filter(|offset| cache.get(*offset).is_none_or(|cached| cached.is_provisional && may_improve))
             .filter_map(|&offset| Some((files.binary.address_of(offset)?, offset)))
             .collect();
         if wanted.is_empty() {
@@ -161,23 +161,23 @@ impl Symbolizer {
         let resolved = resolve::resolve(&files, &addresses, budget, &mut self.strings)?;
         for ((_, offset), frames) in wanted.into_iter().zip(resolved) {
             let is_provisional =
-                budget.shortfall().is_some() && frames.iter().all(|frame| frame.file.is_empty());
-            answers.insert(offset, Answer { frames, is_provisional });
+                budget.limit_hit().is_some() && frames.iter().all(|frame| frame.file.is_empty());
+            cache.insert(offset, CachedFrames { frames, is_provisional });
         }
         Ok(())
     }
 }
 
-fn shortfall_note(shortfall: Shortfall, mapping: &Mapping, budget: &Budget) -> String {
-    let cause = match shortfall {
-        Shortfall::Memory => format!(
+fn limit_note(limit_hit: LimitHit, mapping: &Mapping, budget: &LookupBudget) -> String {
+    let cause = match limit_hit {
+        LimitHit::Memory => format!(
             "memory is too short to read more ({} could be spared)",
             format_bytes(budget.total() as u64)
         ),
-        Shortfall::Time => {
+        LimitHit::Time => {
             "its compressed DWARF takes too long to read in the memory that can be spared".to_owned()
         }
-        Shortfall::Pace => "its DWARF is so large that it is read only now and then".to_owned(),
+        LimitHit::RateLimit => "its DWARF is so large that it is read only now and then".to_owned(),
     };
     format!(
         "Some names in {} come from its symbol table, without lines: {cause}. For lines, run `heaplens flame` \

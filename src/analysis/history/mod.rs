@@ -1,8 +1,8 @@
 //! Snapshots of the live heap over time, thinned with age. Each stack is held once.
 
-mod snapshot;
+mod packed_snapshot;
 
-pub(crate) use self::snapshot::{Entry, Snapshot};
+pub(crate) use self::packed_snapshot::{PackedSnapshot, StackTotal};
 use crate::profile::{Importer, Label, Metric, Profile, SPAN_LABEL, Sample};
 
 const MAX_SNAPSHOTS: usize = 128;
@@ -16,12 +16,12 @@ pub(crate) struct History {
     /// Every stack that a snapshot refers to, with its span. It has no values.
     stacks: Profile,
     /// One for each stack. Thinning forgets short bursts; these remember them.
-    swings: Vec<Swing>,
-    snapshots: Vec<Snapshot>,
+    extremes: Vec<Extremes>,
+    snapshots: Vec<PackedSnapshot>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Swing {
+struct Extremes {
     peak: f32,
     largest_release: f32,
 }
@@ -31,7 +31,7 @@ impl History {
     pub(crate) fn record(&mut self, time: f64, heap: &Profile, used: Option<u64>) {
         let (objects, bytes) = (heap.metric_index("inuse_objects"), heap.choose_metric(None).ok());
         let mut importer = Importer::new(&self.stacks, heap);
-        let mut values = vec![(0_u64, 0_u64); self.swings.len()];
+        let mut values = vec![(0_u64, 0_u64); self.extremes.len()];
         for sample in heap.samples.iter() {
             let value = |metric: Option<usize>| metric.map_or(0, |index| sample.values[index].max(0) as u64);
             if value(bytes) > 0 {
@@ -42,15 +42,21 @@ impl History {
                     (all_objects.saturating_add(value(objects)), all_bytes.saturating_add(value(bytes)));
             }
         }
-        self.swings.resize(values.len(), Swing::default());
-        for (swing, &(_, bytes)) in self.swings.iter_mut().zip(&values) {
-            swing.peak = swing.peak.max(bytes as f32);
-            swing.largest_release = swing.largest_release.max(swing.peak - bytes as f32);
+        self.extremes.resize(values.len(), Extremes::default());
+        for (stack_extremes, &(_, bytes)) in self.extremes.iter_mut().zip(&values) {
+            stack_extremes.peak = stack_extremes.peak.max(bytes as f32);
+            stack_extremes.largest_release =
+                stack_extremes.largest_release.max(stack_extremes.peak - bytes as f32);
         }
         let entries =
-            values.iter().enumerate().map(|(stack, &(objects, bytes))| Entry { stack, objects, bytes });
+            values.iter().enumerate().map(|(stack, &(objects, bytes))| StackTotal { stack, objects, bytes });
         let interval = heap.period.as_ref().map_or(1, |period| period.value.max(1) as u64);
-        self.snapshots.push(Snapshot::new(time, interval, used, entries.filter(|entry| entry.bytes > 0)));
+        self.snapshots.push(PackedSnapshot::new(
+            time,
+            interval,
+            used,
+            entries.filter(|entry| entry.bytes > 0),
+        ));
         self.stacks.period.clone_from(&heap.period);
         self.stacks.program.clone_from(&heap.program);
 
@@ -63,7 +69,7 @@ impl History {
     }
 
     /// Oldest first.
-    pub(crate) fn snapshots(&self) -> &[Snapshot] {
+    pub(crate) fn snapshots(&self) -> &[PackedSnapshot] {
         &self.snapshots
     }
 
@@ -78,18 +84,18 @@ impl History {
 
     /// The most bytes that a stack has ever fallen below an earlier peak.
     pub(crate) fn largest_release(&self, stack: usize) -> f64 {
-        self.swings[stack].largest_release.into()
+        self.extremes[stack].largest_release.into()
     }
 
     /// What `now` holds beyond the snapshot nearest to `time`, and that snapshot's time.
     pub(crate) fn growth_since(&self, time: f64, now: &Profile) -> Option<(Profile, f64)> {
-        let distance = |snapshot: &&Snapshot| (snapshot.time - time).abs();
+        let distance = |snapshot: &&PackedSnapshot| (snapshot.time - time).abs();
         let before = self.snapshots.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
         let mut growth = Profile { is_change: true, ..Profile::new(Metric::live_heap()) };
         (growth.period, growth.time, growth.identity) = (now.period.clone(), now.time, now.identity);
         growth.merge(now, &Metric::live_heap(), &[SPAN_LABEL]);
         let mut importer = Importer::new(&growth, &self.stacks);
-        for Entry { stack, objects, bytes } in before.entries() {
+        for StackTotal { stack, objects, bytes } in before.entries() {
             let sample = self.stacks.samples.get(stack);
             importer.add(sample.stack, sample.labels, &[-(objects as i64), -(bytes as i64)], &mut growth);
         }
@@ -103,13 +109,13 @@ impl History {
             self.stacks.samples.iter().map(|sample| size_of_val(sample.stack) + PER_STACK).sum();
         frames
             + size_of_val(&self.stacks.locations[..])
-            + self.snapshots.iter().map(Snapshot::size).sum::<usize>()
+            + self.snapshots.iter().map(PackedSnapshot::size).sum::<usize>()
     }
 
     /// Rebuilds the stacks once a fifth of them belong to no snapshot.
     fn forget_unused_stacks(&mut self) {
-        let mut is_used = vec![false; self.swings.len()];
-        self.snapshots.iter().flat_map(Snapshot::entries).for_each(|entry| is_used[entry.stack] = true);
+        let mut is_used = vec![false; self.extremes.len()];
+        self.snapshots.iter().flat_map(PackedSnapshot::entries).for_each(|entry| is_used[entry.stack] = true);
         // A site that is empty between its bursts must still be known for them.
         let mut by_release: Vec<usize> = (0..is_used.len()).filter(|&stack| !is_used[stack]).collect();
         by_release.sort_by(|&a, &b| self.largest_release(b).total_cmp(&self.largest_release(a)));
@@ -122,16 +128,17 @@ impl History {
         let (period, program) = (self.stacks.period.clone(), self.stacks.program.clone());
         let mut stacks = Profile { period, program, ..Profile::default() };
         let mut importer = Importer::new(&stacks, &self.stacks);
-        let (mut new_index, mut swings) = (vec![0; is_used.len()], Vec::new());
+        let (mut new_index, mut extremes) = (vec![0; is_used.len()], Vec::new());
         for (old, sample) in self.stacks.samples.iter().enumerate().filter(|(old, _)| is_used[*old]) {
             new_index[old] = importer.add(sample.stack, sample.labels, &[], &mut stacks);
-            swings.push(self.swings[old]);
+            extremes.push(self.extremes[old]);
         }
         for snapshot in &mut self.snapshots {
-            let entries = snapshot.entries().map(|entry| Entry { stack: new_index[entry.stack], ..entry });
-            *snapshot = Snapshot::new(snapshot.time, snapshot.interval, snapshot.used, entries);
+            let entries =
+                snapshot.entries().map(|entry| StackTotal { stack: new_index[entry.stack], ..entry });
+            *snapshot = PackedSnapshot::new(snapshot.time, snapshot.interval, snapshot.used, entries);
         }
-        (self.stacks, self.swings) = (stacks, swings);
+        (self.stacks, self.extremes) = (stacks, extremes);
     }
 }
 
@@ -238,7 +245,7 @@ mod tests {
         let mut history = History::default();
         history.record(0.0, &heap, None);
         // Copies stand for most of the week, which would take long to record in a debug build.
-        let copy = |step: u32| Snapshot::new(step.into(), 1, None, history.snapshots[0].entries());
+        let copy = |step: u32| PackedSnapshot::new(step.into(), 1, None, history.snapshots[0].entries());
         history.snapshots = (0..44).map(copy).collect();
         assert!(history.size() > MAX_BYTES);
         history.record(WEEK, &heap, None);

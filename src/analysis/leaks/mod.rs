@@ -1,16 +1,16 @@
 //! The leak verdict: which sites of a history keep growing.
 
-mod report;
+mod grouping;
+mod leak_report;
 mod series;
 #[cfg(test)]
 mod simulation;
-mod sites;
 mod trend;
 
 use std::cmp::Reverse;
 
-pub(crate) use self::report::{Grower, LeakReport, Moment, Plateau, Suspect, Unit, Verdict};
-use self::sites::{Site, Survey};
+use self::grouping::{SiteFinder, SiteHistory};
+pub(crate) use self::leak_report::{GrowingSite, HistoryPoint, LeakReport, Plateau, Suspect, Unit, Verdict};
 pub(crate) use self::trend::MIN_POINTS;
 use self::trend::Trend;
 use super::history::History;
@@ -24,7 +24,7 @@ const SUSTAINED_SECONDS: f64 = 600.0;
 
 /// How a history is to be read.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Terms {
+pub(crate) struct VerdictOptions {
     pub(crate) unit: Unit,
     /// The least time that a verdict may rest on.
     pub(crate) min_span: f64,
@@ -32,7 +32,7 @@ pub(crate) struct Terms {
     pub(crate) spacing: f64,
 }
 
-impl Terms {
+impl VerdictOptions {
     /// How much more of `history` a verdict needs, if any.
     fn wait(self, history: &History) -> Option<f64> {
         let snapshots = history.snapshots();
@@ -45,59 +45,59 @@ impl Terms {
 }
 
 /// Judges a live history, and leaves it without names again: next time there may be better ones.
-pub(crate) fn judge_unnamed(
+pub(crate) fn symbolize_and_judge(
     history: &mut History,
-    terms: Terms,
+    options: VerdictOptions,
     skip: Option<&Pattern>,
-    name: impl FnOnce(&mut Profile),
+    symbolize: impl FnOnce(&mut Profile),
 ) -> LeakReport {
     // Names are costly and rationed, and `too-early` needs none.
-    if terms.wait(history).is_some() {
-        return judge(history, terms, skip);
+    if options.wait(history).is_some() {
+        return judge(history, options, skip);
     }
     let unnamed = history.stacks().locations.clone();
-    name(history.stacks_mut());
-    let report = judge(history, terms, skip);
+    symbolize(history.stacks_mut());
+    let report = judge(history, options, skip);
     let stacks = history.stacks_mut();
     (stacks.locations, stacks.notes) = (unnamed, Vec::new());
     report
 }
 
 /// Judges a history whose stacks have their names.
-pub(crate) fn judge(history: &History, terms: Terms, skip: Option<&Pattern>) -> LeakReport {
+pub(crate) fn judge(history: &History, options: VerdictOptions, skip: Option<&Pattern>) -> LeakReport {
     let snapshots = history.snapshots();
     let first = snapshots.first().map_or(0.0, |snapshot| snapshot.time);
-    let moments: Vec<Moment> = (snapshots.iter())
-        .map(|snapshot| Moment {
+    let points: Vec<HistoryPoint> = (snapshots.iter())
+        .map(|snapshot| HistoryPoint {
             at: ((snapshot.time - first) * 1e3).round() / 1e3,
             heap: snapshot.entries().fold(0, |sum, entry| entry.bytes.saturating_add(sum)),
             used: snapshot.used,
         })
         .collect();
-    let observed = moments.last().map_or(0.0, |moment| moment.at);
+    let observed = points.last().map_or(0.0, |point| point.at);
     let mut report = LeakReport {
         verdict: Verdict::TooEarly,
         summary: String::new(),
-        unit: terms.unit,
+        unit: options.unit,
         observed,
-        wait: terms.wait(history),
+        wait: options.wait(history),
         seconds_to_limit: None,
         suspects: Vec::new(),
         levelled_off: Vec::new(),
         notes: Vec::new(),
         limit: None,
-        history: moments,
-        newcomer: None,
+        history: points,
+        recent_growth: None,
     };
     if report.wait.is_none() {
-        let sustained = if terms.unit == Unit::Seconds { SUSTAINED_SECONDS } else { f64::INFINITY };
-        let shortest = terms.min_span.max(sustained.min(observed / 5.0));
-        let survey = Survey::new(history, shortest, skip);
-        list_sites(&survey, &mut report);
-        report.notes.extend(skip.and_then(|skip| survey.blame.why_skip_is_idle(skip)));
+        let sustained = if options.unit == Unit::Seconds { SUSTAINED_SECONDS } else { f64::INFINITY };
+        let min_duration = options.min_span.max(sustained.min(observed / 5.0));
+        let finder = SiteFinder::new(history, min_duration, skip);
+        list_sites(&finder, &mut report);
+        report.notes.extend(skip.and_then(|skip| finder.blame.unmatched_skip_note(skip)));
         // Only a live history, which has a least span, can be waited for.
-        if report.suspects.is_empty() && terms.min_span > 0.0 && shortest > terms.min_span {
-            wait_for_newcomer(&survey.with_shortest(terms.min_span), shortest, &mut report);
+        if report.suspects.is_empty() && options.min_span > 0.0 && min_duration > options.min_span {
+            wait_for_recent_growth(&finder.with_min_duration(options.min_span), min_duration, &mut report);
         }
     }
     // The notes are about names, and matter only if a site that is shown lacks its place.
@@ -111,54 +111,54 @@ pub(crate) fn judge(history: &History, terms: Terms, skip: Option<&Pattern>) -> 
 }
 
 /// An old service in which something has just begun to climb is not declared healthy.
-fn wait_for_newcomer(survey: &Survey<'_>, shortest: f64, report: &mut LeakReport) {
-    let climbers = survey.sites().into_iter().filter_map(|site| match site.trend {
+fn wait_for_recent_growth(finder: &SiteFinder<'_>, min_duration: f64, report: &mut LeakReport) {
+    let growing = finder.sites().into_iter().filter_map(|site| match site.trend {
         Trend::Leak(growth) => Some((site.function, growth)),
         _ => None,
     });
-    let Some((function, growth)) = climbers.max_by_key(|(_, growth)| growth.bytes as u64) else { return };
+    let Some((function, growth)) = growing.max_by_key(|(_, growth)| growth.bytes as u64) else { return };
     let age = report.observed - report.history[growth.start].at;
     let (bytes, time) = (format_bytes(growth.bytes as u64), report.unit.format(age));
     let function = short_name(&function);
-    report.newcomer =
+    report.recent_growth =
         Some(format!("{function} has gained {bytes} in the last {time}, which may be a leak or a burst"));
-    report.wait = Some((shortest - age).max(30.0).ceil());
+    report.wait = Some((min_duration - age).max(30.0).ceil());
 }
 
-fn list_sites(survey: &Survey<'_>, report: &mut LeakReport) {
-    let mut sites = survey.sites();
+fn list_sites(finder: &SiteFinder<'_>, report: &mut LeakReport) {
+    let mut sites = finder.sites();
     sites.sort_by_key(|site| match site.trend {
         Trend::Leak(growth) => Reverse(growth.bytes as u64),
         Trend::LevelledOff { growth, .. } => Reverse(growth as u64),
         Trend::Neither => Reverse(0),
     });
-    let describe = |site: &Site, start: usize, growth: f64| {
-        let place = survey.place(site, start);
-        Grower {
+    let describe = |site: &SiteHistory, start: usize, growth: f64| {
+        let source = finder.source(site, start);
+        GrowingSite {
             function: site.function.to_string(),
-            location: place.location,
-            span: place.span,
-            stack: place.frames.iter().map(|frame| frame.function.clone()).collect(),
-            frames: place.frames,
+            location: source.location,
+            span: source.span,
+            stack: source.frames.iter().map(|frame| frame.function.clone()).collect(),
+            frames: source.frames,
             bytes: site.bytes.last().map_or(0, |bytes| *bytes as u64),
             growth: growth.min(site.bytes.last().copied().unwrap_or(0.0)) as u64,
             series: site.bytes.iter().map(|bytes| *bytes as u64).collect(),
         }
     };
-    let tidy = |number: f64| (number * 1e3).round() / 1e3;
+    let round = |number: f64| (number * 1e3).round() / 1e3;
     for site in &sites {
         match site.trend {
             Trend::Leak(growth) if report.suspects.len() < MAX_LISTED => report.suspects.push(Suspect {
                 site: describe(site, growth.start, growth.bytes),
-                bytes_per_second: (report.unit == Unit::Seconds).then_some(tidy(growth.rate)),
-                bytes_per_dump: (report.unit == Unit::Dumps).then_some(tidy(growth.rate)),
-                margin: tidy(growth.margin),
-                growing_for: tidy(report.observed - report.history[growth.start].at),
+                bytes_per_second: (report.unit == Unit::Seconds).then_some(round(growth.rate)),
+                bytes_per_dump: (report.unit == Unit::Dumps).then_some(round(growth.rate)),
+                margin: round(growth.margin),
+                growing_for: round(report.observed - report.history[growth.start].at),
             }),
             Trend::LevelledOff { growth, flat_for } if report.levelled_off.len() < MAX_LISTED => {
                 report
                     .levelled_off
-                    .push(Plateau { site: describe(site, 0, growth), flat_for: tidy(flat_for) });
+                    .push(Plateau { site: describe(site, 0, growth), flat_for: round(flat_for) });
             }
             _ => {}
         }
@@ -172,7 +172,7 @@ mod tests {
     use crate::profile::{Frame, Label, Location, Period, SPAN_LABEL};
 
     const MIB: i64 = 1 << 20;
-    const TERMS: Terms = Terms { unit: Unit::Seconds, min_span: 60.0, spacing: 10.0 };
+    const OPTIONS: VerdictOptions = VerdictOptions { unit: Unit::Seconds, min_span: 60.0, spacing: 10.0 };
 
     /// A snapshot every ten seconds.
     fn report(snapshots: i64, heap: impl Fn(i64) -> Profile) -> LeakReport {
@@ -184,7 +184,7 @@ mod tests {
                 None,
             );
         }
-        judge(&history, TERMS, None)
+        judge(&history, OPTIONS, None)
     }
 
     fn shop(step: i64) -> Profile {
@@ -296,8 +296,8 @@ mod tests {
             let mut heap = Profile::of_stacks(&[]);
             for (line, bytes) in [(10, step * 10 * MIB), (17, 30 * MIB)] {
                 let frame = Frame { file: "cart.rs".into(), line, ..Frame::named("cart::{async_fn#0}") };
-                let place = heap.add_location(Location { frames: [frame].into(), ..Location::default() });
-                heap.samples.add(&[place], &[], &[bytes]);
+                let source = heap.add_location(Location { frames: [frame].into(), ..Location::default() });
+                heap.samples.add(&[source], &[], &[bytes]);
             }
             heap
         });

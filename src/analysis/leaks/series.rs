@@ -1,9 +1,9 @@
 //! One site's live bytes over time, with what is known about their noise.
 
 /// With fewer points, a series that never falls may only be lucky.
-const POINTS_TO_TRUST_CALM: usize = 16;
+const MIN_POINTS_FOR_TURNOVER: usize = 16;
 
-pub(super) struct Series<'a> {
+pub(super) struct TimeSeries<'a> {
     pub(super) times: &'a [f64],
     pub(super) bytes: &'a [f64],
     pub(super) variances: &'a [f64],
@@ -15,7 +15,7 @@ pub(super) struct Series<'a> {
     turnover: f64,
 }
 
-impl<'a> Series<'a> {
+impl<'a> TimeSeries<'a> {
     /// `unseen_release` is a fall that thinning may have taken out of `bytes`.
     pub(super) fn new(times: &'a [f64], bytes: &'a [f64], variances: &'a [f64], unseen_release: f64) -> Self {
         let mut floor = bytes.to_vec();
@@ -24,9 +24,10 @@ impl<'a> Series<'a> {
         }
         let falls = bytes.iter().zip(&floor).map(|(bytes, floor)| bytes - floor);
         let largest_release = falls.fold(unseen_release, f64::max);
-        let turnover = match bytes.len() < POINTS_TO_TRUST_CALM {
-            true => f64::INFINITY,
-            false => 6.0 * bytes.windows(2).map(|pair| (pair[0] - pair[1]).max(0.0).powi(2)).sum::<f64>(),
+        let turnover = if bytes.len() < MIN_POINTS_FOR_TURNOVER {
+            f64::INFINITY
+        } else {
+            6.0 * bytes.windows(2).map(|pair| (pair[0] - pair[1]).max(0.0).powi(2)).sum::<f64>()
         };
         Self { times, bytes, variances, floor, largest_release, turnover }
     }
@@ -36,7 +37,7 @@ impl<'a> Series<'a> {
     }
 
     pub(super) fn is_short(&self) -> bool {
-        self.times.len() < POINTS_TO_TRUST_CALM
+        self.times.len() < MIN_POINTS_FOR_TURNOVER
     }
 
     /// The time from a point to the end.

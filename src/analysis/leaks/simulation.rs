@@ -7,7 +7,7 @@ use std::f64::consts::TAU;
 
 use fastrand::Rng;
 
-use super::{LeakReport, Terms, Unit, Verdict, judge};
+use super::{LeakReport, Unit, Verdict, VerdictOptions, judge};
 use crate::analysis::history::{History, thin};
 use crate::profile::{Frame, Location, Metric, Period, ProcessAddress, Profile, sampling};
 
@@ -22,7 +22,7 @@ const HEALTHY: [&str; 8] =
 /// True live bytes, from the share of the history that has passed.
 type Shape = Box<dyn Fn(f64) -> f64>;
 
-struct Site {
+struct SimulatedSite {
     function: String,
     line: u32,
     shape: Shape,
@@ -32,7 +32,7 @@ struct Site {
     lifetime: f64,
     /// For each stack, its sampled blocks.
     sampled: Vec<u64>,
-    held: f64,
+    live_bytes: f64,
 }
 
 fn between(random: &mut Rng, low: f64, high: f64) -> f64 {
@@ -98,7 +98,7 @@ fn shape(kind: &str, size: f64, random: &mut Rng) -> Shape {
     }
 }
 
-impl Site {
+impl SimulatedSite {
     fn new(function: &str, kind: &str, size: f64, random: &mut Rng) -> Self {
         let is_vec = kind.starts_with("doubl");
         let turns_over = kind == "churn" || (HEALTHY.contains(&kind) && random.bool());
@@ -109,7 +109,7 @@ impl Site {
             block: if is_vec { 0.0 } else { spread(random, 32.0, MIB).round() },
             lifetime: if turns_over { spread(random, 0.001, 3.0) } else { f64::INFINITY },
             sampled: vec![0; if kind == "thin" { 100 } else { 1 }],
-            held: 0.0,
+            live_bytes: 0.0,
         }
     }
 
@@ -117,25 +117,26 @@ impl Site {
     fn advance(&mut self, at: f64, elapsed: f64, random: &mut Rng) {
         let target = (self.shape)(at);
         if self.block == 0.0 {
-            if target != self.held {
+            if target != self.live_bytes {
                 self.sampled[0] = u64::from(random.f64() < sampling::chance(target, INTERVAL));
             }
         } else {
-            let survival = (-elapsed / self.lifetime).exp().min(target / self.held.max(1.0));
-            let fresh = (target - survival * self.held).max(0.0) / self.block / self.sampled.len() as f64;
+            let survival = (-elapsed / self.lifetime).exp().min(target / self.live_bytes.max(1.0));
+            let fresh =
+                (target - survival * self.live_bytes).max(0.0) / self.block / self.sampled.len() as f64;
             for sampled in &mut self.sampled {
                 let blocks = (fresh + random.f64()) as u64;
                 *sampled = binomial(random, *sampled, survival)
                     + binomial(random, blocks, sampling::chance(self.block, INTERVAL));
             }
         }
-        self.held = target;
+        self.live_bytes = target;
     }
 
     fn add_to(&self, heap: &mut Profile) {
         let frames = [Frame { line: self.line, ..Frame::named(&self.function) }].into();
         let leaf = heap.add_location(Location { frames, ..Location::default() });
-        let block = if self.block == 0.0 { self.held } else { self.block } as u64;
+        let block = if self.block == 0.0 { self.live_bytes } else { self.block } as u64;
         for (caller, &sampled) in self.sampled.iter().enumerate().filter(|(_, sampled)| **sampled > 0) {
             let caller = heap
                 .add_location(Location { address: ProcessAddress(1 + caller as u64), ..Location::default() });
@@ -146,10 +147,10 @@ impl Site {
 }
 
 /// A service's snapshots, thinned, over ten minutes to a week; or a directory of a few dozen dumps.
-fn times(random: &mut Rng) -> (Vec<f64>, Terms) {
+fn times(random: &mut Rng) -> (Vec<f64>, VerdictOptions) {
     if random.u8(..3) == 0 {
         let dumps = (0..random.u32(24..60)).map(f64::from).collect();
-        return (dumps, Terms { unit: Unit::Dumps, min_span: 0.0, spacing: 1.0 });
+        return (dumps, VerdictOptions { unit: Unit::Dumps, min_span: 0.0, spacing: 1.0 });
     }
     let span = spread(random, 600.0, 7.0 * 86_400.0);
     let mut times = vec![0.0_f64];
@@ -160,32 +161,35 @@ fn times(random: &mut Rng) -> (Vec<f64>, Terms) {
             thin(&mut times, |time| *time);
         }
     }
-    (times, Terms { unit: Unit::Seconds, min_span: 60.0, spacing: 30.0 })
+    (times, VerdictOptions { unit: Unit::Seconds, min_span: 60.0, spacing: 30.0 })
 }
 
 /// Six healthy sites of up to 1 GiB, and perhaps a leak that gains 32 MiB or more.
 fn simulate(leak: Option<&str>, random: &mut Rng) -> (LeakReport, f64) {
-    let mut sites: Vec<Site> = (0..6)
+    let mut sites: Vec<SimulatedSite> = (0..6)
         .map(|index| {
             let kind = HEALTHY[random.usize(..HEALTHY.len())];
-            Site::new(&format!("{kind} {index}"), kind, spread(random, 2.0, 1_024.0) * MIB, random)
+            SimulatedSite::new(&format!("{kind} {index}"), kind, spread(random, 2.0, 1_024.0) * MIB, random)
         })
         .collect();
     let size = spread(random, 32.0, 512.0) * MIB;
     match leak {
         Some(cover) if COVERS.contains(&cover) => sites.extend([
-            Site::new("leak", "steady", size, random),
-            Site::new("leak", cover, size * between(random, 0.2, 1.0), random),
+            SimulatedSite::new("leak", "steady", size, random),
+            SimulatedSite::new("leak", cover, size * between(random, 0.2, 1.0), random),
         ]),
         Some("neighbour") => {
             let kind = HEALTHY[random.usize(..HEALTHY.len())];
-            let neighbour = Site::new("leak", kind, spread(random, 2.0, 1_024.0) * MIB, random);
-            sites.extend([Site::new("leak", "steady", size, random), Site { line: 2, ..neighbour }]);
+            let neighbour = SimulatedSite::new("leak", kind, spread(random, 2.0, 1_024.0) * MIB, random);
+            sites.extend([
+                SimulatedSite::new("leak", "steady", size, random),
+                SimulatedSite { line: 2, ..neighbour },
+            ]);
         }
-        _ => sites.extend(leak.map(|kind| Site::new("leak", kind, size, random))),
+        _ => sites.extend(leak.map(|kind| SimulatedSite::new("leak", kind, size, random))),
     }
 
-    let (times, terms) = times(random);
+    let (times, options) = times(random);
     let (span, mut history, mut before) = (times[times.len() - 1], History::default(), 0.0);
     for time in times {
         let mut heap = Profile { period: Some(Period::bytes(INTERVAL)), ..Profile::new(Metric::live_heap()) };
@@ -196,7 +200,7 @@ fn simulate(leak: Option<&str>, random: &mut Rng) -> (LeakReport, f64) {
         history.record(time, &heap, None);
         before = time;
     }
-    (judge(&history, terms, None), size / span)
+    (judge(&history, options, None), size / span)
 }
 
 fn histories() -> u64 {

@@ -1,7 +1,7 @@
 //! Tells a leak from a cache, a cycle or noise by the shape of one series. docs/finding-a-leak.md gives
 //! the method in words; simulation.rs holds it to its error rates.
 
-use super::series::Series;
+use super::series::TimeSeries;
 use crate::profile::sampling;
 
 /// Less growth than this is never reported, however exactly it is known.
@@ -28,10 +28,10 @@ pub(super) struct Growth {
     pub(super) margin: f64,
 }
 
-/// Growth must have lasted `shortest` to count. The series has at least [`MIN_POINTS`].
-pub(super) fn judge(series: &Series<'_>, shortest: f64) -> Trend {
+/// Growth must have lasted `min_duration` to count. The series has at least [`MIN_POINTS`].
+pub(super) fn judge(series: &TimeSeries<'_>, min_duration: f64) -> Trend {
     let starts: Vec<usize> = (0..=series.times.len() - MIN_POINTS)
-        .filter(|&start| series.since(start) >= shortest && is_beyond_noise(series, start))
+        .filter(|&start| series.since(start) >= min_duration && is_beyond_noise(series, start))
         .filter(|&start| climbs(series, start) || steps_up(series, start))
         .collect();
     // The longest straight stretch gives today's rate, without a warm-up or a quiet spell before it.
@@ -49,24 +49,24 @@ pub(super) fn judge(series: &Series<'_>, shortest: f64) -> Trend {
     rises_under_swings(series).map(Trend::Leak).or_else(plateau).unwrap_or(Trend::Neither)
 }
 
-fn sampling_noise(series: &Series<'_>, start: usize) -> f64 {
+fn sampling_noise(series: &TimeSeries<'_>, start: usize) -> f64 {
     series.noise(series.times[start], series.times[series.last()])
 }
 
 /// A sawtooth, a daily cycle and a burst never gain much more than they have given back before.
-fn is_beyond_noise(series: &Series<'_>, start: usize) -> bool {
+fn is_beyond_noise(series: &TimeSeries<'_>, start: usize) -> bool {
     series.gain(start)
         >= MIN_GROWTH.max(DEVIATIONS * sampling_noise(series, start)).max(2.0 * series.largest_release)
 }
 
 /// The site grew much faster before `start` than after, as a cache does while it fills.
-fn has_slowed(series: &Series<'_>, start: usize) -> bool {
+fn has_slowed(series: &TimeSeries<'_>, start: usize) -> bool {
     let before = series.gain(0) - series.gain(start);
     start > 0 && before / (series.since(0) - series.since(start)) > series.gain(start) / series.since(start)
 }
 
 /// The floor rises in each third of the time from `start`, and is not running out in the last.
-fn climbs(series: &Series<'_>, start: usize) -> bool {
+fn climbs(series: &TimeSeries<'_>, start: usize) -> bool {
     let (gain, duration) = (series.gain(start), series.since(start));
     let [first, middle, last] = [0.0, 1.0, 2.0].map(|third| {
         let from = series.times[start] + third * duration / 3.0;
@@ -80,17 +80,17 @@ fn climbs(series: &Series<'_>, start: usize) -> bool {
     let deviations = if series.is_short() && release == 0.0 { 1.25 } else { 2.75 };
     let still_rises = last.0 >= (0.22 * gain).max(deviations * last.1).max(1.25 * release);
     // Any short stretch of a curve looks straight, so after a fast start the proof must be stronger.
-    let keeps_its_pace = || {
-        let pace = if duration >= 0.45 * series.since(0) { 0.6 } else { 0.7 };
+    let keeps_its_rate = || {
+        let min_ratio = if duration >= 0.45 * series.since(0) { 0.6 } else { 0.7 };
         duration >= 0.3 * series.since(0)
-            && last.0 - pace * first.0 >= 2.0 * last.1.hypot(pace * first.1) + release
+            && last.0 - min_ratio * first.0 >= 2.0 * last.1.hypot(min_ratio * first.1) + release
     };
     let is_slowing = has_slowed(series, start) && series.gain(0) > 1.5 * gain;
-    rises_throughout && still_rises && (!is_slowing || keeps_its_pace())
+    rises_throughout && still_rises && (!is_slowing || keeps_its_rate())
 }
 
 /// The floor is a staircase whose next step is not yet overdue.
-fn steps_up(series: &Series<'_>, start: usize) -> bool {
+fn steps_up(series: &TimeSeries<'_>, start: usize) -> bool {
     let (gain, times) = (series.gain(start), series.times);
     let rise = |index: usize| series.floor[index] - series.floor[index - 1];
     let is_step = |&index: &usize| {
@@ -118,7 +118,7 @@ fn steps_up(series: &Series<'_>, start: usize) -> bool {
 
 /// A leak beneath a sawtooth, bursts or churn: the means, or the troughs, of equal stretches each lie above
 /// the one before. The first seventh of the history is left out as warm-up.
-fn rises_under_swings(series: &Series<'_>) -> Option<Growth> {
+fn rises_under_swings(series: &TimeSeries<'_>) -> Option<Growth> {
     let (from, to) = (series.times[0] + series.since(0) / 7.0, series.times[series.last()]);
     let (start, noise, release) = (series.index_at(from), series.noise(from, to), series.largest_release);
     let trough: fn(&[f64]) -> f64 = |points| points.iter().copied().fold(f64::INFINITY, f64::min);
@@ -160,7 +160,7 @@ fn rises_under_swings(series: &Series<'_>) -> Option<Growth> {
     })
 }
 
-fn levelled_off(series: &Series<'_>) -> Option<Trend> {
+fn levelled_off(series: &TimeSeries<'_>) -> Option<Trend> {
     let growth = series.gain(0);
     let tolerance = (0.05 * growth).max(series.largest_release);
     let flat_for = series.since((0..=series.last()).find(|&index| series.gain(index) <= tolerance)?);
@@ -169,7 +169,7 @@ fn levelled_off(series: &Series<'_>) -> Option<Trend> {
 }
 
 /// A full cache that keeps replacing its entries is sampled afresh each time, and seems to swing.
-fn levelled_off_in_noise(series: &Series<'_>) -> Option<Trend> {
+fn levelled_off_in_noise(series: &TimeSeries<'_>) -> Option<Trend> {
     let late = series.index_at(series.times[0] + series.since(0) / 2.0)..series.times.len();
     let mean = |value: &dyn Fn(usize) -> f64| late.clone().map(value).sum::<f64>() / late.len() as f64;
     let level = mean(&|index| series.bytes[index]);
@@ -189,7 +189,7 @@ mod tests {
     fn trend(values: &[u32]) -> Trend {
         let times: Vec<f64> = (0..values.len()).map(|index| index as f64).collect();
         let bytes: Vec<f64> = values.iter().map(|value| f64::from(*value) * 8.0 * MIN_GROWTH).collect();
-        judge(&Series::new(&times, &bytes, &vec![0.0; values.len()], 0.0), 0.0)
+        judge(&TimeSeries::new(&times, &bytes, &vec![0.0; values.len()], 0.0), 0.0)
     }
 
     #[test]
@@ -219,7 +219,7 @@ mod tests {
             let times: Vec<f64> = (0..mebibytes.len()).map(|index| index as f64).collect();
             let bytes: Vec<f64> = mebibytes.iter().map(|value| f64::from(*value) * MIN_GROWTH).collect();
             let variances: Vec<f64> = bytes.iter().map(|bytes| bytes * 524_288.0).collect();
-            judge(&Series::new(&times, &bytes, &variances, 0.0), 0.0)
+            judge(&TimeSeries::new(&times, &bytes, &variances, 0.0), 0.0)
         };
         assert!(matches!(sampled(&[8, 17, 24, 31, 40]), Trend::Leak(_)));
         let cache = sampled(&[0, 47, 52, 44, 62, 49, 36, 50, 46, 53, 45]);

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use serde::Serialize;
 
-use crate::cli::ranking::{Site, SiteOptions};
+use crate::cli::ranking::{RankedSite, SiteOptions};
 use crate::profile::{Metric, ViewOptions, short_name, short_path};
 use crate::units::format_count;
 
@@ -39,7 +39,7 @@ impl SiteArgs {
     }
 
     /// The sites that get a row, and the rest.
-    pub(super) fn split<'a>(&self, sites: &'a [Site]) -> (&'a [Site], &'a [Site]) {
+    pub(super) fn split<'a>(&self, sites: &'a [RankedSite]) -> (&'a [RankedSite], &'a [RankedSite]) {
         let default = if self.json { usize::MAX } else { ROWS_IN_A_TABLE };
         sites.split_at(self.limit.map_or(default, NonZeroUsize::get).min(sites.len()))
     }
@@ -52,7 +52,7 @@ impl<'a> SiteFields<'a> {
 }
 
 /// The cells under the headings of the group, the function and the location.
-pub(super) fn place_cells(site: &Site) -> [String; 3] {
+pub(super) fn place_cells(site: &RankedSite) -> [String; 3] {
     let location = site.frame.source().map(|source| short_path(&source).to_owned()).map(|source| match site
         .other_lines
     {
@@ -64,7 +64,7 @@ pub(super) fn place_cells(site: &Site) -> [String; 3] {
     [group.to_owned(), short_name(&site.frame.function).into_owned(), location.unwrap_or_default()]
 }
 
-pub(super) fn remainder_cells(rest: &[Site]) -> [String; 3] {
+pub(super) fn remainder_cells(rest: &[RankedSite]) -> [String; 3] {
     [String::new(), format!("[{} more; raise --limit]", format_count(rest.len() as u64)), String::new()]
 }
 

@@ -10,7 +10,7 @@ use super::view_args::ViewArgs;
 use crate::cli::input::loader::SourceArgs;
 use crate::cli::output::table::{Align, Printable, Table, Tone};
 use crate::cli::output::terminal;
-use crate::cli::ranking::{Amount, Site};
+use crate::cli::ranking::{Amount, RankedSite};
 use crate::error::Result;
 use crate::profile::{Note, View};
 use crate::units::{format_bytes, format_count};
@@ -70,7 +70,7 @@ struct Ranking<'a> {
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     let options = args.view.options();
     let view = args.view.view(args.access.load_one(&args.source, &options, None)?)?;
-    let sites = Site::all(&view, None, &args.table.options(&options));
+    let sites = RankedSite::all(&view, None, &args.table.options(&options));
     let whole = sites.iter().map(|site| site.amount.value.unsigned_abs() as f64).sum::<f64>().max(1.0);
     let ranking = Ranking { view: &view, sites: &sites, whole };
     let (shown, rest) = args.table.split(&sites);
@@ -83,13 +83,13 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
 }
 
 impl<'a> Ranking<'a> {
-    fn share(&self, sites: &[Site]) -> f64 {
+    fn share(&self, sites: &[RankedSite]) -> f64 {
         sites.iter().map(|site| site.amount.value.unsigned_abs() as f64).sum::<f64>() / self.whole
     }
 
-    fn report(&self, shown: &'a [Site]) -> Report<'a> {
+    fn report(&self, shown: &'a [RankedSite]) -> Report<'a> {
         let metric = self.view.metric();
-        let row = |site: &'a Site| {
+        let row = |site: &'a RankedSite| {
             let (objects, bytes) = site.amount.objects_and_bytes.unzip();
             Row {
                 place: SiteFields::of(site),
@@ -121,7 +121,7 @@ impl<'a> Ranking<'a> {
         format!("{}\n", Printable(&summary))
     }
 
-    fn table(&self, shown: &[Site], rest: &[Site], group_by: Option<&str>) -> String {
+    fn table(&self, shown: &[RankedSite], rest: &[RankedSite], group_by: Option<&str>) -> String {
         if shown.is_empty() {
             return String::new();
         }
@@ -137,7 +137,7 @@ impl<'a> Ranking<'a> {
         let numbers = [heading, "MARGIN", "SHARE", other].map(|heading| (heading, Align::Right));
         let names = [&*group, "FUNCTION", "LOCATION"].map(|heading| (heading, Align::Left));
         let mut table = Table::new(&[&numbers[..], &names].concat());
-        let mut row = |tone, sites: &[Site], names: [String; 3]| {
+        let mut row = |tone, sites: &[RankedSite], names: [String; 3]| {
             let amount = Amount::of(sites);
             let other = (amount.objects_and_bytes.filter(|_| !other.is_empty()))
                 .map(|(objects, bytes)| if is_bytes { format_count(objects) } else { format_bytes(bytes) });

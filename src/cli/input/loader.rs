@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::client::TokenArgs;
 use super::debuginfod::Debuginfod;
 use super::formats::{MAX_INPUT_BYTES, Parsed, ReadOptions};
-use super::symbols::{Offline, Provenance, Search};
+use super::symbols::{OfflineSymbolizer, Provenance, Search};
 use super::url::Url;
 use super::{fetch, formats};
 use crate::cli::output::Output;
@@ -32,7 +32,7 @@ pub(crate) struct SourceArgs {
 pub(crate) struct Loader {
     args: SourceArgs,
     options: ReadOptions,
-    symbols: Offline,
+    symbols: OfflineSymbolizer,
 }
 
 impl SourceArgs {
@@ -46,7 +46,7 @@ impl SourceArgs {
                 metric: view.metric.clone(),
                 by_thread: view.group_by == Some(THREAD_LABEL),
             },
-            symbols: Offline::new(Search::new(&self.binary, self.sysroot.as_deref(), download)?),
+            symbols: OfflineSymbolizer::new(Search::new(&self.binary, self.sysroot.as_deref(), download)?),
         })
     }
 

@@ -23,7 +23,7 @@ pub(crate) struct SiteOptions {
 }
 
 /// A function, and what is credited to it.
-pub(crate) struct Site {
+pub(crate) struct RankedSite {
     /// Of its lines, the one that holds most, or that changed most.
     pub(crate) frame: Frame,
     pub(crate) other_lines: usize,
@@ -43,13 +43,13 @@ pub(crate) struct Amount {
 }
 
 /// One site for each line. A profile may have millions, so each is held once, and sorted in place.
-struct Lines {
-    sites: Vec<Site>,
+struct SitesByLine {
+    sites: Vec<RankedSite>,
     indexes: HashTable<u32>,
     hasher: DefaultHashBuilder,
 }
 
-impl Lines {
+impl SitesByLine {
     fn for_views<'a>(views: impl Iterator<Item = &'a View>) -> Self {
         let likely = views.map(|view| view.profile.samples.len().min(view.profile.locations.len())).max();
         Self {
@@ -59,9 +59,9 @@ impl Lines {
         }
     }
 
-    fn add(&mut self, site: Site) {
+    fn add(&mut self, site: RankedSite) {
         let Self { sites, indexes, hasher } = self;
-        let hash = |site: &Site| hasher.hash_one((&site.frame, &site.group));
+        let hash = |site: &RankedSite| hasher.hash_one((&site.frame, &site.group));
         let is_same = |&index: &u32| {
             sites[index as usize].frame == site.frame && sites[index as usize].group == site.group
         };
@@ -74,11 +74,11 @@ impl Lines {
     }
 }
 
-impl Site {
+impl RankedSite {
     /// The sites of `view`, largest first; or with an `earlier` view, the greatest change first.
     pub(crate) fn all(view: &View, earlier: Option<&View>, options: &SiteOptions) -> Vec<Self> {
         let is_continued = earlier.is_some_and(|earlier| view.profile.continues(&earlier.profile));
-        let mut lines = Lines::for_views([view].into_iter().chain(earlier));
+        let mut lines = SitesByLine::for_views([view].into_iter().chain(earlier));
         credit(view, options, is_continued, |site| lines.add(site));
         if let Some(earlier) = earlier {
             credit(earlier, options, is_continued, |site| {
@@ -92,16 +92,16 @@ impl Site {
         drop(lines.indexes);
         if !options.by_line {
             // In another build, the same line may have another number, and the same file another path.
-            let lines_compare = earlier.is_none() || is_continued;
+            let are_lines_comparable = earlier.is_none() || is_continued;
             // A function's largest line comes first.
             sites.sort_unstable_by(|a, b| {
-                a.function(lines_compare)
-                    .cmp(&b.function(lines_compare))
+                a.function(are_lines_comparable)
+                    .cmp(&b.function(are_lines_comparable))
                     .then_with(|| a.rank().cmp(&b.rank()))
             });
             sites.dedup_by(|next, kept| {
-                let is_same = next.function(lines_compare) == kept.function(lines_compare)
-                    && !(lines_compare && next.frame.may_share_its_name());
+                let is_same = next.function(are_lines_comparable) == kept.function(are_lines_comparable)
+                    && !(are_lines_comparable && next.frame.may_share_its_name());
                 if is_same {
                     kept.amount.add(next.amount);
                     kept.other_lines += usize::from(next.amount.change() != 0);
@@ -129,7 +129,7 @@ impl Site {
 }
 
 impl Amount {
-    pub(crate) fn of(sites: &[Site]) -> Self {
+    pub(crate) fn of(sites: &[RankedSite]) -> Self {
         let mut sum = Self::default();
         sites.iter().for_each(|site| sum.add(site.amount));
         sum
@@ -157,10 +157,10 @@ impl Amount {
     }
 }
 
-fn credit(view: &View, options: &SiteOptions, is_continued: bool, mut add: impl FnMut(Site)) {
+fn credit(view: &View, options: &SiteOptions, is_continued: bool, mut add: impl FnMut(RankedSite)) {
     let profile = &view.profile;
     let blame = view.blame();
-    let noise = Noise::meter(view, is_continued);
+    let noise = Noise::estimator(view, is_continued);
     let heap = profile.objects_and_bytes(view.metric);
     for sample in profile.samples.iter().filter(|sample| is_continued || sample.values[view.metric] != 0) {
         let group = sample.labels.iter().find(|label| Some(&*label.key) == options.group_by);
@@ -171,7 +171,7 @@ fn credit(view: &View, options: &SiteOptions, is_continued: bool, mut add: impl 
             noise: noise.as_ref().map(|noise| noise(sample)),
         };
         let group = group.map(|label| label.value.clone());
-        add(Site { frame: blame.frame(sample.stack), other_lines: 0, group, amount });
+        add(RankedSite { frame: blame.frame(sample.stack), other_lines: 0, group, amount });
     }
 }
 
@@ -188,8 +188,11 @@ mod tests {
             let place = heap.add_location(Location { frames: [frame].into(), ..Location::default() });
             heap.samples.add(&[place], &[], &[line.into()]);
         }
-        let sites =
-            Site::all(&View::new(&heap, &ViewOptions::default()).unwrap(), None, &SiteOptions::default());
+        let sites = RankedSite::all(
+            &View::new(&heap, &ViewOptions::default()).unwrap(),
+            None,
+            &SiteOptions::default(),
+        );
         assert_eq!(
             sites.iter().map(|site| (&*site.frame.file, site.amount.value)).collect::<Vec<_>>(),
             [("a.c", 5), ("b.c", 2)]
@@ -208,7 +211,7 @@ mod tests {
                 heap.samples.add(&[place], &[], &[line.into()]);
             }
             let view = View::new(&heap, &ViewOptions::default()).unwrap();
-            let sites = Site::all(&view, None, &SiteOptions::default());
+            let sites = RankedSite::all(&view, None, &SiteOptions::default());
             assert_eq!(sites.iter().map(|site| site.amount.value).collect::<Vec<_>>(), expected);
         }
     }

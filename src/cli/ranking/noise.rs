@@ -6,7 +6,7 @@ use crate::profile::{Profile, Sample, View, sampling};
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Noise {
     /// Of the two profiles together: right if they have no block in common.
-    apart: f64,
+    independent: f64,
     /// Of the later less that of the earlier: right if blocks only came, or only went.
     net: f64,
     /// Of the blocks that came or went. Those that stayed are in both profiles alike, and cancel.
@@ -16,18 +16,25 @@ pub(super) struct Noise {
 impl Noise {
     /// Gives a sample's noise, if the profile says how it was sampled. `is_continued` says that the view
     /// is one of a pair for which [`Profile::continues`] holds.
-    pub(super) fn meter(view: &View, is_continued: bool) -> Option<impl Fn(Sample<'_>) -> Self> {
+    pub(super) fn estimator(view: &View, is_continued: bool) -> Option<impl Fn(Sample<'_>) -> Self> {
         let (profile, name) = (&view.profile, &view.metric().name);
         // The noise in a change of live memory comes from the two heaps, which a profile of changes lacks.
         let is_change = profile.duration.is_some() && name.starts_with("inuse_")
             || profile.samples.iter().any(|sample| sample.values[view.metric] < 0);
         let variance = profile.variance(view.metric).filter(|_| !is_change)?;
         let cumulative = profile.metric_index(&name.replace("inuse_", "alloc_"));
-        let ever = cumulative.filter(|_| is_continued).and_then(|metric| profile.variance(metric));
+        let cumulative_variance =
+            cumulative.filter(|_| is_continued).and_then(|metric| profile.variance(metric));
         Some(move |sample: Sample<'_>| {
-            let held = variance(sample);
+            let live = variance(sample);
             // All that came, and all of those that are no longer held.
-            Self { apart: held, net: held, turnover: ever.as_ref().map(|ever| 2.0 * ever(sample) - held) }
+            Self {
+                independent: live,
+                net: live,
+                turnover: cumulative_variance
+                    .as_ref()
+                    .map(|cumulative_variance| 2.0 * cumulative_variance(sample) - live),
+            }
         })
     }
 
@@ -37,7 +44,7 @@ impl Noise {
     }
 
     pub(super) fn add(&mut self, other: Self) {
-        self.apart += other.apart;
+        self.independent += other.independent;
         self.net += other.net;
         if let Some(turnover) = other.turnover {
             *self.turnover.get_or_insert_default() += turnover;
@@ -47,7 +54,7 @@ impl Noise {
     pub(super) fn margin(self) -> i64 {
         // Less turnover than change means that the counts were cleared in between. The slack is for rounding.
         let turnover = self.turnover.filter(|turnover| *turnover >= 0.9 * self.net.abs());
-        sampling::margin(turnover.map_or(self.apart, |turnover| turnover.min(self.apart)))
+        sampling::margin(turnover.map_or(self.independent, |turnover| turnover.min(self.independent)))
     }
 }
 
@@ -97,7 +104,7 @@ impl Profile {
 
 #[cfg(test)]
 mod tests {
-    use crate::cli::ranking::{Amount, Site, SiteOptions};
+    use crate::cli::ranking::{Amount, RankedSite, SiteOptions};
     use crate::profile::{
         Identity, Location, Metric, Period, ProcessId, Profile, View, ViewOptions, sampling,
     };
@@ -105,13 +112,14 @@ mod tests {
     const INTERVAL: u64 = 512 * 1024;
     const SIZE: u64 = 65_536;
 
-    fn view_of(ever: u64, live: u64) -> View {
+    fn view_of(cumulative_variance: u64, live: u64) -> View {
         let mut profile = Profile::new(Metric::whole_heap());
         profile.period = Some(Period::bytes(INTERVAL));
         profile.identity = Some(Identity { process: ProcessId { pid: 1, random: 1 }, generation: 0 });
-        let [ever, live] = [ever, live].map(|samples| sampling::scale(samples, samples * SIZE, INTERVAL));
+        let [cumulative_variance, live] =
+            [cumulative_variance, live].map(|samples| sampling::scale(samples, samples * SIZE, INTERVAL));
         let stack = [profile.add_location(Location::named("cache"))];
-        profile.samples.add(&stack, &[], &[ever.0, ever.1, live.0, live.1]);
+        profile.samples.add(&stack, &[], &[cumulative_variance.0, cumulative_variance.1, live.0, live.1]);
         View::new(&profile, &ViewOptions::default()).unwrap()
     }
 
@@ -126,7 +134,7 @@ mod tests {
                     (sampled(kept), sampled(replaced), sampled(replaced), sampled(short_lived));
                 let (before, after) =
                     (view_of(kept + old, kept + old), view_of(kept + old + brief + new, kept + new));
-                let amount = Amount::of(&Site::all(&after, Some(&before), &SiteOptions::default()));
+                let amount = Amount::of(&RankedSite::all(&after, Some(&before), &SiteOptions::default()));
                 amount.change().abs() > amount.margin().unwrap()
             };
             let alarms = (0..600).filter(is_false_alarm).count();

@@ -51,16 +51,16 @@ pub(crate) fn read_lines(lines: &mut Lines<impl BufRead>, by_thread: bool) -> Re
                 return Err(Error::invalid_data(format!("line {number} is damaged"))
                     .with_fix("take or copy the dump again"));
             }
-            None if !stacks.take(line.text)? || has_maps && stacks.awaits_counts() => {
+            None if !stacks.read_line(line.text)? || has_maps && stacks.awaits_counts() => {
                 bad_line = Some(line.number);
             }
             _ => {}
         }
     }
 
-    let ending = stacks.ending(bad_line.is_some(), has_maps);
+    let truncation_note = stacks.truncation_note(bad_line.is_some(), has_maps);
     let mut profile = stacks.finish();
-    ending.into_iter().for_each(|note| profile.note(note));
+    truncation_note.into_iter().for_each(|note| profile.note(note));
     if has_maps {
         trailer::read_maps_and_trailer(lines, &mut profile)?;
     }

@@ -18,9 +18,9 @@ pub(super) struct Stacks {
     profile: Profile,
     interval: u64,
     addresses: AddressBook,
-    place: Place,
+    state: State,
     /// The whole heap's counts, and what the stacks so far add up to.
-    stated: Option<Counts>,
+    header_counts: Option<Counts>,
     seen_bytes: u64,
     stack: Vec<LocationId>,
     /// Present when stacks are shared out among threads.
@@ -29,7 +29,7 @@ pub(super) struct Stacks {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum State {
     Heading,
     AfterAddresses,
     AfterCounts(Values),
@@ -41,8 +41,8 @@ impl Stacks {
             profile: Profile::new(Metric::live_heap()),
             interval,
             addresses: AddressBook::default(),
-            place: Place::Heading,
-            stated: None,
+            state: State::Heading,
+            header_counts: None,
             seen_bytes: 0,
             stack: Vec::new(),
             thread_names: by_thread.then(HashMap::new),
@@ -51,31 +51,31 @@ impl Stacks {
     }
 
     pub(super) fn awaits_counts(&self) -> bool {
-        self.place == Place::AfterAddresses
+        self.state == State::AfterAddresses
     }
 
     /// Says whether the line could stand here. Lines that other builds of jemalloc add are skipped.
-    pub(super) fn take(&mut self, line: &[u8]) -> Result<bool> {
+    pub(super) fn read_line(&mut self, line: &[u8]) -> Result<bool> {
         match line {
             [b'@', addresses @ ..] if !self.awaits_counts() => {
                 self.add_sample();
                 self.stack.clear();
-                self.place = Place::AfterAddresses;
-                self.take_addresses(addresses)
+                self.state = State::AfterAddresses;
+                self.read_addresses(addresses)
             }
             // Mail and tickets wrap long lines.
-            [b'0', b'x', ..] if self.awaits_counts() => self.take_addresses(line),
+            [b'0', b'x', ..] if self.awaits_counts() => self.read_addresses(line),
             [b'@', ..] => Ok(false),
-            [b't', b'*', b':', counts @ ..] => Ok(self.take_counts(counts).is_some()),
+            [b't', b'*', b':', counts @ ..] => Ok(self.read_counts(counts).is_some()),
             [b't', b'0'..=b'9', ..] => {
-                self.take_thread(line);
+                self.read_thread_counts(line);
                 limits::check_entries(self.threads.len()).map(|()| true)
             }
             _ => Ok(true),
         }
     }
 
-    fn take_addresses(&mut self, mut text: &[u8]) -> Result<bool> {
+    fn read_addresses(&mut self, mut text: &[u8]) -> Result<bool> {
         while let rest @ [_, ..] = text.trim_ascii_start() {
             let Some((address, rest)) = split_hex(rest) else { return Ok(false) };
             self.stack.push(self.addresses.caller(&mut self.profile, address));
@@ -86,32 +86,32 @@ impl Stacks {
         Ok(true)
     }
 
-    fn take_counts(&mut self, text: &[u8]) -> Option<()> {
+    fn read_counts(&mut self, text: &[u8]) -> Option<()> {
         let (counts, _) = parse_counts(text)?;
-        match self.place {
-            Place::Heading if self.stated.is_none() => {
+        match self.state {
+            State::Heading if self.header_counts.is_none() => {
                 // Only a dump taken with `prof_accum` counts what was ever allocated.
                 if counts[2] > 0 {
                     self.profile = Profile::new(Metric::whole_heap());
                 }
-                self.stated = Some(counts);
+                self.header_counts = Some(counts);
             }
-            Place::AfterAddresses => {
+            State::AfterAddresses => {
                 self.seen_bytes = self.seen_bytes.saturating_add(counts[1]);
-                self.place = Place::AfterCounts(self.scale(counts));
+                self.state = State::AfterCounts(self.scale(counts));
             }
             _ => return None,
         }
         Some(())
     }
 
-    fn take_thread(&mut self, line: &[u8]) -> Option<()> {
+    fn read_thread_counts(&mut self, line: &[u8]) -> Option<()> {
         self.thread_names.as_ref()?;
         let (id, text) = line.split_at(memchr::memchr(b':', line)?);
         let (id, (counts, name)) = (String::from_utf8_lossy(id), parse_counts(text)?);
         let values = self.scale(counts);
         let names = self.thread_names.as_mut()?;
-        if self.place != Place::Heading {
+        if self.state != State::Heading {
             self.threads.push((Label::new(THREAD_LABEL, names.get(&*id).map_or(&id, |name| name)), values));
         } else if !name.is_empty() {
             names.insert(id.into_owned(), String::from_utf8_lossy(name).into_owned());
@@ -127,7 +127,7 @@ impl Stacks {
     }
 
     fn add_sample(&mut self) {
-        let Place::AfterCounts(mut left) = self.place else { return };
+        let State::AfterCounts(mut left) = self.state else { return };
         let first_metric = left.len() - self.profile.metrics.len();
         let mut add = |labels: &[Label], values: Values| {
             if values[first_metric..].iter().any(|value| *value != 0) {
@@ -151,27 +151,26 @@ impl Stacks {
     }
 
     /// What must be said of a body that ended here.
-    pub(super) fn ending(&mut self, is_cut: bool, has_maps: bool) -> Option<Note> {
+    pub(super) fn truncation_note(&mut self, is_cut: bool, has_maps: bool) -> Option<Note> {
         if has_maps {
             return is_cut
                 .then(|| Note::new(NoteKind::LostStacks, "The last stack has no counts, and is left out."));
         }
         let is_cut = is_cut || self.awaits_counts();
-        if !is_cut && self.stated.is_some_and(|stated| stated[1] == self.seen_bytes) {
+        if !is_cut && self.header_counts.is_some_and(|header_counts| header_counts[1] == self.seen_bytes) {
             return (!self.profile.locations.is_empty()).then(|| {
                 "The dump has no MAPPED_LIBRARIES section, so names can come only from --binary.".into()
             });
         }
         self.add_sample();
-        self.place = Place::Heading;
+        self.state = State::Heading;
         // jemalloc writes the heading so that it scales up to about the sum of the scaled stacks.
-        let stated = self.stated.map_or(0, |stated| self.scale(stated)[3]);
-        let share = self.profile.total(self.profile.metrics.len() - 1) as f64 / stated as f64;
-        let loss = match share < 0.95 {
-            true => {
-                format!("Its stacks hold about {:.0}% of the heap that its heading states", 100.0 * share)
-            }
-            false => "Stacks may be missing".to_owned(),
+        let header_bytes = self.header_counts.map_or(0, |header_counts| self.scale(header_counts)[3]);
+        let share = self.profile.total(self.profile.metrics.len() - 1) as f64 / header_bytes as f64;
+        let loss = if share < 0.95 {
+            format!("Its stacks hold about {:.0}% of the heap that its heading states", 100.0 * share)
+        } else {
+            "Stacks may be missing".to_owned()
         };
         let text = format!(
             "The dump {} cut off: it ends before MAPPED_LIBRARIES. {loss}, and names can come only from \

@@ -40,7 +40,8 @@ pub(crate) fn append_trailer(
 }
 
 pub(super) fn read_maps_and_trailer(lines: &mut Lines<impl BufRead>, profile: &mut Profile) -> Result<()> {
-    let (mut reader, mut build_ids, mut unloaded) = (maps::Reader::default(), BTreeMap::new(), Vec::new());
+    let (mut reader, mut build_ids, mut unloaded) =
+        (maps::MapsReader::default(), BTreeMap::new(), Vec::new());
     let (mut has_data, mut has_end, mut is_cut) = (false, false, false);
     while let Some(line) = lines.next()? {
         check_not_another_dump(line.text)?;

@@ -4,10 +4,10 @@
 //! show where the file starts, but not the code's offset in it, which only the file's headers tell. Such
 //! a file gets one mapping, from its first page to the end of its code.
 
-mod line;
+mod region;
 mod unloaded;
 
-use self::line::Region;
+use self::region::Region;
 pub(crate) use self::unloaded::forget_unloaded;
 use crate::profile::{FileOffset, Mapping, ProcessAddress};
 
@@ -25,7 +25,7 @@ pub(crate) struct Load {
 
 /// Takes the lines one at a time, and keeps only what is executable.
 #[derive(Default)]
-pub(super) struct Reader {
+pub(super) struct MapsReader {
     /// The last is still open.
     loads: Vec<Load>,
     /// The open load's latest region.
@@ -42,7 +42,7 @@ pub(crate) fn read(text: &str) -> Vec<Mapping> {
 }
 
 pub(crate) fn loads(text: &str) -> Vec<Load> {
-    let mut reader = Reader::default();
+    let mut reader = MapsReader::default();
     text.lines().for_each(|line| reader.add(line));
     reader.finish()
 }
@@ -53,7 +53,7 @@ pub(crate) fn is_anonymous(Mapping { path, deleted, .. }: &Mapping) -> bool {
     path.is_empty() || path.starts_with("[anon") || *deleted && is_listed()
 }
 
-impl Reader {
+impl MapsReader {
     pub(super) fn add(&mut self, line: &str) {
         let Some(region) = Region::parse(line) else { return };
         let continues = self.latest.as_ref().is_some_and(|latest| is_same_load(latest, &region.mapping));

@@ -55,7 +55,8 @@ fn read_plain(bytes: &[u8]) -> Result<Profile> {
     }
 
     let strings = std::mem::take(&mut message.string_table);
-    let strings = Strings(strings.into_iter().map(|text| String::from_utf8_lossy(&text).into()).collect());
+    let strings =
+        StringTable(strings.into_iter().map(|text| String::from_utf8_lossy(&text).into()).collect());
     let mut profile = read_header(&message, &strings)?;
     let location_ids = read_locations(&message, &strings, &mut profile)?;
     drop(message);
@@ -94,9 +95,9 @@ fn for_each_field(mut rest: &[u8], mut visit: impl FnMut(u32, &[u8], &[u8]) -> R
     Ok(())
 }
 
-struct Strings(Vec<Arc<str>>);
+struct StringTable(Vec<Arc<str>>);
 
-impl Strings {
+impl StringTable {
     /// Paths, units and comments are copied for each use, so they are cut to a sane length.
     const MAX_COPY_CHARS: usize = 4_096;
 
@@ -114,7 +115,7 @@ impl Strings {
     }
 }
 
-fn read_header(message: &proto::Profile, strings: &Strings) -> Result<Profile> {
+fn read_header(message: &proto::Profile, strings: &StringTable) -> Result<Profile> {
     let nanoseconds = |count: i64| (count > 0).then(|| Duration::from_nanos(count as u64));
     let metrics = message.sample_type.iter().map(|value_type| strings.metric(value_type));
     let mut profile = Profile::new(metrics.collect::<Result<_>>()?);
@@ -167,7 +168,7 @@ fn read_header(message: &proto::Profile, strings: &Strings) -> Result<Profile> {
 
 fn read_locations(
     message: &proto::Profile,
-    strings: &Strings,
+    strings: &StringTable,
     profile: &mut Profile,
 ) -> Result<HashMap<u64, LocationId>> {
     let mappings: HashMap<u64, usize> = message.mapping.iter().map(|mapping| mapping.id).zip(0..).collect();
@@ -204,7 +205,7 @@ fn read_locations(
 
 fn read_samples(
     bytes: &[u8],
-    strings: &Strings,
+    strings: &StringTable,
     location_ids: &HashMap<u64, LocationId>,
     profile: &mut Profile,
 ) -> Result<()> {

@@ -74,7 +74,7 @@ struct Tables {
     string_ids: HashMap<String, i64>,
     function_ids: HashMap<(i64, i64), u64>,
     /// Pyroscope wants a mapping for every location, so those without one share this.
-    nowhere_id: Option<u64>,
+    empty_mapping_id: Option<u64>,
 }
 
 impl Tables {
@@ -147,12 +147,12 @@ impl Tables {
     }
 
     fn location(&mut self, profile: &Profile, location: &Location) -> u64 {
-        let mapping_id = match (location.mapping, self.nowhere_id) {
+        let mapping_id = match (location.mapping, self.empty_mapping_id) {
             (Some(index), _) => index as u64 + 1,
             (None, Some(id)) => id,
             (None, None) => {
                 let id = self.mapping(proto::Mapping::default());
-                *self.nowhere_id.insert(id)
+                *self.empty_mapping_id.insert(id)
             }
         };
         if location.frames.iter().any(|frame| frame.line > 0)

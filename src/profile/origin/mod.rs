@@ -7,17 +7,17 @@
 mod crates;
 mod kind;
 mod main_function;
-mod modules;
-mod paths;
+mod mapped_files;
+mod source_files;
 
 use std::sync::Arc;
 
 use hashbrown::HashSet;
 
 pub(crate) use self::kind::Origin;
-pub(crate) use self::modules::is_installed;
-pub(super) use self::modules::library_name;
-pub(crate) use self::paths::{dependency_crate, short_path};
+pub(crate) use self::mapped_files::is_installed;
+pub(super) use self::mapped_files::library_name;
+pub(crate) use self::source_files::{dependency_crate, short_path};
 use super::{Frame, Mapping, Profile, Program, Rust, name_parts};
 
 /// What a whole profile tells about each of its frames.
@@ -33,12 +33,17 @@ impl<'a> Origins<'a> {
     pub(crate) fn new(profile: &'a Profile) -> Self {
         let frames = profile.locations.iter().flat_map(|location| location.frames.iter());
         let files: HashSet<&str> = frames.map(|frame| &*frame.file).filter(|it| !it.is_empty()).collect();
-        let mut toolchains: Vec<&str> = files.iter().filter_map(|file| paths::toolchain_of(file)).collect();
+        let mut toolchains: Vec<&str> =
+            files.iter().filter_map(|file| source_files::toolchain_of(file)).collect();
         toolchains.sort_unstable();
         toolchains.dedup();
         // More would be no real program's, and each is compared with every file.
         toolchains.truncate(16);
-        Self { program: profile.known_program(), modules: modules::judge_all(&profile.mappings), toolchains }
+        Self {
+            program: profile.known_program(),
+            modules: mapped_files::classify_all(&profile.mappings),
+            toolchains,
+        }
     }
 
     /// `mapping` is that of the frame's location.
@@ -53,7 +58,7 @@ impl<'a> Origins<'a> {
     pub(super) fn of_address(&self, frame: &Frame, mapping: Option<usize>) -> Origin {
         let spelled = || {
             let (file, _) = frame.function.split_once("+0x")?;
-            Some(modules::judge(&Mapping { path: file.to_owned(), ..Mapping::default() }, None))
+            Some(mapped_files::classify(&Mapping { path: file.to_owned(), ..Mapping::default() }, None))
         };
         let bare = if frame.function.starts_with("0x") { Origin::Dependency } else { Origin::Unnamed };
         spelled().map_or(bare, |spelled| self.of_module(mapping).unwrap_or(spelled))
@@ -67,8 +72,11 @@ impl<'a> Origins<'a> {
         if frame.file.is_empty() {
             return self.of_name(&frame.function);
         }
-        let by_file =
-            paths::judge(frame, self.program.main.as_ref().map_or("", |main| &main.file), &self.toolchains);
+        let by_file = source_files::classify(
+            frame,
+            self.program.main.as_ref().map_or("", |main| &main.file),
+            &self.toolchains,
+        );
         // A macro may expand in the user's function with the macro's own file and line. But the name of
         // an inlined function may have been made from its path, and then proves nothing.
         let name_crate = name_parts::crate_of(name_parts::split_impl(&frame.function).0);

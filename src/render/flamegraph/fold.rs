@@ -2,7 +2,7 @@
 
 use super::layout::{Block, Content};
 use crate::profile::Origin;
-use crate::profile::names::NamedStacks;
+use crate::profile::named_stacks::NamedStacks;
 
 /// Shorter runs are not folded, as that would save too little space.
 const MIN_RUN_LENGTH: usize = 3;

@@ -1,7 +1,7 @@
 //! What a flamegraph shows, whichever renderer draws it: the stacks, the title and the summary line.
 
 use crate::profile::View;
-use crate::profile::names::NamedStacks;
+use crate::profile::named_stacks::NamedStacks;
 use crate::units;
 
 #[derive(Clone, Debug, Default)]

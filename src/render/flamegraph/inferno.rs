@@ -10,7 +10,7 @@ use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
 use super::graph::Graph;
 use super::layout::{self, Block, Content};
 use crate::error::{Error, Result};
-use crate::profile::names::NamedStacks;
+use crate::profile::named_stacks::NamedStacks;
 use crate::render::escape::replace_unprintable;
 
 const MAX_FOLDED_BYTES: usize = 4 << 20;

@@ -2,7 +2,7 @@
 
 use std::collections::BinaryHeap;
 
-use crate::profile::names::{NamedStacks, Row};
+use crate::profile::named_stacks::{NamedStacks, Row};
 
 /// A frame narrower than this share of the graph is under a third of a pixel.
 pub(super) const MIN_WIDTH_SHARE: f64 = 1.0 / 4_000.0;

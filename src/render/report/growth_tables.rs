@@ -4,13 +4,13 @@ use maud::{Markup, html};
 
 use super::plot::{Plot, over_time};
 use super::stack;
-use crate::analysis::leaks::{Grower, LeakReport};
+use crate::analysis::leaks::{GrowingSite, LeakReport};
 use crate::profile::short_path;
 use crate::units::format_bytes;
 
 /// One site's row in either table.
 struct Row<'a> {
-    site: &'a Grower,
+    site: &'a GrowingSite,
     /// Whether the stack is shown before any click.
     is_open: bool,
     /// The URL of a flamegraph of the time in which the site grew.

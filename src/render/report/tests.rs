@@ -3,7 +3,7 @@ use serde_json::json;
 use super::*;
 use crate::analysis::breakdown::{Breakdown, Pressure, Readings};
 use crate::analysis::history::History;
-use crate::analysis::leaks::{self, LeakReport, Terms, Unit};
+use crate::analysis::leaks::{self, LeakReport, Unit, VerdictOptions};
 use crate::calendar::Utc;
 use crate::error::Error;
 use crate::finding::Severity;
@@ -87,7 +87,8 @@ fn hostile_text_is_escaped_in_every_field() {
 fn a_history_of_any_length_is_drawn() {
     let mut history = History::default();
     for step in 0..8 {
-        let report = leaks::judge(&history, Terms { unit: Unit::Dumps, min_span: 0.0, spacing: 1.0 }, None);
+        let report =
+            leaks::judge(&history, VerdictOptions { unit: Unit::Dumps, min_span: 0.0, spacing: 1.0 }, None);
         let html = hostile_page(Ok(&report));
         assert_escaped(&html, &[]);
         assert!(!html.contains("NaN"), "{html}");

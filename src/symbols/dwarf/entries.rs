@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use gimli::{AttributeValue, DwTag, Result, UnitOffset};
 use hashbrown::{HashMap, HashSet};
 
+use super::compile_units::{Root, Units};
 use super::sections::{Dwarf, Unit};
-use super::texts::{TextId, Texts};
-use super::units::{Root, Units};
-use crate::symbols::budget::Lease;
+use super::strings::{DwarfStrings, StringId};
 use crate::symbols::file::Reader;
+use crate::symbols::lookup_budget::Reservation;
 
 /// Each round follows references one step backwards, and any number forwards.
 const MAX_ROUNDS: usize = 24;
@@ -22,10 +22,10 @@ pub(super) struct EntryId {
     offset: usize,
 }
 
-pub(super) struct Entry {
+pub(super) struct NameEntry {
     pub(super) tag: DwTag,
-    pub(super) name: Option<TextId>,
-    pub(super) linkage_name: Option<TextId>,
+    pub(super) name: Option<StringId>,
+    pub(super) linkage_name: Option<StringId>,
     /// The entry that this one completes or is an instance of.
     pub(super) origin: Option<EntryId>,
     /// The line and column of its declaration.
@@ -33,19 +33,19 @@ pub(super) struct Entry {
     pub(super) is_cpp: bool,
 }
 
-pub(super) struct Entries {
-    pub(super) all: HashMap<EntryId, Entry>,
+pub(super) struct NameEntries {
+    pub(super) all: HashMap<EntryId, NameEntry>,
     /// The namespace, class or function that an entry stands in, if any.
     pub(super) scopes: HashMap<EntryId, Option<EntryId>>,
     /// By unit, its classes that have methods and no name. Nearly all are lambdas.
     pub(super) closures: HashMap<EntryId, Vec<EntryId>>,
     unread: BTreeSet<EntryId>,
     unscoped: BTreeSet<EntryId>,
-    lease: Lease,
+    reservation: Reservation,
 }
 
 /// A scope whose children are being walked.
-struct Open {
+struct OpenScope {
     id: EntryId,
     depth: isize,
     is_unnamed_class: bool,
@@ -72,11 +72,11 @@ impl EntryId {
     }
 }
 
-impl Entries {
+impl NameEntries {
     pub(super) fn read<'a>(
         units: Units<'a>,
         wanted: impl Iterator<Item = EntryId>,
-        texts: &mut Texts<'a>,
+        strings: &mut DwarfStrings<'a>,
     ) -> Self {
         let mut entries = Self {
             all: HashMap::new(),
@@ -84,19 +84,24 @@ impl Entries {
             closures: HashMap::new(),
             unread: wanted.collect(),
             unscoped: BTreeSet::new(),
-            lease: units.budget.lease(),
+            reservation: units.budget.reserve(),
         };
         let supplement = units.dwarf.sup().map(|dwarf| Units::new(dwarf, &units.budget));
         let mut files = [Some(units), supplement];
         for _ in 0..MAX_ROUNDS {
             for (units, is_in_supplement) in files.iter_mut().flatten().zip([false, true]) {
-                entries.sweep(units, is_in_supplement, texts);
+                entries.read_pass(units, is_in_supplement, strings);
             }
         }
         entries
     }
 
-    fn sweep<'a>(&mut self, units: &mut Units<'a>, is_in_supplement: bool, texts: &mut Texts<'a>) {
+    fn read_pass<'a>(
+        &mut self,
+        units: &mut Units<'a>,
+        is_in_supplement: bool,
+        strings: &mut DwarfStrings<'a>,
+    ) {
         let id = |offset| EntryId { is_in_supplement, offset };
         // Scopes take a walk of the whole unit, so they wait until no more can be asked for.
         let is_for_scopes = self.unread.range(id(0)..=id(usize::MAX)).next().is_none();
@@ -121,7 +126,7 @@ impl Entries {
             let mut at = first;
             while let Some(&next) = self.unread.range(at..id(from)).next() {
                 self.unread.remove(&next);
-                let _ = self.read_entry((units.dwarf, &unit), next, may_be_cpp(&root), texts);
+                let _ = self.read_entry((units.dwarf, &unit), next, may_be_cpp(&root), strings);
                 at = next;
             }
         }
@@ -132,22 +137,22 @@ impl Entries {
         (dwarf, unit): (&Dwarf<'a>, &gimli::Unit<Reader<'a>>),
         id: EntryId,
         is_cpp: bool,
-        texts: &mut Texts<'a>,
+        strings: &mut DwarfStrings<'a>,
     ) -> Result<()> {
-        self.lease.grow_for::<(EntryId, Entry)>(1)?;
+        self.reservation.grow_for::<(EntryId, NameEntry)>(1)?;
         let raw = unit.entry(UnitOffset(id.offset - unit.header.offset().0))?;
         let base = (unit.header.format(), unit.str_offsets_base);
         let either = |first, second| raw.attr_value(first).or_else(|| raw.attr_value(second));
         let number = |name| raw.attr(name).and_then(gimli::Attribute::udata_value).unwrap_or(0) as u32;
         let position = (number(gimli::DW_AT_decl_line), number(gimli::DW_AT_decl_column));
         let mut entry =
-            Entry { tag: raw.tag(), name: None, linkage_name: None, origin: None, position, is_cpp };
+            NameEntry { tag: raw.tag(), name: None, linkage_name: None, origin: None, position, is_cpp };
         if raw.tag() == gimli::DW_TAG_subprogram {
             let linkage_name = either(gimli::DW_AT_linkage_name, gimli::DW_AT_MIPS_linkage_name);
-            entry.linkage_name = linkage_name.and_then(|value| texts.add(dwarf, base, value));
+            entry.linkage_name = linkage_name.and_then(|value| strings.add(dwarf, base, value));
         }
         if entry.linkage_name.is_none() {
-            entry.name = raw.attr_value(gimli::DW_AT_name).and_then(|value| texts.add(dwarf, base, value));
+            entry.name = raw.attr_value(gimli::DW_AT_name).and_then(|value| strings.add(dwarf, base, value));
             entry.origin = either(gimli::DW_AT_abstract_origin, gimli::DW_AT_specification)
                 .and_then(|value| EntryId::of(unit.unit_ref(dwarf), id.is_in_supplement, value));
             match (entry.origin, self.scopes.get(&id)) {
@@ -174,7 +179,7 @@ impl Entries {
         mut wanted: HashSet<EntryId>,
     ) -> Result<()> {
         let unit_id = EntryId::in_unit(unit, is_in_supplement, UnitOffset(0));
-        let (mut entries, mut open) = (unit.entries_raw(None)?, Vec::<Open>::new());
+        let (mut entries, mut open) = (unit.entries_raw(None)?, Vec::<OpenScope>::new());
         // A lambda's number depends on the others, wherever they are in the unit.
         let (mut closures, mut needs_closures) = (Vec::new(), false);
         while !entries.is_empty() && (needs_closures || !wanted.is_empty()) {
@@ -192,7 +197,7 @@ impl Entries {
                 && tag == gimli::DW_TAG_subprogram
                 && closures.last().is_none_or(|&(last, _)| last != class.id)
             {
-                self.lease.grow_for::<(EntryId, Option<EntryId>)>(2)?;
+                self.reservation.grow_for::<(EntryId, Option<EntryId>)>(2)?;
                 closures.push((class.id, outer.last().map(|open| open.id)));
             }
             let is_named = |spec: &gimli::AttributeSpecification| {
@@ -200,12 +205,12 @@ impl Entries {
             };
             let is_unnamed_class = is_class(tag) && !abbreviation.attributes().iter().any(is_named);
             if open.len() < MAX_DEPTH {
-                open.push(Open { id, depth, is_unnamed_class });
+                open.push(OpenScope { id, depth, is_unnamed_class });
             }
             if wanted.remove(&id) {
                 needs_closures |=
                     open.iter().any(|open| open.is_unnamed_class) && !self.closures.contains_key(&unit_id);
-                self.lease.grow_for::<(EntryId, Option<EntryId>)>(open.len())?;
+                self.reservation.grow_for::<(EntryId, Option<EntryId>)>(open.len())?;
                 let parents = [None].into_iter().chain(open.iter().map(|open| Some(open.id)));
                 self.scopes.extend(open.iter().map(|open| open.id).zip(parents));
                 open.iter().for_each(|open| self.ask_for(open.id));

@@ -6,22 +6,22 @@
 //! 1. `units` and `calls`: the units that cover the addresses, and in them the functions and inlined calls.
 //! 2. `lines`: those units' line programs.
 //! 3. `entries`: the entries that name the functions, wherever they are, and for C++ their scopes.
-//! 4. `texts`: the strings that all of these point to.
+//! 4. `strings`: the strings that all of these point to.
 //!
 //! Each sweep goes through its sections forwards and leaves what lies elsewhere to a later one, because a
-//! compressed section can only be read from its start. Whatever grows is charged to the [`Budget`] first;
+//! compressed section can only be read from its start. Whatever grows is charged to the [`LookupBudget`] first;
 //! once that has run out, the whole batch fails, so no answer is ever partial for want of memory. Damage
 //! costs only the unit or the name that it is in. Nothing recurses or follows references without a bound.
 
 mod addresses;
-mod calls;
+mod compile_units;
 mod entries;
-mod lines;
+mod inlined_calls;
+mod line_tables;
 mod scopes;
 mod sections;
 mod split;
-mod texts;
-mod units;
+mod strings;
 
 use std::path::Path;
 use std::rc::Rc;
@@ -29,15 +29,15 @@ use std::rc::Rc;
 use gimli::Result;
 
 use self::addresses::Addresses;
-use self::calls::Calls;
-use self::lines::{Lines, Program};
+use self::compile_units::{Coverage, Units};
+use self::inlined_calls::InlinedCalls;
+use self::line_tables::{LineProgram, SourceLines};
 pub(super) use self::scopes::Name;
 use self::sections::Sections;
 use self::split::SplitFiles;
-use self::texts::Texts;
-use self::units::{Coverage, Units};
-use super::budget::Budget;
+use self::strings::DwarfStrings;
 use super::file::ElfFile;
+use super::lookup_budget::LookupBudget;
 use crate::profile::LinkAddress;
 
 /// A frame as DWARF has it.
@@ -53,7 +53,7 @@ pub(super) fn frames_at(
     (file, path): (&ElfFile, &Path),
     supplement: Option<&ElfFile>,
     addresses: &[LinkAddress],
-    budget: &Budget,
+    budget: &LookupBudget,
     mut found: impl FnMut(usize, Vec<RawFrame>) -> Result<()>,
 ) -> Result<()> {
     let addresses = Addresses::new(addresses, file);
@@ -63,30 +63,31 @@ pub(super) fn frames_at(
     if let Some(supplement) = &supplement {
         dwarf.set_sup(supplement.dwarf());
     }
-    let pause = || supplement.iter().chain([&sections]).for_each(Sections::pause);
+    let free_decoders = || supplement.iter().chain([&sections]).for_each(Sections::free_decoders);
 
     let mut units = Units::new(&dwarf, budget);
-    let (mut calls, mut texts) = (Calls::new(addresses, budget)?, Texts::new(budget));
+    let (mut calls, mut strings) = (InlinedCalls::new(addresses, budget)?, DwarfStrings::new(budget));
     let coverage = Coverage::read(&dwarf, addresses, budget);
-    pause();
-    let programs = find_calls(&mut units, coverage, &SplitFiles::new(path, budget), &mut calls, &mut texts)?;
-    pause();
+    free_decoders();
+    let programs =
+        find_calls(&mut units, coverage, &SplitFiles::new(path, budget), &mut calls, &mut strings)?;
+    free_decoders();
     calls.sort();
-    let mut lines = Lines::read(&dwarf, programs, &calls, &mut texts, budget)?;
-    pause();
-    calls.name_from(0, units, &mut texts, pause)?;
+    let mut lines = SourceLines::read(&dwarf, programs, &calls, &mut strings, budget)?;
+    free_decoders();
+    calls.name_from(0, units, &mut strings, free_decoders)?;
     budget.check()?;
 
     for index in 0..addresses.all.len() {
         let (mut file, mut line) = lines.at(index);
         let mut frames = Vec::new();
         for call in calls.at(index).rev() {
-            frames.push(RawFrame { function: call.name.clone(), file: lines.path(file, &texts)?, line });
+            frames.push(RawFrame { function: call.name.clone(), file: lines.path(file, &strings)?, line });
             (file, line) = (call.file.map(|file| (call.unit, file)), call.line);
         }
         // Assembly has lines and no functions.
         if frames.is_empty() && file.is_some() {
-            frames.push(RawFrame { function: None, file: lines.path(file, &texts)?, line });
+            frames.push(RawFrame { function: None, file: lines.path(file, &strings)?, line });
         }
         found(index, frames)?;
     }
@@ -98,9 +99,9 @@ fn find_calls<'a>(
     units: &mut Units<'a>,
     mut coverage: Coverage,
     split_files: &SplitFiles,
-    calls: &mut Calls<'_>,
-    texts: &mut Texts<'a>,
-) -> Result<Vec<Program>> {
+    calls: &mut InlinedCalls<'_>,
+    strings: &mut DwarfStrings<'a>,
+) -> Result<Vec<LineProgram>> {
     let (dwarf, budget) = (units.dwarf, units.budget.clone());
     let (mut programs, mut next) = (Vec::new(), 0);
     while !coverage.is_complete_before(next) {
@@ -123,7 +124,7 @@ fn find_calls<'a>(
             // Without its split part, a line may be that of an inlined function, and would go to its caller.
             wanted.retain(|&index| unit.dwo_id.is_none() || calls.has_function(index));
         }
-        programs.extend(Program::new((dwarf, unit_ref), &root, wanted, texts, &budget));
+        programs.extend(LineProgram::new((dwarf, unit_ref), &root, wanted, strings, &budget));
         budget.check()?;
     }
     Ok(programs)

@@ -7,9 +7,9 @@ use std::rc::Rc;
 
 use hashbrown::HashMap;
 
-use super::entries::{Entries, EntryId, is_class};
-use super::texts::Texts;
-use crate::symbols::budget::Lease;
+use super::entries::{EntryId, NameEntries, is_class};
+use super::strings::DwarfStrings;
+use crate::symbols::lookup_budget::Reservation;
 use crate::symbols::names;
 
 /// For chains of origins, and of scopes.
@@ -27,12 +27,12 @@ pub(in crate::symbols) enum Name {
 }
 
 pub(super) struct Namer<'a> {
-    entries: &'a Entries,
-    texts: &'a Texts<'a>,
+    entries: &'a NameEntries,
+    strings: &'a DwarfStrings<'a>,
     names: HashMap<EntryId, Option<Name>>,
     /// Each closure's number, counted from 1 in the order of the source.
     numbers: HashMap<EntryId, usize>,
-    lease: &'a mut Lease,
+    reservation: &'a mut Reservation,
 }
 
 impl Name {
@@ -43,8 +43,13 @@ impl Name {
 }
 
 impl<'a> Namer<'a> {
-    pub(super) fn new(entries: &'a Entries, texts: &'a Texts<'a>, lease: &'a mut Lease) -> Self {
-        let mut namer = Self { entries, texts, names: HashMap::new(), numbers: HashMap::new(), lease };
+    pub(super) fn new(
+        entries: &'a NameEntries,
+        strings: &'a DwarfStrings<'a>,
+        reservation: &'a mut Reservation,
+    ) -> Self {
+        let mut namer =
+            Self { entries, strings, names: HashMap::new(), numbers: HashMap::new(), reservation };
         for closures in entries.closures.values() {
             namer.number(closures);
         }
@@ -82,7 +87,7 @@ impl<'a> Namer<'a> {
         }
         let name = self.build(id, steps).filter(|name| name.text().len() <= MAX_NAME_BYTES);
         let bytes = name.as_ref().map_or(0, |name| name.text().len());
-        self.lease.grow(bytes + 2 * size_of::<(EntryId, Name)>()).ok()?;
+        self.reservation.grow(bytes + 2 * size_of::<(EntryId, Name)>()).ok()?;
         self.names.insert(id, name.clone());
         name
     }
@@ -90,10 +95,10 @@ impl<'a> Namer<'a> {
     fn build(&mut self, mut id: EntryId, steps: usize) -> Option<Name> {
         let (mut entry, mut own) = (self.entries.all.get(&id)?, None);
         for _ in 0..MAX_STEPS {
-            if let Some(linkage_name) = self.texts.get(entry.linkage_name) {
+            if let Some(linkage_name) = self.strings.get(entry.linkage_name) {
                 return Some(Name::Demangled(names::demangle(linkage_name).into()));
             }
-            own = own.or(self.texts.get(entry.name));
+            own = own.or(self.strings.get(entry.name));
             let Some(origin) = entry.origin.and_then(|id| self.entries.all.get_key_value(&id)) else { break };
             (id, entry) = (*origin.0, origin.1);
         }

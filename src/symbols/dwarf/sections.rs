@@ -2,8 +2,8 @@
 
 use gimli::SectionId;
 
-use crate::symbols::budget::Budget;
 use crate::symbols::file::{ElfFile, Reader, Section};
+use crate::symbols::lookup_budget::LookupBudget;
 
 pub(super) type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
 pub(super) type Unit<'u, 'a> = gimli::UnitRef<'u, Reader<'a>>;
@@ -19,7 +19,7 @@ impl Sections {
     pub(super) fn new(
         file: &ElfFile,
         name_of: fn(SectionId) -> Option<&'static str>,
-        budget: &Budget,
+        budget: &LookupBudget,
     ) -> Self {
         use SectionId::*;
         let ids = [
@@ -54,7 +54,7 @@ impl Sections {
         dwarf
     }
 
-    pub(super) fn pause(&self) {
-        self.by_id.iter().for_each(|(_, section)| section.pause());
+    pub(super) fn free_decoders(&self) {
+        self.by_id.iter().for_each(|(_, section)| section.free_decoder());
     }
 }

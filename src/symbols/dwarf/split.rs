@@ -6,21 +6,21 @@ use std::path::{Path, PathBuf};
 
 use gimli::{DwarfPackage, Result, SectionId};
 
-use super::calls::Calls;
+use super::compile_units::{Root, Units};
+use super::inlined_calls::InlinedCalls;
 use super::sections::{Dwarf, Sections, Unit};
-use super::texts::Texts;
-use super::units::{Root, Units};
-use crate::symbols::budget::Budget;
+use super::strings::DwarfStrings;
 use crate::symbols::file::ElfFile;
+use crate::symbols::lookup_budget::LookupBudget;
 
 pub(super) struct SplitFiles {
     package_path: PathBuf,
     package: OnceCell<Option<Sections>>,
-    budget: Budget,
+    budget: LookupBudget,
 }
 
 impl SplitFiles {
-    pub(super) fn new(program: &Path, budget: &Budget) -> Self {
+    pub(super) fn new(program: &Path, budget: &LookupBudget) -> Self {
         let mut package_path = program.as_os_str().to_owned();
         package_path.push(".dwp");
         Self { package_path: package_path.into(), package: OnceCell::new(), budget: budget.clone() }
@@ -33,7 +33,7 @@ impl SplitFiles {
         skeleton: Unit<'_, 'a>,
         root: &Root<'a>,
         wanted: &[usize],
-        calls: &mut Calls<'_>,
+        calls: &mut InlinedCalls<'_>,
     ) -> bool {
         let Some(id) = skeleton.dwo_id else { return false };
         if let Some(sections) = self.package.get_or_init(|| self.open(&self.package_path))
@@ -64,7 +64,7 @@ impl SplitFiles {
         dwarf: &'a Dwarf<'a>,
         skeleton: Unit<'_, '_>,
         wanted: &[usize],
-        calls: &mut Calls<'_>,
+        calls: &mut InlinedCalls<'_>,
     ) -> Result<()> {
         let (mut units, mut offset) = (Units::new(dwarf, &self.budget), 0);
         let mut unit = loop {
@@ -82,7 +82,7 @@ impl SplitFiles {
         }
         let first = calls.all.len();
         let _ = calls.find(unit.unit_ref(dwarf), skeleton.header.offset().0, wanted);
-        let _ = calls.name_from(first, units, &mut Texts::new(&self.budget), || {});
+        let _ = calls.name_from(first, units, &mut DwarfStrings::new(&self.budget), || {});
         Ok(())
     }
 }

@@ -4,10 +4,10 @@
 //! truncated the file would kill the host with SIGBUS. Here that is a read that fails.
 
 mod bytes;
+mod decompress;
 mod reader;
 mod section;
 mod storage;
-mod unpack;
 
 use std::fs::{File, Metadata};
 use std::path::Path;
@@ -20,8 +20,8 @@ use object::{Endianness, elf};
 use self::bytes::Bytes;
 pub(super) use self::reader::Reader;
 pub(super) use self::section::Section;
-use self::storage::{Packing, Place};
-use super::budget::Budget;
+use self::storage::{Compression, Storage};
+use super::lookup_budget::LookupBudget;
 use crate::error::{Error, Result};
 
 pub(super) type Header = elf::FileHeader64<Endianness>;
@@ -37,7 +37,7 @@ pub(super) struct ElfFile {
 
 /// Changes when a file is replaced or written to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Version {
+pub(super) struct FileVersion {
     size: u64,
     modified: Option<SystemTime>,
     inode: u64,
@@ -69,10 +69,14 @@ impl ElfFile {
         Some(Self { bytes: Rc::new(bytes), header, endian, sections, section_names })
     }
 
-    pub(super) fn version(&self) -> Option<Version> {
+    pub(super) fn version(&self) -> Option<FileVersion> {
         let Bytes::File(file) = &*self.bytes else { return None };
         let metadata = file.metadata().ok()?;
-        Some(Version { size: metadata.len(), modified: metadata.modified().ok(), inode: inode(&metadata) })
+        Some(FileVersion {
+            size: metadata.len(),
+            modified: metadata.modified().ok(),
+            inode: inode(&metadata),
+        })
     }
 
     pub(super) fn segments(&self) -> Option<Vec<elf::ProgramHeader64<Endianness>>> {
@@ -96,7 +100,7 @@ impl ElfFile {
     }
 
     /// Empty if there is no such section.
-    pub(super) fn section(&self, name: &str, budget: &Budget) -> Section {
+    pub(super) fn section(&self, name: &str, budget: &LookupBudget) -> Section {
         let old_style = || self.find(&format!(".z{}", name.strip_prefix('.')?));
         match self.find(name) {
             Some(header) => self.section_at(Some(header), budget),
@@ -104,34 +108,39 @@ impl ElfFile {
         }
     }
 
-    pub(super) fn section_at(&self, header: Option<&SectionHeader>, budget: &Budget) -> Section {
+    pub(super) fn section_at(&self, header: Option<&SectionHeader>, budget: &LookupBudget) -> Section {
         self.open_section(header, false, budget)
     }
 
-    fn open_section(&self, header: Option<&SectionHeader>, is_old_style: bool, budget: &Budget) -> Section {
-        let place = header.and_then(|header| self.place(header, is_old_style)).unwrap_or_default();
-        Section::new(self.bytes.clone(), place, self.endian, budget)
+    fn open_section(
+        &self,
+        header: Option<&SectionHeader>,
+        is_old_style: bool,
+        budget: &LookupBudget,
+    ) -> Section {
+        let storage = header.and_then(|header| self.storage(header, is_old_style)).unwrap_or_default();
+        Section::new(self.bytes.clone(), storage, self.endian, budget)
     }
 
-    fn place(&self, header: &SectionHeader, is_old_style: bool) -> Option<Place> {
+    fn storage(&self, header: &SectionHeader, is_old_style: bool) -> Option<Storage> {
         let (offset, size) = header.file_range(self.endian)?;
-        let (packing, header_size, size) = if is_old_style {
+        let (compression, header_size, size) = if is_old_style {
             let start = self.bytes.read(offset, 12)?;
-            (Some(Packing::Zlib), 12, u64::from_be_bytes(start.strip_prefix(b"ZLIB")?.try_into().ok()?))
+            (Some(Compression::Zlib), 12, u64::from_be_bytes(start.strip_prefix(b"ZLIB")?.try_into().ok()?))
         } else if header.sh_flags(self.endian).contains(elf::SHF_COMPRESSED) {
             let start = self.bytes.table::<elf::CompressionHeader64<Endianness>>(offset, 1)?.pop()?;
-            let packing = match start.ch_type.get(self.endian) {
-                elf::ELFCOMPRESS_ZLIB => Packing::Zlib,
-                elf::ELFCOMPRESS_ZSTD => Packing::Zstd,
+            let compression = match start.ch_type.get(self.endian) {
+                elf::ELFCOMPRESS_ZLIB => Compression::Zlib,
+                elf::ELFCOMPRESS_ZSTD => Compression::Zstd,
                 _ => return None,
             };
-            (Some(packing), size_of_val(&start) as u64, start.ch_size.get(self.endian))
+            (Some(compression), size_of_val(&start) as u64, start.ch_size.get(self.endian))
         } else {
             (None, 0, size)
         };
         // No sum of an offset and a size can then overflow.
         let is_sane = offset < 1 << 48 && size < 1 << 48;
-        is_sane.then_some(Place { offset: offset + header_size, size: size.try_into().ok()?, packing })
+        is_sane.then_some(Storage { offset: offset + header_size, size: size.try_into().ok()?, compression })
     }
 }
 

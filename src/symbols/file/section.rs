@@ -10,17 +10,17 @@ use hashbrown::HashMap;
 use object::Endianness;
 
 use super::bytes::{Bytes, Cursor};
-use super::storage::Place;
-use super::unpack::Unpacker;
-use crate::symbols::budget::{Budget, Lease, Shortfall};
+use super::decompress::Decompressor;
+use super::storage::Storage;
+use crate::symbols::lookup_budget::{LimitHit, LookupBudget, Reservation};
 
 const PAGE: usize = 16 << 10;
 /// A plain page is cheap to read again.
 const PLAIN_PAGES: usize = 4;
 /// To go back beyond its pages, a compressed section is unpacked again from its start.
-const MAX_UNPACKED_PAGES: usize = (8 << 20) / PAGE;
+const MAX_DECOMPRESSED_PAGES: usize = (8 << 20) / PAGE;
 /// A lookup sweeps a section about ten times at most. Far more means that it is jumping about.
-const MAX_SWEEPS: usize = 64;
+const MAX_PASSES: usize = 64;
 
 pub(in crate::symbols) struct Section {
     pub(super) endian: RunTimeEndian,
@@ -32,32 +32,32 @@ pub(in crate::symbols) struct Section {
 
 struct Pages {
     bytes: Rc<Bytes>,
-    place: Place,
+    storage: Storage,
     by_offset: HashMap<usize, Rc<[u8]>>,
     oldest_first: VecDeque<usize>,
-    unpacker: Option<Unpacker>,
-    unpacked_bytes: usize,
+    decompressor: Option<Decompressor>,
+    decompressed_bytes: usize,
     /// Where unpacking failed. Trying again would cost a sweep each time.
     damaged_at: usize,
-    budget: Budget,
-    lease: Lease,
+    budget: LookupBudget,
+    reservation: Reservation,
 }
 
 impl Section {
-    pub(super) fn new(bytes: Rc<Bytes>, place: Place, endian: Endianness, budget: &Budget) -> Self {
+    pub(super) fn new(bytes: Rc<Bytes>, storage: Storage, endian: Endianness, budget: &LookupBudget) -> Self {
         let pages = Pages {
             bytes,
-            place,
+            storage,
             by_offset: HashMap::new(),
             oldest_first: VecDeque::new(),
-            unpacker: None,
-            unpacked_bytes: 0,
+            decompressor: None,
+            decompressed_bytes: 0,
             damaged_at: usize::MAX,
             budget: budget.clone(),
-            lease: budget.lease(),
+            reservation: budget.reserve(),
         };
         let endian = if endian == Endianness::Big { RunTimeEndian::Big } else { RunTimeEndian::Little };
-        Self { endian, size: place.size, current: RefCell::default(), pages: RefCell::new(pages) }
+        Self { endian, size: storage.size, current: RefCell::default(), pages: RefCell::new(pages) }
     }
 
     pub(in crate::symbols) fn size(&self) -> usize {
@@ -65,8 +65,8 @@ impl Section {
     }
 
     /// Frees the decoder, whose window may be megabytes, until the section is next read.
-    pub(in crate::symbols) fn pause(&self) {
-        self.pages.borrow_mut().unpacker = None;
+    pub(in crate::symbols) fn free_decoder(&self) {
+        self.pages.borrow_mut().decompressor = None;
     }
 
     /// Gives `look` the bytes from `offset` to the end of their page: at least one.
@@ -96,8 +96,8 @@ impl Pages {
                 return Ok(page.clone());
             }
             self.budget.begin_read(PAGE)?;
-            if self.place.packing.is_some() {
-                self.unpack_towards(start)?;
+            if self.storage.compression.is_some() {
+                self.decompress_towards(start)?;
             } else {
                 self.read(start)?;
             }
@@ -105,32 +105,33 @@ impl Pages {
     }
 
     fn read(&mut self, start: usize) -> Result<()> {
-        let mut page = vec![0; PAGE.min(self.place.size - start)];
-        let mut file = Cursor { bytes: &*self.bytes, offset: self.place.offset + start as u64 };
+        let mut page = vec![0; PAGE.min(self.storage.size - start)];
+        let mut file = Cursor { bytes: &*self.bytes, offset: self.storage.offset + start as u64 };
         file.read_exact(&mut page).map_err(|_| Error::Io)?;
         self.keep(start, page, PLAIN_PAGES)
     }
 
     /// Unpacks one page.
-    fn unpack_towards(&mut self, wanted: usize) -> Result<()> {
+    fn decompress_towards(&mut self, wanted: usize) -> Result<()> {
         if wanted >= self.damaged_at {
             return Err(Error::Io);
         }
-        if self.unpacked_bytes / MAX_SWEEPS > self.place.size.max(16 << 20) {
-            return Err(self.budget.give_up(Shortfall::Time));
+        if self.decompressed_bytes / MAX_PASSES > self.storage.size.max(16 << 20) {
+            return Err(self.budget.give_up(LimitHit::Time));
         }
-        let unpacker = self.unpacker.take().filter(|unpacker| unpacker.position <= wanted);
-        let mut unpacker =
-            unpacker.map_or_else(|| Unpacker::new(self.bytes.clone(), self.place, &self.budget), Ok)?;
-        let start = unpacker.position;
-        let mut page = vec![0; PAGE.min(self.place.size - start)];
-        if unpacker.fill(&mut page).is_err() {
+        let decompressor = self.decompressor.take().filter(|decompressor| decompressor.position <= wanted);
+        let mut decompressor = decompressor
+            .map_or_else(|| Decompressor::new(self.bytes.clone(), self.storage, &self.budget), Ok)?;
+        let start = decompressor.position;
+        let mut page = vec![0; PAGE.min(self.storage.size - start)];
+        if decompressor.fill(&mut page).is_err() {
             self.damaged_at = start;
             return Err(Error::Io);
         }
-        self.unpacked_bytes += page.len();
-        self.unpacker = Some(unpacker).filter(|unpacker| unpacker.position < self.place.size);
-        self.keep(start, page, (self.budget.total() / 24 / PAGE).clamp(PLAIN_PAGES, MAX_UNPACKED_PAGES))
+        self.decompressed_bytes += page.len();
+        self.decompressor =
+            Some(decompressor).filter(|decompressor| decompressor.position < self.storage.size);
+        self.keep(start, page, (self.budget.total() / 24 / PAGE).clamp(PLAIN_PAGES, MAX_DECOMPRESSED_PAGES))
     }
 
     fn keep(&mut self, start: usize, page: Vec<u8>, max_pages: usize) -> Result<()> {
@@ -138,7 +139,7 @@ impl Pages {
             return Ok(());
         }
         if self.oldest_first.len() < max_pages {
-            self.lease.grow(page.len())?;
+            self.reservation.grow(page.len())?;
         } else if let Some(oldest) = self.oldest_first.pop_front() {
             self.by_offset.remove(&oldest);
         }

@@ -2,14 +2,14 @@
 
 /// Where a section's bytes begin, and how many they are once unpacked.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Place {
+pub(super) struct Storage {
     pub(super) offset: u64,
     pub(super) size: usize,
-    pub(super) packing: Option<Packing>,
+    pub(super) compression: Option<Compression>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Packing {
+pub(super) enum Compression {
     Zlib,
     Zstd,
 }

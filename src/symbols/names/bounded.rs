@@ -7,9 +7,9 @@ const MAX_NAME_BYTES: usize = 64 << 10;
 
 /// Fails rather than grow beyond [`MAX_NAME_BYTES`].
 #[derive(Default)]
-pub(super) struct Bounded(pub(super) String);
+pub(super) struct BoundedString(pub(super) String);
 
-impl fmt::Write for Bounded {
+impl fmt::Write for BoundedString {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         if self.0.len() + text.len() > MAX_NAME_BYTES {
             return Err(fmt::Error);

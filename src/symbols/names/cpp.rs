@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use cpp_demangle::{DemangleOptions, Symbol};
 use regex_lite::Regex;
 
-use super::bounded::Bounded;
+use super::bounded::BoundedString;
 use super::fallback::leading_names;
 
 /// Each attempt parses the symbol again.
@@ -27,7 +27,7 @@ pub(super) fn demangle(symbol: &str) -> Option<String> {
 }
 
 fn print(symbol: &Symbol<&[u8]>) -> Option<String> {
-    let mut name = Bounded::default();
+    let mut name = BoundedString::default();
     symbol.structured_demangle(&mut name, &DemangleOptions::new().no_params().no_return_type()).ok()?;
     Some(name.0)
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::bounded::Bounded;
+use super::bounded::BoundedString;
 use super::fallback::leading_names;
 
 const STANDARD_CRATES: [&str; 3] = ["std", "core", "alloc"];
@@ -12,7 +12,7 @@ pub(super) fn demangle(symbol: &str) -> Option<String> {
     let is_v0 = symbol.starts_with("_R");
     let mut ends = symbol.match_indices('.').map(|(index, _)| index).chain([symbol.len()]);
     let end = ends.find(|&end| is_v0 || has_hash(&symbol[..end]))?;
-    let mut name = Bounded::default();
+    let mut name = BoundedString::default();
     match rustc_demangle::try_demangle(&symbol[..end]) {
         Ok(parsed) if write!(name, "{parsed:#}").is_ok() => Some(name.0),
         _ if is_v0 => outline(symbol),

@@ -1,8 +1,8 @@
 //! Holds the readers against independent ones, on this test program and on programs that the tests build.
 
 mod damage;
+mod function_names;
 mod main_frame;
-mod names;
 mod oracle;
 
 use std::path::{Path, PathBuf};
@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use object::{Object, ObjectSymbol, SymbolKind};
 
-use super::budget::Budget;
-use super::resolve::{self, Strings};
+use super::lookup_budget::LookupBudget;
+use super::resolve::{self, StringPool};
 use super::{Elf, ModuleFiles, ProcessFiles, Symbolizer, Urgency};
 use crate::profile::{Frame, LinkAddress, Location, ProcessAddress, Profile};
 
@@ -23,16 +23,16 @@ const SOURCES: [(&str, &str); 3] = [
     ("main.c", include_str!("programs/main.c")),
 ];
 
-struct Workshop(tempfile::TempDir);
+struct BuildDir(tempfile::TempDir);
 
-impl Workshop {
+impl BuildDir {
     fn with(sources: &[(&str, &str)]) -> Self {
-        let workshop = Self(tempfile::tempdir().unwrap());
+        let build_dir = Self(tempfile::tempdir().unwrap());
         for (name, text) in sources {
-            std::fs::create_dir_all(workshop.path(name).parent().unwrap()).unwrap();
-            std::fs::write(workshop.path(name), text).unwrap();
+            std::fs::create_dir_all(build_dir.path(name).parent().unwrap()).unwrap();
+            std::fs::write(build_dir.path(name), text).unwrap();
         }
-        workshop
+        build_dir
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -76,10 +76,10 @@ fn addresses_of(path: &Path, name: &str) -> Vec<LinkAddress> {
 }
 
 #[track_caller]
-fn frames_at(path: &Path, addresses: &[LinkAddress], room: Option<u64>) -> Vec<Arc<[Frame]>> {
-    let budget = Budget::new(room);
-    let frames = resolve::resolve(&files_of(path), addresses, &budget, &mut Strings::default()).unwrap();
-    assert_eq!(budget.shortfall(), None);
+fn frames_at(path: &Path, addresses: &[LinkAddress], max_bytes: Option<u64>) -> Vec<Arc<[Frame]>> {
+    let budget = LookupBudget::new(max_bytes);
+    let frames = resolve::resolve(&files_of(path), addresses, &budget, &mut StringPool::default()).unwrap();
+    assert_eq!(budget.limit_hit(), None);
     frames
 }
 
@@ -101,7 +101,7 @@ fn profile_of_landmark() -> Profile {
 #[test]
 fn after_much_reading_only_a_last_chance_gets_lines() {
     let mut symbolizer = Symbolizer::new(Box::new(ProcessFiles::new(Path::new("/proc/self"))));
-    symbolizer.pace.charge(1 << 40);
+    symbolizer.rate_limit.charge(1 << 40);
     for (urgency, has_line) in [(Urgency::CanWait, false), (Urgency::LastChance, true)] {
         let mut profile = profile_of_landmark();
         symbolizer.symbolize_until(&mut profile, None, urgency, || false);
@@ -112,10 +112,10 @@ fn after_much_reading_only_a_last_chance_gets_lines() {
 #[test]
 fn lines_wait_for_memory_and_are_then_read_once() {
     let mut symbolizer = Symbolizer::new(Box::new(ProcessFiles::new(Path::new("/proc/self"))));
-    let (mut cramped, mut outrun) = (profile_of_landmark(), profile_of_landmark());
-    symbolizer.symbolize(&mut cramped, Some(1 << 20));
-    symbolizer.symbolize_until(&mut outrun, Some(1 << 30), Urgency::LastChance, || true);
-    for profile in [cramped, outrun] {
+    let (mut small_budget, mut out_of_memory) = (profile_of_landmark(), profile_of_landmark());
+    symbolizer.symbolize(&mut small_budget, Some(1 << 20));
+    symbolizer.symbolize_until(&mut out_of_memory, Some(1 << 30), Urgency::LastChance, || true);
+    for profile in [small_budget, out_of_memory] {
         assert_eq!(*profile.locations[0].frames, [Frame::named("heaplens::symbols::tests::landmark")]);
         assert!(profile.notes[0].contains("symbol table, without lines"));
     }

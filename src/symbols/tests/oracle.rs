@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{SOURCES, Workshop, addresses_in, files_of, frames_at};
+use super::{BuildDir, SOURCES, addresses_in, files_of, frames_at};
 use crate::profile::{Frame, LinkAddress};
 use crate::symbols::{names, paths};
 
@@ -22,11 +22,11 @@ fn expected(loader: &addr2line::Loader, address: u64) -> Vec<Frame> {
 }
 
 #[track_caller]
-fn assert_agrees_with_loader(path: &Path, count: usize, room: Option<u64>) {
+fn assert_agrees_with_loader(path: &Path, count: usize, max_bytes: Option<u64>) {
     let supplement = files_of(path).supplement.map(|file| file.path);
     let loader = addr2line::Loader::new_with_sup(path, supplement).unwrap();
     let (addresses, mut inlined) = (addresses_in(path, count), 0);
-    for (&LinkAddress(address), frames) in addresses.iter().zip(frames_at(path, &addresses, room)) {
+    for (&LinkAddress(address), frames) in addresses.iter().zip(frames_at(path, &addresses, max_bytes)) {
         let mut expected = expected(&loader, address);
         expected.resize(expected.len().max(1), Frame::default());
         expected.last_mut().unwrap().function = frames.last().unwrap().function.clone();
@@ -39,10 +39,10 @@ fn assert_agrees_with_loader(path: &Path, count: usize, room: Option<u64>) {
 #[track_caller]
 fn assert_builds_agree(builds: &[&str]) {
     for build in builds {
-        let workshop = Workshop::with(&SOURCES);
-        workshop.run(build);
+        let build_dir = BuildDir::with(&SOURCES);
+        build_dir.run(build);
         println!("{build}");
-        assert_agrees_with_loader(&workshop.path("app"), 2_000, Some(4 << 20));
+        assert_agrees_with_loader(&build_dir.path("app"), 2_000, Some(4 << 20));
     }
 }
 
@@ -62,9 +62,9 @@ fn so_does_debians_debug_file_for_libc() {
 /// Across crates, an inlined call refers to an entry in another unit.
 #[test]
 fn so_does_one_that_was_built_with_fat_lto() {
-    let workshop = Workshop::with(&[("app.rs", "fn main() { println!(\"{:?}\", std::env::args()) }")]);
-    workshop.run("rustc -O -g -Cdwarf-version=5 -Clto=fat -Ccodegen-units=1 app.rs");
-    assert_agrees_with_loader(&workshop.path("app"), 3_000, Some(16 << 20));
+    let build_dir = BuildDir::with(&[("app.rs", "fn main() { println!(\"{:?}\", std::env::args()) }")]);
+    build_dir.run("rustc -O -g -Cdwarf-version=5 -Clto=fat -Ccodegen-units=1 app.rs");
+    assert_agrees_with_loader(&build_dir.path("app"), 3_000, Some(16 << 20));
 }
 
 #[test]
@@ -99,12 +99,12 @@ fn so_does_what_other_tools_make_of_it() {
 #[test]
 #[ignore = "needs binutils"]
 fn binutils_finds_the_same_functions_and_lines() {
-    let workshop = Workshop::with(&SOURCES);
-    workshop.run("cc -O2 -gdwarf-4 -ffunction-sections -fno-reorder-blocks-and-partition *.c -o app");
-    let addresses = addresses_in(&workshop.path("app"), 500);
+    let build_dir = BuildDir::with(&SOURCES);
+    build_dir.run("cc -O2 -gdwarf-4 -ffunction-sections -fno-reorder-blocks-and-partition *.c -o app");
+    let addresses = addresses_in(&build_dir.path("app"), 500);
     let (mut ours, mut asked) = (String::new(), String::new());
     for (LinkAddress(address), frames) in
-        addresses.iter().zip(frames_at(&workshop.path("app"), &addresses, None))
+        addresses.iter().zip(frames_at(&build_dir.path("app"), &addresses, None))
     {
         if &*frames[0].function != "_start" {
             asked += &format!(" {address:#x}");
@@ -113,7 +113,7 @@ fn binutils_finds_the_same_functions_and_lines() {
             );
         }
     }
-    let theirs = workshop.run(&format!("addr2line -fie app {asked} | sed 's/ (discriminator.*//'"));
+    let theirs = build_dir.run(&format!("addr2line -fie app {asked} | sed 's/ (discriminator.*//'"));
     assert!(ours.contains("add_cell\n"));
     assert_eq!(ours, theirs);
 }
@@ -121,24 +121,24 @@ fn binutils_finds_the_same_functions_and_lines() {
 #[test]
 #[ignore = "needs binutils"]
 fn compressed_sections_that_are_larger_than_the_budget_are_read_too() {
-    let (workshop, plain) = (Workshop::with(&[]), std::env::current_exe().unwrap());
+    let (build_dir, plain) = (BuildDir::with(&[]), std::env::current_exe().unwrap());
     let addresses = addresses_in(&plain, 300);
     let expected = frames_at(&plain, &addresses, None);
-    for (packing, room) in [("zlib", 4 << 20), ("zstd", 12 << 20)] {
-        workshop.run(&format!("objcopy --compress-debug-sections={packing} {} app", plain.display()));
-        assert!(frames_at(&workshop.path("app"), &addresses, Some(room)) == expected, "{packing}");
+    for (compression, max_bytes) in [("zlib", 4 << 20), ("zstd", 12 << 20)] {
+        build_dir.run(&format!("objcopy --compress-debug-sections={compression} {} app", plain.display()));
+        assert!(frames_at(&build_dir.path("app"), &addresses, Some(max_bytes)) == expected, "{compression}");
     }
 }
 
 #[test]
 fn a_function_that_the_linker_dropped_lends_nothing_to_others() {
     for version in [4, 5] {
-        let workshop = Workshop::with(&SOURCES);
-        workshop.run(&format!(
+        let build_dir = BuildDir::with(&SOURCES);
+        build_dir.run(&format!(
             "cc -O2 -gdwarf-{version} -ffunction-sections -Wl,--gc-sections store.c main.c -o app"
         ));
         let (app, line) =
-            (workshop.path("app"), SOURCES[1].1.lines().position(|line| line.contains("never_called")));
+            (build_dir.path("app"), SOURCES[1].1.lines().position(|line| line.contains("never_called")));
         for frames in frames_at(&app, &addresses_in(&app, 2_000), None) {
             let outermost = frames.last().unwrap();
             let file = match &*outermost.function {

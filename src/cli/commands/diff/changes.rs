@@ -6,7 +6,7 @@ use crate::cli::commands::site_args::{
     SiteArgs, SiteFields, margin_cell, place_cells, remainder_cells, value_cell,
 };
 use crate::cli::output::table::{Align, Printable, Table, Tone};
-use crate::cli::ranking::{Amount, Site, align};
+use crate::cli::ranking::{Amount, RankedSite, align};
 use crate::error::Result;
 use crate::profile::{Note, Profile, View, ViewOptions};
 use crate::units::format_duration;
@@ -18,7 +18,7 @@ pub(super) struct Changes<'a> {
     group_by: Option<&'static str>,
     total: Amount,
     /// Only those that changed.
-    sites: Vec<Site>,
+    sites: Vec<RankedSite>,
 }
 
 #[derive(Serialize)]
@@ -73,7 +73,7 @@ impl<'a> Changes<'a> {
         let [before, after] =
             tidy.map(|profile| View { profile, metric: view.metric, options: options.clone() });
 
-        let mut sites = Site::all(&after, Some(&before), &args.options(options));
+        let mut sites = RankedSite::all(&after, Some(&before), &args.options(options));
         let total = Amount::of(&sites);
         sites.retain(|site| site.amount.change() != 0);
         Ok(Self { view, args, group_by: options.group_by, total, sites })

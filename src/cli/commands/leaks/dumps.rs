@@ -9,11 +9,11 @@ use super::evidence::Evidence;
 use super::order::{self, Stamp};
 use super::{Args, file_names};
 use crate::analysis::history::History;
-use crate::analysis::leaks::{self, Terms};
+use crate::analysis::leaks::{self, VerdictOptions};
 use crate::cli::input::loader::Loader;
 use crate::cli::output::{Output, terminal};
 use crate::error::{Error, Result};
-use crate::profile::{NoteKind, ProcessMarks, Profile, View, ViewOptions};
+use crate::profile::{NoteKind, ProcessFingerprint, Profile, View, ViewOptions};
 
 /// Dumps must be read to be put in order. Those past this many stacks are then dropped, and read again.
 const MAX_STACKS_HELD: usize = 200_000;
@@ -35,7 +35,7 @@ struct Dump {
 /// What the dumps of one stretch of sampling in one process have in common.
 #[derive(Clone)]
 struct Series {
-    marks: ProcessMarks,
+    marks: ProcessFingerprint,
     /// Which process the file's name points to.
     named_process: Option<usize>,
     interval: Option<i64>,
@@ -100,8 +100,11 @@ pub(super) fn judge(files: Vec<Candidate>, args: &Args, output: Option<&Output>)
     };
     loader.finish(output)?;
 
-    let mut leaks =
-        leaks::judge(&history, Terms { unit, min_span: 0.0, spacing: 1.0 }, args.skip.pattern.as_ref());
+    let mut leaks = leaks::judge(
+        &history,
+        VerdictOptions { unit, min_span: 0.0, spacing: 1.0 },
+        args.skip.pattern.as_ref(),
+    );
     notes.extend(View::new(&heap, &args.view_options())?.profile.notes.into_iter().map(|note| note.text));
     leaks.notes = notes;
     let [before, after] = [first, last].map(|dump| dump.stamp.path.to_string_lossy().into_owned());
@@ -143,7 +146,7 @@ fn read_all(files: Vec<Candidate>, loader: &mut Loader, notes: &mut Vec<String>)
         let modified = path.metadata().and_then(|file| file.modified()).ok();
         let stamp = Stamp { path, place: None, taken: heap.time, modified };
         let interval = heap.period.as_ref().map(|period| period.value);
-        let series = Series { marks: heap.process_marks(), named_process: None, interval };
+        let series = Series { marks: heap.process_fingerprint(), named_process: None, interval };
         let total = heap.total(heap.choose_metric(None)?);
         stacks += heap.samples.len();
         let held = (stacks <= MAX_STACKS_HELD || !stamp.path.is_file()).then_some(heap);

@@ -1,6 +1,6 @@
 //! The verdict for a terminal.
 
-use crate::analysis::leaks::{Grower, LeakReport, Verdict};
+use crate::analysis::leaks::{GrowingSite, LeakReport, Verdict};
 use crate::cli::output::table::{Align, Printable, Table, Tone};
 use crate::profile::trace::{TraceFrame, TraceRow, trace_rows};
 use crate::profile::{short_name, short_path};
@@ -53,7 +53,7 @@ fn stack(frames: &[TraceFrame], colour: bool) -> String {
 }
 
 /// Each row is a site, its rate and a time.
-fn table<'a>(time_heading: &str, rows: impl Iterator<Item = (&'a Grower, String, String)>) -> Table {
+fn table<'a>(time_heading: &str, rows: impl Iterator<Item = (&'a GrowingSite, String, String)>) -> Table {
     let numbers = ["LIVE", "GROWTH", "RATE", time_heading].map(|heading| (heading, Align::Right));
     let names = ["FUNCTION", "SPAN", "LOCATION"].map(|heading| (heading, Align::Left));
     let mut table = Table::new(&[&numbers[..], &names].concat());

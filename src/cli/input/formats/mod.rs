@@ -23,7 +23,7 @@ use crate::profile::{Note, NoteKind, Profile};
 pub(super) const MAX_INPUT_BYTES: u64 = crate::units::GIB;
 /// How much is looked at to tell what something is.
 const HEAD_BYTES: usize = 64 << 10;
-const MAX_WRAPPINGS: usize = 8;
+const MAX_LAYERS: usize = 8;
 const GZIP_IS_CUT: &str = "The gzip data is cut off, so stacks may be missing. Copy the file again.";
 
 #[derive(Clone, Debug, Default)]
@@ -43,13 +43,13 @@ pub(crate) struct Parsed {
 
 /// What the layers around some content say of it.
 #[derive(Clone, Copy, Default)]
-struct Wrapping {
+struct Layers {
     depth: usize,
     is_cut: bool,
 }
 
 pub(crate) fn read(mut input: impl Read, options: &ReadOptions) -> Result<Parsed> {
-    read_wrapped(&mut input, options, Wrapping::default())
+    read_wrapped(&mut input, options, Layers::default())
 }
 
 fn read_head(input: impl Read) -> io::Result<Vec<u8>> {
@@ -58,41 +58,41 @@ fn read_head(input: impl Read) -> io::Result<Vec<u8>> {
     Ok(head)
 }
 
-fn read_wrapped(input: &mut dyn Read, options: &ReadOptions, outer: Wrapping) -> Result<Parsed> {
-    limits::check_count(outer.depth, MAX_WRAPPINGS, "layers of compression and encoding, the limit")?;
-    let inner = Wrapping { depth: outer.depth + 1, ..outer };
-    let mut input = Limited { input, left: MAX_INPUT_BYTES };
+fn read_wrapped(input: &mut dyn Read, options: &ReadOptions, outer: Layers) -> Result<Parsed> {
+    limits::check_count(outer.depth, MAX_LAYERS, "layers of compression and encoding, the limit")?;
+    let inner = Layers { depth: outer.depth + 1, ..outer };
+    let mut input = LimitedReader { input, left: MAX_INPUT_BYTES };
     let head = read_head(&mut input).map_err(read_error)?;
     let content = sniff::content(&head, head.len() < HEAD_BYTES)?;
     let skipped = if let Content::Prefix(length) = content { length } else { 0 };
     let mut input = head[skipped..].chain(input);
     let lines = |input| Lines::new(BufReader::with_capacity(HEAD_BYTES, input));
-    let saved = |is_dump| move |profile| Parsed { profile, is_dump, is_gzip_cut: false };
+    let parsed = |is_dump| move |profile| Parsed { profile, is_dump, is_gzip_cut: false };
     match content {
         Content::Prefix(_) => read_wrapped(&mut input, options, inner),
         Content::Utf16(order) => read_wrapped(&mut Utf16::new(input, order), options, inner),
         Content::Gzip => read_binary(input, |bytes| read_gzip(bytes, options, inner)),
-        Content::Pprof => read_binary(input, |bytes| pprof::read(bytes).map(saved(false))),
-        Content::HeapV2 => heap_v2::read_lines(&mut lines(input), options.by_thread).map(saved(true)),
-        Content::JeprofRaw => jeprof_raw::read(&mut lines(input), options.by_thread).map(saved(true)),
+        Content::Pprof => read_binary(input, |bytes| pprof::read(bytes).map(parsed(false))),
+        Content::HeapV2 => heap_v2::read_lines(&mut lines(input), options.by_thread).map(parsed(true)),
+        Content::JeprofRaw => jeprof_raw::read(&mut lines(input), options.by_thread).map(parsed(true)),
         Content::Folded => {
-            folded::read(&mut lines(input), options.metric.as_deref(), outer.is_cut).map(saved(false))
+            folded::read(&mut lines(input), options.metric.as_deref(), outer.is_cut).map(parsed(false))
         }
     }
 }
 
-fn read_gzip(compressed: &[u8], options: &ReadOptions, wrapping: Wrapping) -> Result<Parsed> {
+fn read_gzip(compressed: &[u8], options: &ReadOptions, layers: Layers) -> Result<Parsed> {
     // A dry run finds a cut, or a bomb, many times sooner than parsing would.
-    let mut trial = Gunzip::new(compressed);
-    io::copy(&mut Limited { input: &mut trial, left: MAX_INPUT_BYTES }, &mut io::sink())
+    let mut dry_run = Gunzip::new(compressed);
+    io::copy(&mut LimitedReader { input: &mut dry_run, left: MAX_INPUT_BYTES }, &mut io::sink())
         .map_err(read_error)?;
-    let wrapping = Wrapping { is_cut: wrapping.is_cut || trial.is_cut, ..wrapping };
-    match read_wrapped(&mut Gunzip::new(compressed), options, wrapping) {
-        Ok(mut saved) if trial.is_cut => {
-            saved.profile.note(Note::new(NoteKind::LostStacks, GZIP_IS_CUT));
-            Ok(Parsed { is_gzip_cut: true, ..saved })
+    let layers = Layers { is_cut: layers.is_cut || dry_run.is_cut, ..layers };
+    match read_wrapped(&mut Gunzip::new(compressed), options, layers) {
+        Ok(mut parsed) if dry_run.is_cut => {
+            parsed.profile.note(Note::new(NoteKind::LostStacks, GZIP_IS_CUT));
+            Ok(Parsed { is_gzip_cut: true, ..parsed })
         }
-        Err(error) if trial.is_cut => Err(error.about("the gzip data is cut off")),
+        Err(error) if dry_run.is_cut => Err(error.about("the gzip data is cut off")),
         other => other,
     }
 }
@@ -104,20 +104,20 @@ fn read_binary(input: impl Read, read: impl Fn(&[u8]) -> Result<Parsed>) -> Resu
     if newlines().next().is_some() && newlines().all(|index| bytes[..index].ends_with(b"\r")) {
         let kept = bytes.iter().enumerate().filter(|(index, _)| !bytes[*index..].starts_with(b"\r\n"));
         let repaired: Vec<u8> = kept.map(|(_, byte)| *byte).collect();
-        if let Some(saved) = read(&repaired).ok().filter(|saved| !saved.is_gzip_cut) {
-            return Ok(saved);
+        if let Some(parsed) = read(&repaired).ok().filter(|parsed| !parsed.is_gzip_cut) {
+            return Ok(parsed);
         }
     }
     read(&bytes)
 }
 
 /// Fails past its limit, where `Take` would pass for the end.
-struct Limited<'a> {
+struct LimitedReader<'a> {
     input: &'a mut dyn Read,
     left: u64,
 }
 
-impl Read for Limited<'_> {
+impl Read for LimitedReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.input.read(buffer)?;
         let too_large = || io::Error::other::<Error>(limits::too_large("the content", MAX_INPUT_BYTES));

@@ -9,7 +9,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use super::ReadOptions;
-use crate::cli::ranking::{Amount, Site, SiteOptions};
+use crate::cli::ranking::{Amount, RankedSite, SiteOptions};
 use crate::format::{folded, heap_v2, pprof};
 use crate::profile::{
     Frame, Label, Location, LocationId, Mapping, Metric, Pattern, ProcessAddress, Profile, SPAN_LABEL, View,
@@ -83,7 +83,7 @@ fn dump_of(stacks: &[(Vec<u64>, u64, u64)]) -> String {
 }
 
 fn read(bytes: &[u8]) -> crate::error::Result<Profile> {
-    super::read(bytes, &ReadOptions::default()).map(|saved| saved.profile)
+    super::read(bytes, &ReadOptions::default()).map(|parsed| parsed.profile)
 }
 
 fn totals(profile: &Profile) -> [i64; 2] {
@@ -148,7 +148,7 @@ proptest! {
         let view = View::new(&profile, &options).unwrap();
         prop_assert_eq!(totals(&view.profile), totals(&profile));
         prop_assert_eq!(totals(&profile.shrunk_to(limit)), totals(&profile));
-        let sites = Site::all(&view, None, &SiteOptions { by_line, group_by: options.group_by });
+        let sites = RankedSite::all(&view, None, &SiteOptions { by_line, group_by: options.group_by });
         prop_assert_eq!(Amount::of(&sites).value, profile.total(1));
         let reversed = read(&folded::write(&view, true)).unwrap();
         prop_assert_eq!(reversed.total(0), profile.total(1));

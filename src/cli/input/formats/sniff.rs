@@ -1,6 +1,6 @@
 //! Tells what an input is from its first bytes, and refuses by name what is no profile.
 
-use super::folded::line::{self, Kind};
+use super::folded::line::{self, LineKind};
 use super::jeprof_raw;
 use super::utf16::ByteOrder;
 use crate::error::{Error, Result};
@@ -81,16 +81,20 @@ pub(super) fn content(head: &[u8], is_whole: bool) -> Result<Content> {
         }
     }
     // Other text may stand above folded stacks too, if they are beyond doubt.
-    let is_sure = |text: &[u8]| matches!(line::kind(text), Kind::Stack(names, _) if line::has_frames(names));
+    let is_sure =
+        |text: &[u8]| matches!(line::kind(text), LineKind::Stack(names, _) if line::has_frames(names));
     if lines.clone().take_while(|line| is_text(line)).any(is_sure) && !is_protobuf(head) {
         return Ok(Content::Folded);
     }
-    let Some(first) = lines.find(|text| !matches!(line::kind(text), Kind::Remark | Kind::Message)) else {
-        return match head.iter().copied().all(is_blank) {
-            true if is_whole => Err(refusal("empty", "check that the command that wrote it succeeded")),
-            true => Err(refusal(&format!("blank for more than the limit of {} bytes", head.len()), FORMATS)),
-            false => Err(unknown(text)),
-        };
+    let Some(first) = lines.find(|text| !matches!(line::kind(text), LineKind::Comment | LineKind::Message))
+    else {
+        return Err(if !head.iter().copied().all(is_blank) {
+            unknown(text)
+        } else if is_whole {
+            refusal("empty", "check that the command that wrote it succeeded")
+        } else {
+            refusal(&format!("blank for more than the limit of {} bytes", head.len()), FORMATS)
+        });
     };
     let is_alone = lines.next().is_none();
     let is_folded = match line::split_count(first).filter(|(names, _)| !names.is_empty()) {
@@ -195,8 +199,9 @@ fn refuse_foreign(text: &[u8]) -> Result<()> {
 /// `error code: 502` has the form of a folded stack.
 fn is_status_line(names: &[u8], count: i64) -> bool {
     let names = String::from_utf8_lossy(names).to_ascii_lowercase();
-    let is_telling = |word: &str| ["error", "http", "status", "code"].contains(&word.trim_end_matches(':'));
-    (400..600).contains(&count) && !names.contains(';') && names.split(' ').any(is_telling)
+    let is_status_word =
+        |word: &str| ["error", "http", "status", "code"].contains(&word.trim_end_matches(':'));
+    (400..600).contains(&count) && !names.contains(';') && names.split(' ').any(is_status_word)
 }
 
 /// It starts with one of pprof's fields, and is not text.

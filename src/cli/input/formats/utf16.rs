@@ -9,7 +9,7 @@ pub(super) struct Utf16<R> {
     input: R,
     order: ByteOrder,
     /// The first half of a surrogate pair, whose second is in the next chunk.
-    held: Option<u16>,
+    high_surrogate: Option<u16>,
     decoded: Cursor<String>,
 }
 
@@ -17,15 +17,16 @@ impl<R: Read> Utf16<R> {
     const CHUNK_BYTES: usize = 64 << 10;
 
     pub(super) fn new(input: R, order: ByteOrder) -> Self {
-        Self { input, order, held: None, decoded: Cursor::default() }
+        Self { input, order, high_surrogate: None, decoded: Cursor::default() }
     }
 
     fn decode_chunk(&mut self) -> io::Result<()> {
         let mut bytes = Vec::with_capacity(Self::CHUNK_BYTES);
         self.input.by_ref().take(Self::CHUNK_BYTES as u64).read_to_end(&mut bytes)?;
         let fresh = bytes.as_chunks().0.iter().copied().map(self.order);
-        let mut units: Vec<u16> = self.held.take().into_iter().chain(fresh).collect();
-        self.held = units.pop_if(|last| bytes.len() == Self::CHUNK_BYTES && (0xd800..0xdc00).contains(last));
+        let mut units: Vec<u16> = self.high_surrogate.take().into_iter().chain(fresh).collect();
+        self.high_surrogate =
+            units.pop_if(|last| bytes.len() == Self::CHUNK_BYTES && (0xd800..0xdc00).contains(last));
         self.decoded = Cursor::new(String::from_utf16_lossy(&units));
         Ok(())
     }

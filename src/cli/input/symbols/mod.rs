@@ -1,11 +1,11 @@
 //! Names a saved profile's addresses, away from the process that it came from.
 
-mod calls;
-mod evidence;
+mod build_check;
+mod call_check;
 mod foreign_names;
-mod module;
+mod link_addresses;
 mod placement;
-mod placing;
+mod profile_module;
 mod search;
 mod warnings;
 
@@ -15,52 +15,52 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use self::calls::Calls;
-pub(crate) use self::evidence::Provenance;
-use self::module::{Module, is_rangeless, modules_of};
+pub(crate) use self::build_check::Provenance;
+use self::call_check::CallChecker;
 use self::placement::END_OF_MEMORY;
+use self::profile_module::{ProfileModule, has_no_range, modules_of};
 pub(crate) use self::search::Search;
 use self::warnings::Warnings;
 use crate::error::{Error, Result};
 use crate::format::maps;
 use crate::profile::{Frame, LinkAddress, Mapping, Profile, Program};
-use crate::symbols::budget::Budget;
-use crate::symbols::resolve::{self, Strings};
+use crate::symbols::lookup_budget::LookupBudget;
+use crate::symbols::resolve::{self, StringPool};
 use crate::symbols::{Elf, ModuleFiles};
 
-pub(crate) struct Offline {
+pub(crate) struct OfflineSymbolizer {
     search: Search,
     /// By the file's true path, so that each is read about once, even for a series of dumps.
-    known: HashMap<PathBuf, Known>,
-    strings: Strings,
+    known: HashMap<PathBuf, CachedModule>,
+    strings: StringPool,
     files_read: Vec<PathBuf>,
     /// Of the last profile that had addresses to name; `Some(None)` if it had no maps.
     program: Option<Option<Mapping>>,
 }
 
-struct Known {
+struct CachedModule {
     files: ModuleFiles,
     /// `None` for a library.
     program: Option<Arc<Program>>,
-    answers: HashMap<LinkAddress, Arc<[Frame]>>,
+    frames_by_address: HashMap<LinkAddress, Arc<[Frame]>>,
 }
 
 /// What one file is asked for.
 #[derive(Default)]
 struct Batch<'a> {
-    modules: Vec<&'a Module>,
-    wanted: Wanted,
+    modules: Vec<&'a ProfileModule>,
+    lookups: Lookups,
 }
 
 /// Locations, and their link addresses.
-type Wanted = Vec<(usize, LinkAddress)>;
+type Lookups = Vec<(usize, LinkAddress)>;
 
-impl Offline {
+impl OfflineSymbolizer {
     pub(crate) fn new(search: Search) -> Self {
         Self {
             search,
             known: HashMap::new(),
-            strings: Strings::default(),
+            strings: StringPool::default(),
             files_read: Vec::new(),
             program: None,
         }
@@ -73,7 +73,7 @@ impl Offline {
             return;
         }
         let has_maps =
-            profile.mappings.iter().any(|mapping| mapping.start < mapping.end || is_rangeless(mapping));
+            profile.mappings.iter().any(|mapping| mapping.start < mapping.end || has_no_range(mapping));
         self.assume_link_addresses(profile);
         let modules = modules_of(profile);
         let program =
@@ -84,23 +84,23 @@ impl Offline {
         for module in &modules {
             match self.prepare(module, provenance, &mut warnings) {
                 Ok(None) => {}
-                Ok(Some((path, wanted))) => {
+                Ok(Some((path, lookups))) => {
                     let batch = batches.entry(path).or_default();
                     batch.modules.push(module);
-                    batch.wanted.extend(wanted);
+                    batch.lookups.extend(lookups);
                 }
                 Err(error) => warnings.failed(module, &error),
             }
         }
-        for (path, Batch { modules, wanted }) in batches {
-            match self.resolve(path, &wanted, profile) {
+        for (path, Batch { modules, lookups }) in batches {
+            match self.resolve(path, &lookups, profile) {
                 Ok(()) => modules.iter().for_each(|module| warnings.named(module)),
                 Err(error) => modules.iter().for_each(|module| warnings.failed(module, &error)),
             }
         }
         warnings.add_to(profile);
         if provenance.is_dump {
-            crate::symbols::stripped::name_jemallocs_frames(profile);
+            crate::symbols::stripped::name_jemalloc_frames(profile);
         }
     }
 
@@ -140,7 +140,7 @@ impl Offline {
         let code = file.mappings_within(&Mapping { end: END_OF_MEMORY, path, ..Mapping::default() });
         let overlaps = |at: &Mapping| code.iter().any(|code| code.overlaps(at));
         let is_a_file = |at: &Mapping| !at.path.is_empty() && !maps::is_anonymous(at);
-        let is_placed = |at: &Mapping| is_a_file(at) && (overlaps(at) || is_rangeless(at));
+        let is_placed = |at: &Mapping| is_a_file(at) && (overlaps(at) || has_no_range(at));
         let is_used = |code: &Mapping| profile.locations.iter().any(|at| code.contains(at.address));
         if profile.mappings.iter().any(is_placed) || !code.iter().any(is_used) {
             return;
@@ -156,78 +156,82 @@ impl Offline {
     /// Finds and checks the module's file. Gives its true path, and the link address of each location.
     fn prepare(
         &mut self,
-        module: &Module,
+        module: &ProfileModule,
         provenance: &Provenance,
         warnings: &mut Warnings,
-    ) -> Result<Option<(PathBuf, Wanted)>> {
+    ) -> Result<Option<(PathBuf, Lookups)>> {
         let mapping = module.mapping();
         let claimed = self.search.claim(module, provenance);
-        let is_a_guess = mapping.build_id.is_none() && (module.has_names || mapping.path.is_empty());
-        if module.unnamed().next().is_none() || claimed.is_none() && is_a_guess {
+        let would_be_a_guess = mapping.build_id.is_none() && (module.has_names || mapping.path.is_empty());
+        if module.unnamed().next().is_none() || claimed.is_none() && would_be_a_guess {
             return Ok(None);
         }
-        let (binary, evidence) = claimed.map_or_else(|| self.search.find(module, provenance), Ok)?;
-        let (path, doubts) = (binary.path.display(), evidence.doubts.join("; "));
-        let placed = placing::place(&binary, module);
-        if placed.is_lost && is_rangeless(mapping) && !binary.has_code {
+        let (binary, check) = claimed.map_or_else(|| self.search.find(module, provenance), Ok)?;
+        let (path, doubts) = (binary.path.display(), check.doubts.join("; "));
+        let linked = link_addresses::find(&binary, module);
+        if linked.is_unmatched && has_no_range(mapping) && !binary.has_code {
             return Err(Error::invalid_data(format!(
                 "the profile does not say whether it holds addresses or file offsets, and {path} has no code to tell by"
             )));
-        } else if placed.is_lost || evidence.is_conclusive {
+        } else if linked.is_unmatched || check.is_conclusive {
             let colon = if doubts.is_empty() { "" } else { ": " };
             return Err(Error::invalid_data(format!("{path} does not match the dump{colon}{doubts}")));
         } else if !doubts.is_empty() {
             warnings.doubt(&binary, &doubts);
         }
 
-        let links = module.unnamed().zip(placed.addresses);
-        let mut wanted: Wanted = links.filter_map(|((location, _), link)| Some((location, link?))).collect();
+        let links = module.unnamed().zip(linked.addresses);
+        let mut lookups: Lookups =
+            links.filter_map(|((location, _), link)| Some((location, link?))).collect();
         if provenance.is_dump && module.may_be_unloaded() {
-            drop_strangers(&binary, &mut wanted, warnings);
+            drop_addresses_outside_calls(&binary, &mut lookups, warnings);
         }
         let path = binary.path.canonicalize().unwrap_or_else(|_| binary.path.clone());
         if !self.known.contains_key(&path) {
-            let files = self.search.complete(binary, mapping);
+            let files = self.search.with_debug_files(binary, mapping);
             self.files_read.extend(files.debug.iter().chain([&files.binary]).map(|file| file.path.clone()));
             let program = files.program().map(Arc::new);
-            self.known.insert(path.clone(), Known { files, program, answers: HashMap::new() });
+            self.known
+                .insert(path.clone(), CachedModule { files, program, frames_by_address: HashMap::new() });
         }
-        Ok(Some((path, wanted)))
+        Ok(Some((path, lookups)))
     }
 
     fn resolve(
         &mut self,
         path: PathBuf,
-        wanted: &[(usize, LinkAddress)],
+        lookups: &[(usize, LinkAddress)],
         profile: &mut Profile,
     ) -> Result<()> {
-        let Some(Known { files, program, answers }) = self.known.get_mut(&path) else { return Ok(()) };
+        let Some(CachedModule { files, program, frames_by_address }) = self.known.get_mut(&path) else {
+            return Ok(());
+        };
         if let Some(program) =
             program.as_ref().filter(|program| program.main.is_some() || profile.program.main.is_none())
         {
             profile.program = program.clone();
         }
         let mut new: Vec<LinkAddress> =
-            wanted.iter().map(|&(_, link)| link).filter(|at| !answers.contains_key(at)).collect();
+            lookups.iter().map(|&(_, link)| link).filter(|at| !frames_by_address.contains_key(at)).collect();
         if !new.is_empty() {
             new.sort_unstable();
             new.dedup();
-            let frames = resolve::resolve(files, &new, &Budget::new(None), &mut self.strings)?;
-            answers.extend(new.into_iter().zip(frames));
+            let frames = resolve::resolve(files, &new, &LookupBudget::new(None), &mut self.strings)?;
+            frames_by_address.extend(new.into_iter().zip(frames));
         }
-        for (location, link) in wanted {
-            profile.locations[*location].frames = answers.get(link).cloned().unwrap_or_default();
+        for (location, link) in lookups {
+            profile.locations[*location].frames = frames_by_address.get(link).cloned().unwrap_or_default();
         }
         Ok(())
     }
 }
 
 /// A dump's maps show only the last library at each place. Its stacks may be from an earlier one.
-fn drop_strangers(library: &Elf, wanted: &mut Wanted, warnings: &mut Warnings) {
-    let Some(calls) = Calls::of(library) else { return };
-    let before = wanted.len();
-    wanted.retain(|&(_, link)| calls.ends_at(link));
-    if wanted.len() < before {
-        warnings.strangers(library, before - wanted.len());
+fn drop_addresses_outside_calls(library: &Elf, lookups: &mut Lookups, warnings: &mut Warnings) {
+    let Some(calls) = CallChecker::of(library) else { return };
+    let before = lookups.len();
+    lookups.retain(|&(_, link)| calls.ends_at(link));
+    if lookups.len() < before {
+        warnings.outside_calls(library, before - lookups.len());
     }
 }

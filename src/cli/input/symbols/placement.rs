@@ -2,7 +2,7 @@
 
 use crate::profile::{FileOffset, LinkAddress, Mapping, ProcessAddress, Profile};
 use crate::symbols::elf::Segment;
-use crate::symbols::layout::{Bias, MIN_PAGE_SIZE};
+use crate::symbols::load_bias::{Bias, MIN_PAGE_SIZE};
 use crate::symbols::{Elf, ProcessFiles};
 
 /// jemalloc_pprof up to 0.7 gives segments to the byte, hence the 1. The largest is a huge page.

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use hashbrown::HashMap;
 
 use super::Provenance;
-use super::evidence::{self, Evidence};
-use super::module::Module;
+use super::build_check::{self, BuildCheck};
+use super::profile_module::ProfileModule;
 use crate::error::{Error, Result};
 use crate::profile::Mapping;
 use crate::symbols::find::{by_build_id, within};
@@ -27,7 +27,7 @@ pub(crate) struct Search {
 }
 
 /// A file, and what speaks against it.
-pub(super) type Found = (Elf, Evidence);
+pub(super) type Found = (Elf, BuildCheck);
 
 impl Search {
     /// `binaries` are programs, libraries, debug files, or directories of them.
@@ -50,34 +50,34 @@ impl Search {
     }
 
     /// The `--binary` that is this module, if any.
-    pub(super) fn claim(&mut self, module: &Module, provenance: &Provenance) -> Option<Found> {
+    pub(super) fn claim(&mut self, module: &ProfileModule, provenance: &Provenance) -> Option<Found> {
         let judge = |(index, (file, is_claimed)): (usize, &(Elf, bool))| {
             if module.mapping().build_id.is_some() {
                 return (file.build_id == module.mapping().build_id)
-                    .then(|| (index, *is_claimed, Evidence::default()));
+                    .then(|| (index, *is_claimed, BuildCheck::default()));
             }
-            let evidence = evidence::gather(file, module, provenance, false);
+            let check = build_check::check(file, module, provenance, false);
             let name = file.path.file_name()?.to_string_lossy();
-            let is_namesake = name.trim_end_matches(".debug") == module.mapping().file_name();
+            let has_same_name = name.trim_end_matches(".debug") == module.mapping().file_name();
             // Small libraries all have one page of code, so a renamed one must show its calls.
-            let is_shown = provenance.is_dump && file.has_code && module.unnamed().next().is_some();
+            let can_check_calls = provenance.is_dump && file.has_code && module.unnamed().next().is_some();
             let is_likely = file.is_program == module.is_program
-                && (module.is_program || is_shown && evidence.doubts.is_empty());
-            (is_namesake || is_likely).then_some((index, *is_claimed, evidence))
+                && (module.is_program || can_check_calls && check.doubts.is_empty());
+            (has_same_name || is_likely).then_some((index, *is_claimed, check))
         };
         // Of two builds that fit alike, the first is the earlier dump's.
-        let (index, _, evidence) = (self.given.iter().enumerate().filter_map(judge))
-            .min_by_key(|(_, is_claimed, evidence)| (evidence.doubts.len(), *is_claimed))?;
+        let (index, _, check) = (self.given.iter().enumerate().filter_map(judge))
+            .min_by_key(|(_, is_claimed, check)| (check.doubts.len(), *is_claimed))?;
         let chosen = self.given[index].0.clone();
         for (file, is_claimed) in &mut self.given {
             *is_claimed |=
                 file.path == chosen.path || file.build_id.is_some() && file.build_id == chosen.build_id;
         }
-        Some((chosen, evidence))
+        Some((chosen, check))
     }
 
     /// The module's file, from the dump's own path or near it.
-    pub(super) fn find(&mut self, module: &Module, provenance: &Provenance) -> Result<Found> {
+    pub(super) fn find(&mut self, module: &ProfileModule, provenance: &Provenance) -> Result<Found> {
         let mapping = module.mapping();
         let own_path = within(self.root(), Path::new(&mapping.path));
         let at_own_path = self.open(&own_path);
@@ -95,23 +95,23 @@ impl Search {
                 |path: &Path| path == own_path || path.canonicalize().is_ok_and(|path| path == own_path);
             let judged = files.map(|file| {
                 let is_in_place = self.sysroot.is_none() && is_at_own_path(&file.path);
-                let evidence = evidence::gather(&file, module, provenance, is_in_place);
-                (file, evidence)
+                let check = build_check::check(&file, module, provenance, is_in_place);
+                (file, check)
             });
-            let best = judged.min_by_key(|(_, evidence)| (evidence.is_conclusive, evidence.doubts.len()));
-            return best.map_or_else(|| at_own_path.map(|file| (file, Evidence::default())), Ok);
+            let best = judged.min_by_key(|(_, check)| (check.is_conclusive, check.doubts.len()));
+            return best.map_or_else(|| at_own_path.map(|file| (file, BuildCheck::default())), Ok);
         };
         let is_right = |file: &Elf| file.build_id == mapping.build_id;
         let found =
             files.find(is_right).or_else(|| self.open(Path::new(&mapping.path)).ok().filter(is_right));
         match found.or_else(|| self.debug_file(build_id)) {
-            Some(file) => Ok((file, Evidence::default())),
+            Some(file) => Ok((file, BuildCheck::default())),
             None => Err(at_own_path.map_or_else(|error| error, |file| mismatch(&file, mapping))),
         }
     }
 
     /// Adds the debug files that belong to `binary`.
-    pub(super) fn complete(&mut self, binary: Elf, mapping: &Mapping) -> ModuleFiles {
+    pub(super) fn with_debug_files(&mut self, binary: Elf, mapping: &Mapping) -> ModuleFiles {
         let mut files = ModuleFiles::with_debug_file(binary, Path::new(&mapping.path), self.root());
         if let Some(build_id) = files.binary.build_id.clone().filter(|_| files.dwarf().is_none()) {
             files.debug = self.debug_file(&build_id).or(files.debug);

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use hashbrown::HashSet;
 
-use super::module::Module;
+use super::profile_module::ProfileModule;
 use crate::error::Error;
 use crate::profile::{Note, NoteKind, Profile};
 use crate::symbols::Elf;
@@ -20,7 +20,7 @@ pub(super) struct Warnings {
     named: HashSet<String>,
     failures: Vec<Failure>,
     doubts: Vec<(String, Note)>,
-    strangers: Vec<(String, Note)>,
+    outside_calls: Vec<(String, Note)>,
 }
 
 struct Failure {
@@ -31,11 +31,11 @@ struct Failure {
 }
 
 impl Warnings {
-    pub(super) fn named(&mut self, module: &Module) {
+    pub(super) fn named(&mut self, module: &ProfileModule) {
         self.named.insert(module.mapping().file_name().to_owned());
     }
 
-    pub(super) fn failed(&mut self, module: &Module, error: &Error) {
+    pub(super) fn failed(&mut self, module: &ProfileModule, error: &Error) {
         if !module.has_names {
             self.failures.push(Failure {
                 file_name: module.mapping().file_name().to_owned(),
@@ -51,22 +51,22 @@ impl Warnings {
         self.doubts.push((path, note.into()));
     }
 
-    pub(super) fn strangers(&mut self, file: &Elf, count: usize) {
+    pub(super) fn outside_calls(&mut self, file: &Elf, count: usize) {
         let path = file.path.display().to_string();
         let note = format!(
             "Return addresses that follow no call in {path} ({count}) get no name. A library that was unloaded \
              may have been in its place."
         );
-        self.strangers.push((path, note.into()));
+        self.outside_calls.push((path, note.into()));
     }
 
     pub(super) fn add_to(mut self, profile: &mut Profile) {
         // A saved profile keeps the notes from when it was written.
         profile.notes.retain(|note| file_without_names(note).is_none_or(|name| !self.named.contains(name)));
-        let told: HashSet<&str> = profile.notes.iter().filter_map(file_without_names).collect();
+        let reported: HashSet<&str> = profile.notes.iter().filter_map(file_without_names).collect();
 
-        self.failures.retain(|failure| !told.contains(failure.file_name.as_str()));
-        drop(told);
+        self.failures.retain(|failure| !reported.contains(failure.file_name.as_str()));
+        drop(reported);
         self.failures.sort_by_key(|failure| Reverse(failure.rank));
         let failures = self.failures.into_iter().map(|Failure { file_name, cause, .. }| {
             let note = Note::no_names(&file_name, format_args!("{cause}. {ADVICE}"));
@@ -74,7 +74,7 @@ impl Warnings {
         });
         summarize(failures.collect(), "give no names", profile);
         summarize(self.doubts, "may not match the dump", profile);
-        summarize(self.strangers, "have return addresses that follow no call", profile);
+        summarize(self.outside_calls, "have return addresses that follow no call", profile);
     }
 }
 
@@ -86,14 +86,14 @@ fn file_without_names(note: &Note) -> Option<&str> {
 }
 
 /// Each entry is a file and its note.
-fn summarize(mut entries: Vec<(String, Note)>, fault: &str, profile: &mut Profile) {
+fn summarize(mut entries: Vec<(String, Note)>, problem: &str, profile: &mut Profile) {
     let mut seen = HashSet::new();
     entries.retain(|(file, _)| seen.insert(file.clone()));
     let rest = entries.split_off(if entries.len() > MAX_NOTES + 1 { MAX_NOTES } else { entries.len() });
     entries.into_iter().for_each(|(_, note)| profile.note(note));
     if let [(first, _), (second, _), ..] = &rest[..] {
         profile.note(format!(
-            "{} more files {fault}, such as {first} and {second}.",
+            "{} more files {problem}, such as {first} and {second}.",
             format_count(rest.len() as u64)
         ));
     }

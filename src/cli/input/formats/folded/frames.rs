@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 /// Kernel, JIT, inlined and waker frames from stackcollapse-perf.pl and inferno, and async-profiler's
 /// interpreted and C1 frames. They choose a colour, and are no part of the name.
-const MARKS: [&str; 6] = ["_[k]", "_[j]", "_[i]", "_[w]", "_[0]", "_[1]"];
+const ANNOTATIONS: [&str; 6] = ["_[k]", "_[j]", "_[i]", "_[w]", "_[0]", "_[1]"];
 
 /// Root first. The `;` of a Rust array type, which jeprof leaves as it is, parts nothing.
 pub(super) fn split(stack: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -32,7 +32,8 @@ fn is_array_length(text: &[u8]) -> bool {
 }
 
 pub(super) fn name(frame: &str) -> Cow<'_, str> {
-    let unmarked = MARKS.iter().find_map(|mark| frame.strip_suffix(mark)).filter(|name| !name.is_empty());
+    let unmarked =
+        ANNOTATIONS.iter().find_map(|mark| frame.strip_suffix(mark)).filter(|name| !name.is_empty());
     let name = without_offset(unmarked.unwrap_or(frame));
     // These two are how jeprof writes a frame that it could not name.
     if name.len() == 16 && name.starts_with("00") && name.bytes().all(|digit| digit.is_ascii_hexdigit()) {

@@ -17,11 +17,11 @@ const MESSAGES: [&str; 12] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Kind<'a> {
+pub(crate) enum LineKind<'a> {
     /// Its frames, and its count. jeprof and py-spy write a stack without frames as a count alone.
     Stack(&'a [u8], i64),
     /// A comment, or a ticket's code fence.
-    Remark,
+    Comment,
     /// What a tool is known to print.
     Message,
     /// Any other text with no sign of a stack.
@@ -30,18 +30,18 @@ pub(crate) enum Kind<'a> {
     Damaged,
 }
 
-pub(crate) fn kind(line: &[u8]) -> Kind<'_> {
+pub(crate) fn kind(line: &[u8]) -> LineKind<'_> {
     let stack = split_count(line);
     // A name may start with `#` too.
-    let is_named_so = || stack.is_some_and(|(names, _)| names.contains(&b';') || !names.contains(&b' '));
-    if line.starts_with(b"```") || line.starts_with(b"# ") || line.starts_with(b"#") && !is_named_so() {
-        return Kind::Remark;
+    let is_frame_name = || stack.is_some_and(|(names, _)| names.contains(&b';') || !names.contains(&b' '));
+    if line.starts_with(b"```") || line.starts_with(b"# ") || line.starts_with(b"#") && !is_frame_name() {
+        return LineKind::Comment;
     }
     match stack {
-        Some((names, count)) if has_frames(names) || !is_message(line) => Kind::Stack(names, count),
-        _ if is_message(line) && !has_frames(line) => Kind::Message,
-        _ if has_frames(line) || has_spoiled_count(line) || is_interrupted(line) => Kind::Damaged,
-        _ => Kind::Text,
+        Some((names, count)) if has_frames(names) || !is_message(line) => LineKind::Stack(names, count),
+        _ if is_message(line) && !has_frames(line) => LineKind::Message,
+        _ if has_frames(line) || has_malformed_count(line) || is_interrupted(line) => LineKind::Damaged,
+        _ => LineKind::Text,
     }
 }
 
@@ -71,7 +71,7 @@ fn is_message(line: &[u8]) -> bool {
 }
 
 /// Such as `main 1,024` or `main 12k`.
-fn has_spoiled_count(line: &[u8]) -> bool {
+fn has_malformed_count(line: &[u8]) -> bool {
     let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
     words.nth(1).is_some_and(|word| word[0].is_ascii_digit()) && words.next().is_none()
 }

@@ -7,7 +7,7 @@ use std::io::BufRead;
 
 use hashbrown::HashMap;
 
-use self::line::Kind;
+use self::line::LineKind;
 use crate::error::{Error, Result};
 use crate::format::limits;
 use crate::format::lines::{Line, Lines};
@@ -20,20 +20,20 @@ pub(crate) fn read(lines: &mut Lines<impl BufRead>, metric: Option<&str>, is_cut
     let mut profile =
         Profile::new(vec![Metric::new(name, if name.ends_with("_space") { "bytes" } else { "count" })]);
     let mut ids: HashMap<Vec<u8>, LocationId> = HashMap::new();
-    let (mut stack, mut strays) = (Vec::new(), Strays::default());
+    let (mut stack, mut skipped) = (Vec::new(), SkippedLines::default());
     let (mut has_two_columns, mut has_fractions, mut follows_text) = (true, false, false);
     while let Some(line) = lines.next()? {
         let kind = line::kind(line.text);
-        let may_be_wrapped = std::mem::replace(&mut follows_text, kind == Kind::Text);
+        let may_be_wrapped = std::mem::replace(&mut follows_text, kind == LineKind::Text);
         let (names, value) = match kind {
-            Kind::Remark => continue,
-            Kind::Stack(names, value)
+            LineKind::Comment => continue,
+            LineKind::Stack(names, value)
                 if (line.is_ended || !is_cut) && !(names.is_empty() && may_be_wrapped) =>
             {
                 (names, value)
             }
-            Kind::Message | Kind::Text if line.is_ended || kind == Kind::Message => {
-                strays.add(line);
+            LineKind::Message | LineKind::Text if line.is_ended || kind == LineKind::Message => {
+                skipped.add(line);
                 continue;
             }
             _ => {
@@ -60,11 +60,11 @@ pub(crate) fn read(lines: &mut Lines<impl BufRead>, metric: Option<&str>, is_cut
         profile.samples.add(&stack, &[], &[value]);
         limits::check_entries(ids.len().max(profile.samples.len()))?;
     }
-    if let Some((number, text)) = strays.first {
+    if let Some((number, text)) = skipped.first {
         if profile.samples.len() == 0 {
             return Err(not_a_stack(number));
         }
-        profile.note(match strays.count {
+        profile.note(match skipped.count {
             1 => format!("1 line is not a folded stack, and is skipped: line {number}, {text:?}."),
             count => format!(
                 "{count} lines are not folded stacks, and are skipped. The first is line {number}, {text:?}."
@@ -99,12 +99,12 @@ fn not_a_stack(number: usize) -> Error {
 
 /// The lines that were skipped.
 #[derive(Default)]
-struct Strays {
+struct SkippedLines {
     count: usize,
     first: Option<(usize, String)>,
 }
 
-impl Strays {
+impl SkippedLines {
     fn add(&mut self, line: Line<'_>) {
         const MAX_EXCERPT: usize = 80;
         self.count += 1;

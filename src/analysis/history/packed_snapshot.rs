@@ -3,7 +3,7 @@
 use prost::encoding::{decode_varint, encode_varint};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Snapshot {
+pub(crate) struct PackedSnapshot {
     /// Seconds, or a dump's place in its series.
     pub(crate) time: f64,
     /// The sampling interval; 1 if the values are exact.
@@ -15,20 +15,20 @@ pub(crate) struct Snapshot {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Entry {
+pub(crate) struct StackTotal {
     /// An index into the history's stacks.
     pub(crate) stack: usize,
     pub(crate) objects: u64,
     pub(crate) bytes: u64,
 }
 
-impl Snapshot {
+impl PackedSnapshot {
     /// `entries` are in the order of their stacks.
     pub(super) fn new(
         time: f64,
         interval: u64,
         used: Option<u64>,
-        entries: impl Iterator<Item = Entry>,
+        entries: impl Iterator<Item = StackTotal>,
     ) -> Self {
         let (mut packed, mut previous) = (Vec::new(), 0);
         for entry in entries {
@@ -40,12 +40,12 @@ impl Snapshot {
         Self { time, interval, used, packed: packed.into() }
     }
 
-    pub(crate) fn entries(&self) -> impl Iterator<Item = Entry> + '_ {
+    pub(crate) fn entries(&self) -> impl Iterator<Item = StackTotal> + '_ {
         let (mut rest, mut stack) = (&self.packed[..], 0);
         std::iter::from_fn(move || {
             let mut next = || if rest.is_empty() { None } else { decode_varint(&mut rest).ok() };
             stack += next()? as usize;
-            Some(Entry { stack, objects: next()?, bytes: next()? })
+            Some(StackTotal { stack, objects: next()?, bytes: next()? })
         })
     }
 

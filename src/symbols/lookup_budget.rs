@@ -10,33 +10,33 @@ const MAX_BYTES: u64 = 1024 * MIB;
 
 /// Why a lookup gave less than the files hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Shortfall {
+pub(super) enum LimitHit {
     Memory,
     /// Compressed sections would have had to be unpacked over and over.
     Time,
     /// So much DWARF has been read lately that this has to wait.
-    Pace,
+    RateLimit,
 }
 
 /// Clones share one account. After the first shortfall, every further request fails.
 #[derive(Clone)]
-pub(crate) struct Budget(Rc<Account>);
+pub(crate) struct LookupBudget(Rc<Account>);
 
 struct Account {
     total: usize,
     used: Cell<usize>,
     bytes_read: Cell<u64>,
-    shortfall: Cell<Option<Shortfall>>,
+    limit_hit: Cell<Option<LimitHit>>,
     is_memory_running_out: Box<dyn Fn() -> bool>,
 }
 
 /// A part of the budget, which is given back when this is dropped.
-pub(super) struct Lease {
-    budget: Budget,
+pub(super) struct Reservation {
+    budget: LookupBudget,
     bytes: usize,
 }
 
-impl Budget {
+impl LookupBudget {
     pub(crate) fn new(bytes: Option<u64>) -> Self {
         Self::watched(bytes, || false)
     }
@@ -47,7 +47,7 @@ impl Budget {
             total: bytes.unwrap_or(MAX_BYTES).min(MAX_BYTES) as usize,
             used: Cell::new(0),
             bytes_read: Cell::new(0),
-            shortfall: Cell::new(None),
+            limit_hit: Cell::new(None),
             is_memory_running_out: Box::new(is_memory_running_out),
         }))
     }
@@ -60,37 +60,37 @@ impl Budget {
         self.0.bytes_read.get()
     }
 
-    pub(super) fn shortfall(&self) -> Option<Shortfall> {
-        self.0.shortfall.get()
+    pub(super) fn limit_hit(&self) -> Option<LimitHit> {
+        self.0.limit_hit.get()
     }
 
     /// The error is gimli's, since it has to pass through gimli.
-    pub(super) fn give_up(&self, why: Shortfall) -> gimli::Error {
-        self.0.shortfall.set(self.shortfall().or(Some(why)));
+    pub(super) fn give_up(&self, why: LimitHit) -> gimli::Error {
+        self.0.limit_hit.set(self.limit_hit().or(Some(why)));
         gimli::Error::Io
     }
 
     pub(super) fn check(&self) -> gimli::Result<()> {
-        self.shortfall().map_or(Ok(()), |why| Err(self.give_up(why)))
+        self.limit_hit().map_or(Ok(()), |why| Err(self.give_up(why)))
     }
 
     /// Counts the bytes, and looks at the host. Only reads do that, so that finished work is not thrown away.
     pub(super) fn begin_read(&self, bytes: usize) -> gimli::Result<()> {
         self.0.bytes_read.set(self.bytes_read() + bytes as u64);
-        if (self.0.is_memory_running_out)() { Err(self.give_up(Shortfall::Memory)) } else { self.check() }
+        if (self.0.is_memory_running_out)() { Err(self.give_up(LimitHit::Memory)) } else { self.check() }
     }
 
-    pub(super) fn lease(&self) -> Lease {
-        Lease { budget: self.clone(), bytes: 0 }
+    pub(super) fn reserve(&self) -> Reservation {
+        Reservation { budget: self.clone(), bytes: 0 }
     }
 }
 
-impl Lease {
+impl Reservation {
     pub(super) fn grow(&mut self, bytes: usize) -> gimli::Result<()> {
         let account = &self.budget.0;
         let used = account.used.get().saturating_add(bytes);
-        if used > account.total || account.shortfall.get().is_some() {
-            return Err(self.budget.give_up(Shortfall::Memory));
+        if used > account.total || account.limit_hit.get().is_some() {
+            return Err(self.budget.give_up(LimitHit::Memory));
         }
         account.used.set(used);
         self.bytes += bytes;
@@ -103,7 +103,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for Reservation {
     fn drop(&mut self) {
         let used = &self.budget.0.used;
         used.set(used.get() - self.bytes);

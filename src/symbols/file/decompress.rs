@@ -6,8 +6,8 @@ use std::rc::Rc;
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
 use super::bytes::{Bytes, Cursor};
-use super::storage::{Packing, Place};
-use crate::symbols::budget::{Budget, Lease};
+use super::storage::{Compression, Storage};
+use crate::symbols::lookup_budget::{LookupBudget, Reservation};
 
 const INPUT_BYTES: usize = 32 << 10;
 /// The decoders' tables and buffers, beside the input and zstd's window.
@@ -16,34 +16,34 @@ const ZSTD_BYTES: usize = 640 << 10;
 
 type Input = BufReader<Cursor<Rc<Bytes>>>;
 
-pub(super) struct Unpacker {
+pub(super) struct Decompressor {
     decoder: Box<dyn Read>,
     /// How many bytes have come out.
     pub(super) position: usize,
-    _lease: Lease,
+    _reservation: Reservation,
 }
 
 /// lld writes a section as many frames, and binutils as one.
 struct ZstdFrames {
     input: Input,
     /// The decoder, and the lease for its window.
-    frame: Option<(FrameDecoder, Lease)>,
+    frame: Option<(FrameDecoder, Reservation)>,
     section_size: usize,
-    budget: Budget,
+    budget: LookupBudget,
 }
 
-impl Unpacker {
-    pub(super) fn new(bytes: Rc<Bytes>, place: Place, budget: &Budget) -> gimli::Result<Self> {
-        let mut lease = budget.lease();
-        let input = BufReader::with_capacity(INPUT_BYTES, Cursor { bytes, offset: place.offset });
-        let decoder: Box<dyn Read> = if matches!(place.packing, Some(Packing::Zstd)) {
-            lease.grow(INPUT_BYTES + ZSTD_BYTES.min(4 * place.size))?;
-            Box::new(ZstdFrames { input, frame: None, section_size: place.size, budget: budget.clone() })
+impl Decompressor {
+    pub(super) fn new(bytes: Rc<Bytes>, storage: Storage, budget: &LookupBudget) -> gimli::Result<Self> {
+        let mut reservation = budget.reserve();
+        let input = BufReader::with_capacity(INPUT_BYTES, Cursor { bytes, offset: storage.offset });
+        let decoder: Box<dyn Read> = if matches!(storage.compression, Some(Compression::Zstd)) {
+            reservation.grow(INPUT_BYTES + ZSTD_BYTES.min(4 * storage.size))?;
+            Box::new(ZstdFrames { input, frame: None, section_size: storage.size, budget: budget.clone() })
         } else {
-            lease.grow(INPUT_BYTES + ZLIB_BYTES)?;
+            reservation.grow(INPUT_BYTES + ZLIB_BYTES)?;
             Box::new(flate2::bufread::ZlibDecoder::new(input))
         };
-        Ok(Self { decoder, position: 0, _lease: lease })
+        Ok(Self { decoder, position: 0, _reservation: reservation })
     }
 
     pub(super) fn fill(&mut self, page: &mut [u8]) -> io::Result<()> {
@@ -53,7 +53,7 @@ impl Unpacker {
 }
 
 impl ZstdFrames {
-    fn begin_frame(&mut self) -> io::Result<(FrameDecoder, Lease)> {
+    fn begin_frame(&mut self) -> io::Result<(FrameDecoder, Reservation)> {
         const IS_ONE_SEGMENT: u8 = 1 << 5;
         // The decoder does not tell the size of its window, so that is read from the frame's header.
         let mut start = [0; 6];
@@ -66,9 +66,9 @@ impl ZstdFrames {
         decoder.init(start.chain(&mut self.input)).map_err(io::Error::other)?;
 
         let window = stated.unwrap_or(decoder.content_size()).min(self.section_size as u64);
-        let mut lease = self.budget.lease();
-        lease.grow(window.next_power_of_two() as usize).map_err(|_| io::ErrorKind::OutOfMemory)?;
-        Ok((decoder, lease))
+        let mut reservation = self.budget.reserve();
+        reservation.grow(window.next_power_of_two() as usize).map_err(|_| io::ErrorKind::OutOfMemory)?;
+        Ok((decoder, reservation))
     }
 }
 

@@ -5,21 +5,21 @@ use hashbrown::HashMap;
 use crate::profile::{FileOffset, Mapping, ProcessAddress, Profile};
 
 /// A file, however many times it was mapped.
-pub(super) struct Module {
+pub(super) struct ProfileModule {
     /// Never empty. Neighbouring mappings are joined.
-    pub(super) ranges: Vec<Range>,
+    pub(super) ranges: Vec<MappedRange>,
     pub(super) is_program: bool,
     /// Whoever wrote the profile could read the file, and has named what can be named.
     pub(super) has_names: bool,
 }
 
-pub(super) struct Range {
+pub(super) struct MappedRange {
     pub(super) mapping: Mapping,
     /// The locations without a name, and their addresses.
     pub(super) unnamed: Vec<(usize, ProcessAddress)>,
 }
 
-impl Module {
+impl ProfileModule {
     /// For what all of its mappings share: the path, the inode and the build ID.
     pub(super) fn mapping(&self) -> &Mapping {
         &self.ranges[0].mapping
@@ -38,22 +38,22 @@ impl Module {
 }
 
 /// jemalloc_pprof 0.8 leaves the range out, and gives addresses within the file.
-pub(super) fn is_rangeless(mapping: &Mapping) -> bool {
+pub(super) fn has_no_range(mapping: &Mapping) -> bool {
     (mapping.start, mapping.end, mapping.offset)
         == (ProcessAddress::ZERO, ProcessAddress::ZERO, FileOffset::ZERO)
         && !mapping.path.is_empty()
 }
 
-pub(super) fn modules_of(profile: &Profile) -> Vec<Module> {
-    let (mut modules, mut known) = (Vec::<Module>::new(), HashMap::new());
+pub(super) fn modules_of(profile: &Profile) -> Vec<ProfileModule> {
+    let (mut modules, mut known) = (Vec::<ProfileModule>::new(), HashMap::new());
     let mut places = Vec::new();
     for mapping in &profile.mappings {
-        if mapping.path.starts_with('[') || mapping.start >= mapping.end && !is_rangeless(mapping) {
+        if mapping.path.starts_with('[') || mapping.start >= mapping.end && !has_no_range(mapping) {
             places.push(None);
             continue;
         }
         let index = *known.entry((&mapping.path, mapping.inode, &mapping.build_id)).or_insert_with(|| {
-            modules.push(Module { ranges: Vec::new(), is_program: false, has_names: false });
+            modules.push(ProfileModule { ranges: Vec::new(), is_program: false, has_names: false });
             modules.len() - 1
         });
         let ranges = &mut modules[index].ranges;
@@ -61,7 +61,7 @@ pub(super) fn modules_of(profile: &Profile) -> Vec<Module> {
             Some(last) if last.end == mapping.start && last.has_same_offsets(mapping) => {
                 last.end = mapping.end;
             }
-            _ => ranges.push(Range { mapping: mapping.clone(), unnamed: Vec::new() }),
+            _ => ranges.push(MappedRange { mapping: mapping.clone(), unnamed: Vec::new() }),
         }
         places.push(Some((index, ranges.len() - 1)));
     }

@@ -42,14 +42,14 @@ pub(crate) struct LeakReport {
     pub(crate) notes: Vec<String>,
     pub(crate) limit: Option<u64>,
     /// One for each snapshot, oldest first.
-    pub(crate) history: Vec<Moment>,
+    pub(crate) history: Vec<HistoryPoint>,
     /// For the summary: growth that is too young to judge.
     #[serde(skip)]
-    pub(super) newcomer: Option<String>,
+    pub(super) recent_growth: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Moment {
+pub(crate) struct HistoryPoint {
     /// In the report's unit, from the first snapshot.
     pub(crate) at: f64,
     pub(crate) heap: u64,
@@ -59,7 +59,7 @@ pub(crate) struct Moment {
 
 /// What suspects and plateaus have in common.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Grower {
+pub(crate) struct GrowingSite {
     pub(crate) function: String,
     /// `file:line`.
     pub(crate) location: Option<String>,
@@ -79,7 +79,7 @@ pub(crate) struct Grower {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Suspect {
     #[serde(flatten)]
-    pub(crate) site: Grower,
+    pub(crate) site: GrowingSite,
     /// One of the two rates is given, as the report's unit says.
     pub(crate) bytes_per_second: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,7 +92,7 @@ pub(crate) struct Suspect {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Plateau {
     #[serde(flatten)]
-    pub(crate) site: Grower,
+    pub(crate) site: GrowingSite,
     pub(crate) flat_for: f64,
 }
 
@@ -107,7 +107,7 @@ impl Unit {
     }
 }
 
-impl Grower {
+impl GrowingSite {
     pub(crate) fn trace(&self) -> Vec<TraceFrame> {
         if !self.frames.is_empty() {
             return self.frames.clone();
@@ -133,17 +133,17 @@ impl Grower {
 
 impl Suspect {
     fn headline(&self) -> String {
-        let place = if self.site.caveat().is_some() {
+        let source = if self.site.caveat().is_some() {
             " in a library".to_owned()
         } else {
             self.site
                 .location
                 .as_deref()
                 .and_then(end_of_path)
-                .map(|place| format!(" at {place}"))
+                .map(|source| format!(" at {source}"))
                 .unwrap_or_default()
         };
-        format!("{} is leaking {}{place}.", short_name(&self.site.function), self.format_rate())
+        format!("{} is leaking {}{source}.", short_name(&self.site.function), self.format_rate())
     }
 
     /// `1.0 MiB/s ± 12%`, in the shortest period in which it comes to a size worth reading.
@@ -167,25 +167,27 @@ impl LeakReport {
     /// Adds the time left until `pressure`'s limit, at the pace of all suspects together.
     pub(crate) fn add_time_to_limit(&mut self, pressure: Pressure) {
         let rate: f64 = self.suspects.iter().filter_map(|suspect| suspect.bytes_per_second).sum();
-        let room = pressure.headroom().filter(|_| rate > 0.0);
-        (self.limit, self.seconds_to_limit) = (pressure.limit, room.map(|room| (room as f64 / rate).round()));
+        let headroom = pressure.headroom().filter(|_| rate > 0.0);
+        (self.limit, self.seconds_to_limit) =
+            (pressure.limit, headroom.map(|headroom| (headroom as f64 / rate).round()));
         self.conclude();
     }
 
     /// Sets the verdict and its summary from the rest.
     pub(crate) fn conclude(&mut self) {
-        let basis = self.basis();
+        let history = self.describe_history();
         (self.verdict, self.summary) = match (self.wait, &self.suspects[..]) {
             (Some(wait), _) => {
                 let next = match self.unit {
                     Unit::Seconds => format!("wait {}", self.unit.format(wait.ceil())),
                     Unit::Dumps => format!("take {wait} more"),
                 };
-                let newcomer = self.newcomer.as_ref().map(|growth| format!("{growth}; ")).unwrap_or_default();
-                (Verdict::TooEarly, format!("Too early to tell from {basis}: {newcomer}{next}."))
+                let recent_growth =
+                    self.recent_growth.as_ref().map(|growth| format!("{growth}; ")).unwrap_or_default();
+                (Verdict::TooEarly, format!("Too early to tell from {history}: {recent_growth}{next}."))
             }
             (None, []) => {
-                (Verdict::None, format!("No leak in {basis}: nothing keeps growing beyond sampling noise."))
+                (Verdict::None, format!("No leak in {history}: nothing keeps growing beyond sampling noise."))
             }
             (None, [first, ..]) => (Verdict::Leak, format!("{} {}", first.headline(), self.details())),
         };
@@ -205,10 +207,14 @@ impl LeakReport {
             2 => "One more site grows. ".to_owned(),
             count => format!("{} more sites grow. ", count - 1),
         };
-        format!("{others}{}Judged from {}.", self.outlook().unwrap_or_default(), self.basis())
+        format!(
+            "{others}{}Judged from {}.",
+            self.limit_forecast().unwrap_or_default(),
+            self.describe_history()
+        )
     }
 
-    fn basis(&self) -> String {
+    fn describe_history(&self) -> String {
         match (self.unit, self.history.len()) {
             (_, 0) => "no history".to_owned(),
             // Thinning may have left fewer than were read.
@@ -226,7 +232,7 @@ impl LeakReport {
         Some(if left < 1.0 { "none".to_owned() } else { Unit::Seconds.format(left - left % step) })
     }
 
-    fn outlook(&self) -> Option<String> {
+    fn limit_forecast(&self) -> Option<String> {
         let limit = format_bytes(self.limit?);
         Some(match self.seconds_to_limit? {
             ..1.0 => format!("Memory has reached the {limit} limit. "),

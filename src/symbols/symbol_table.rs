@@ -6,60 +6,60 @@ use gimli::{Reader as _, Result};
 use object::read::elf::{SectionHeader as _, Sym};
 use object::{Endianness, elf};
 
-use super::budget::{Budget, Lease, Shortfall};
 use super::file::{ElfFile, Section};
+use super::lookup_budget::{LimitHit, LookupBudget, Reservation};
 use crate::profile::LinkAddress;
 
-type Entry = elf::Sym64<Endianness>;
+type RawSymbol = elf::Sym64<Endianness>;
 
-pub(super) struct Table {
+pub(super) struct SymbolTable {
     entries: Section,
     pub(super) names: Section,
     endian: Endianness,
     /// For a table that had to be unpacked into memory.
-    _lease: Option<Lease>,
+    _reservation: Option<Reservation>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Symbol {
     pub(super) address: LinkAddress,
     pub(super) size: u64,
-    /// An offset into [`Table::names`].
+    /// An offset into [`SymbolTable::names`].
     pub(super) name: u32,
     pub(super) is_local: bool,
 }
 
-impl Table {
+impl SymbolTable {
     /// `.gnu_debugdata` holds only the symbols that `.dynsym` lacks, so a stripped file may have two.
     ///
     /// Only unpacking is charged to `budget`. Plain tables take a few pages, and are read however short
     /// memory is.
-    pub(super) fn all_of(file: &ElfFile, budget: &Budget) -> Vec<Self> {
+    pub(super) fn all_of(file: &ElfFile, budget: &LookupBudget) -> Vec<Self> {
         if let Some(whole) = Self::new(file, elf::SHT_SYMTAB, None) {
             return vec![whole];
         }
-        let packed = unpack_debug_data(file, budget)
-            .and_then(|(inner, lease)| Self::new(&inner, elf::SHT_SYMTAB, Some(lease)));
-        Self::new(file, elf::SHT_DYNSYM, None).into_iter().chain(packed).collect()
+        let compressed = decompress_debug_data(file, budget)
+            .and_then(|(inner, reservation)| Self::new(&inner, elf::SHT_SYMTAB, Some(reservation)));
+        Self::new(file, elf::SHT_DYNSYM, None).into_iter().chain(compressed).collect()
     }
 
-    fn new(file: &ElfFile, kind: elf::SectionType, lease: Option<Lease>) -> Option<Self> {
-        let (header, budget) = (file.find_kind(kind)?, Budget::new(None));
+    fn new(file: &ElfFile, kind: elf::SectionType, reservation: Option<Reservation>) -> Option<Self> {
+        let (header, budget) = (file.find_kind(kind)?, LookupBudget::new(None));
         Some(Self {
             entries: file.section_at(Some(header), &budget),
             names: file.section_at(file.sections.get(header.sh_link(file.endian) as usize), &budget),
             endian: file.endian,
-            _lease: lease,
+            _reservation: reservation,
         })
     }
 
     pub(super) fn for_each_function(&self, mut visit: impl FnMut(Symbol)) -> Result<()> {
-        const SIZE: usize = size_of::<Entry>();
+        const SIZE: usize = size_of::<RawSymbol>();
         let (mut reader, endian, mut buffer) = (self.entries.reader(), self.endian, vec![0; 512 * SIZE]);
         while reader.len() >= SIZE {
             buffer.truncate(reader.len() / SIZE * SIZE);
             reader.read_slice(&mut buffer)?;
-            for entry in object::slice_from_all_bytes::<Entry>(&buffer).unwrap_or_default() {
+            for entry in object::slice_from_all_bytes::<RawSymbol>(&buffer).unwrap_or_default() {
                 if matches!(entry.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC)
                     && !entry.is_undefined(endian)
                 {
@@ -81,7 +81,7 @@ impl Table {
 }
 
 /// For each of the sorted `addresses`, the function whose range holds it: its table, and its name's offset.
-pub(super) fn functions_at(tables: &[Table], addresses: &[LinkAddress]) -> Vec<Option<(usize, u32)>> {
+pub(super) fn functions_at(tables: &[SymbolTable], addresses: &[LinkAddress]) -> Vec<Option<(usize, u32)>> {
     // Among aliases, the tightest range wins, and then a name that is exported.
     let rank = |symbol: Symbol| (symbol.size, symbol.is_local);
     let mut best: Vec<Option<(usize, Symbol)>> = vec![None; addresses.len()];
@@ -92,7 +92,7 @@ pub(super) fn functions_at(tables: &[Table], addresses: &[LinkAddress]) -> Vec<O
             let first = addresses.partition_point(|&address| address < symbol.address);
             let inside = addresses[first..].iter().take_while(|&&address| address < end).count();
             for slot in &mut best[first..first + inside] {
-                if slot.is_none_or(|(_, held)| rank(symbol) < rank(held)) {
+                if slot.is_none_or(|(_, best_so_far)| rank(symbol) < rank(best_so_far)) {
                     *slot = Some((index, symbol));
                 }
             }
@@ -102,21 +102,21 @@ pub(super) fn functions_at(tables: &[Table], addresses: &[LinkAddress]) -> Vec<O
 }
 
 /// Fedora's and RHEL's programs carry their symbols as a small ELF file, packed with xz.
-fn unpack_debug_data(file: &ElfFile, budget: &Budget) -> Option<(ElfFile, Lease)> {
+fn decompress_debug_data(file: &ElfFile, budget: &LookupBudget) -> Option<(ElfFile, Reservation)> {
     const STEP: usize = 64 << 10;
-    let packed = file.section_at(Some(file.find(".gnu_debugdata")?), budget);
-    let mut decoder = lzma_rust2::XzReader::new(packed.reader(), false);
-    let (mut bytes, mut lease, mut window) = (Vec::new(), budget.lease(), budget.lease());
+    let compressed = file.section_at(Some(file.find(".gnu_debugdata")?), budget);
+    let mut decoder = lzma_rust2::XzReader::new(compressed.reader(), false);
+    let (mut bytes, mut reservation, mut window) = (Vec::new(), budget.reserve(), budget.reserve());
     loop {
         // The decoder's window grows with its output, and either may be half empty.
-        lease.grow(STEP).and_then(|()| window.grow(2 * STEP)).ok()?;
+        reservation.grow(STEP).and_then(|()| window.grow(2 * STEP)).ok()?;
         if bytes.try_reserve(STEP).is_err() {
-            budget.give_up(Shortfall::Memory);
+            budget.give_up(LimitHit::Memory);
             return None;
         }
         if (&mut decoder).take(STEP as u64).read_to_end(&mut bytes).ok()? < STEP {
             bytes.shrink_to_fit();
-            return Some((ElfFile::in_memory(bytes)?, lease));
+            return Some((ElfFile::in_memory(bytes)?, reservation));
         }
     }
 }

@@ -9,17 +9,17 @@ use crate::units::MIB;
 const BYTES_PER_SECOND: f64 = 3.0 * MIB as f64;
 const BURST_BYTES: f64 = 4096.0 * MIB as f64;
 
-pub(super) struct Pace {
+pub(super) struct RateLimit {
     credit: f64,
     counted_at: Instant,
 }
 
-impl Pace {
+impl RateLimit {
     pub(super) fn new(now: Instant) -> Self {
         Self { credit: BURST_BYTES, counted_at: now }
     }
 
-    pub(super) fn allows_a_read(&mut self, now: Instant) -> bool {
+    pub(super) fn allows_read(&mut self, now: Instant) -> bool {
         let earned = now.duration_since(self.counted_at).as_secs_f64() * BYTES_PER_SECOND;
         self.credit = (self.credit + earned).min(BURST_BYTES);
         self.counted_at = now;
@@ -40,9 +40,12 @@ mod tests {
     /// Of an hour's scrapes, one every 15 s, that each have new addresses.
     fn allowed(bytes: u64) -> usize {
         let start = Instant::now();
-        let mut pace = Pace::new(start);
+        let mut rate_limit = RateLimit::new(start);
         let scrape = |&nth: &u64| {
-            pace.allows_a_read(start + Duration::from_secs(15 * nth)).then(|| pace.charge(bytes)).is_some()
+            rate_limit
+                .allows_read(start + Duration::from_secs(15 * nth))
+                .then(|| rate_limit.charge(bytes))
+                .is_some()
         };
         (0..240).filter(scrape).count()
     }

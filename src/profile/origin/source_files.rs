@@ -26,7 +26,7 @@ const SIBLING_VENDOR_DIRS: &[&str] = &["deps", "external", "extern", "subproject
 const GLIBC_DIRS: &[&str] = &["sysdeps", "nptl", "csu", "libio", "stdio-common"];
 
 /// `main_file` is empty when unknown. `toolchains` are what [`toolchain_of`] found in other files.
-pub(super) fn judge(frame: &Frame, main_file: &str, toolchains: &[&str]) -> Origin {
+pub(super) fn classify(frame: &Frame, main_file: &str, toolchains: &[&str]) -> Origin {
     let file = &*frame.file;
     let dirs = dirs_of(file);
     let shared = dirs.iter().zip(dirs_of(main_file)).take_while(|(own, main)| *own == main).count();

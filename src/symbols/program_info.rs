@@ -7,7 +7,7 @@ use super::file::ElfFile;
 use super::{Elf, ModuleFiles};
 use crate::profile::{Program, Rust, dependency_crate};
 
-const PIECE_BYTES: u64 = 128 << 10;
+const CHUNK_BYTES: u64 = 128 << 10;
 const MAX_PATH_BYTES: usize = 512;
 /// Constants beyond this are embedded data, and reading them would only fill the page cache.
 const MAX_CONSTANT_BYTES: u64 = 64 << 20;
@@ -44,13 +44,13 @@ fn read_constants(file: &ElfFile, program: &mut Program) {
     let Some((start, size)) = file.find(".rodata").and_then(|section| section.file_range(file.endian)) else {
         return;
     };
-    for offset in (0..size.min(MAX_CONSTANT_BYTES)).step_by(PIECE_BYTES as usize - MAX_PATH_BYTES) {
-        let Some(piece) = file.read_small((start.saturating_add(offset), PIECE_BYTES.min(size - offset)))
+    for offset in (0..size.min(MAX_CONSTANT_BYTES)).step_by(CHUNK_BYTES as usize - MAX_PATH_BYTES) {
+        let Some(chunk) = file.read_small((start.saturating_add(offset), CHUNK_BYTES.min(size - offset)))
         else {
             break;
         };
-        program.dependencies.extend(rust_paths(&piece).filter_map(dependency_crate));
-        program.has_jemalloc |= memmem::find(&piece, b"<jemalloc>: ").is_some();
+        program.dependencies.extend(rust_paths(&chunk).filter_map(dependency_crate));
+        program.has_jemalloc |= memmem::find(&chunk, b"<jemalloc>: ").is_some();
     }
 }
 

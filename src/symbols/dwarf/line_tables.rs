@@ -6,12 +6,12 @@ use gimli::{AttributeValue, DebugLineOffset, Reader as _, Result, Section as _};
 use hashbrown::HashMap;
 
 use super::addresses::Addresses;
-use super::calls::Calls;
+use super::compile_units::Root;
+use super::inlined_calls::InlinedCalls;
 use super::sections::{Dwarf, Unit};
-use super::texts::{Base, TextId, Texts};
-use super::units::Root;
-use crate::symbols::budget::{Budget, Lease, Shortfall};
+use super::strings::{DwarfStrings, StringBase, StringId};
 use crate::symbols::file::Reader;
+use crate::symbols::lookup_budget::{LimitHit, LookupBudget, Reservation};
 use crate::symbols::paths;
 
 /// A unit's offset, and an index into its line program's files.
@@ -19,55 +19,57 @@ type FileId = (usize, u64);
 type Rows<'a> = gimli::LineRows<Reader<'a>, gimli::IncompleteLineProgram<Reader<'a>>, usize>;
 
 /// What is kept of a unit until its line program is run.
-pub(super) struct Program {
+pub(super) struct LineProgram {
     offset: DebugLineOffset,
     unit: usize,
     address_size: u8,
-    base: Base,
-    directory: Option<TextId>,
+    base: StringBase,
+    directory: Option<StringId>,
     /// The sorted indexes of the unit's addresses.
     wanted: Vec<usize>,
-    _lease: Lease,
+    _reservation: Reservation,
 }
 
-pub(super) struct Lines {
+pub(super) struct SourceLines {
     /// For each address.
     rows: Vec<Option<(FileId, u32)>>,
     files: HashMap<FileId, File>,
-    lease: Lease,
+    reservation: Reservation,
 }
 
 struct File {
     /// Where it was compiled, its directory and its name. Each may be relative to the one before.
-    parts: [Option<TextId>; 3],
+    parts: [Option<StringId>; 3],
     path: Option<Rc<str>>,
 }
 
-impl Program {
+impl LineProgram {
     pub(super) fn new<'a>(
         (dwarf, unit): (&Dwarf<'a>, Unit<'_, '_>),
         root: &Root<'a>,
         wanted: Vec<usize>,
-        texts: &mut Texts<'a>,
-        budget: &Budget,
+        strings: &mut DwarfStrings<'a>,
+        budget: &LookupBudget,
     ) -> Option<Self> {
         let AttributeValue::DebugLineRef(offset) = root.attr_value(gimli::DW_AT_stmt_list)? else {
             return None;
         };
-        let (base, mut lease) = ((unit.header.format(), unit.str_offsets_base), budget.lease());
-        lease.grow_for::<Self>(1).and_then(|()| lease.grow_for::<usize>(wanted.len())).ok()?;
+        let (base, mut reservation) = ((unit.header.format(), unit.str_offsets_base), budget.reserve());
+        reservation.grow_for::<Self>(1).and_then(|()| reservation.grow_for::<usize>(wanted.len())).ok()?;
         Some(Self {
             offset,
             unit: unit.header.offset().0,
             address_size: unit.header.address_size(),
             base,
-            directory: root.attr_value(gimli::DW_AT_comp_dir).and_then(|value| texts.add(dwarf, base, value)),
+            directory: root
+                .attr_value(gimli::DW_AT_comp_dir)
+                .and_then(|value| strings.add(dwarf, base, value)),
             wanted,
-            _lease: lease,
+            _reservation: reservation,
         })
     }
 
-    fn open<'a>(&self, dwarf: &Dwarf<'a>, budget: &Budget) -> Result<Rows<'a>> {
+    fn open<'a>(&self, dwarf: &Dwarf<'a>, budget: &LookupBudget) -> Result<Rows<'a>> {
         // gimli holds the tables of directories and files whole, at several times their size.
         let mut start = dwarf.debug_line.reader().at(self.offset.0)?;
         let (length, format) = start.read_initial_length()?;
@@ -75,23 +77,23 @@ impl Program {
             start.skip(2)?;
         }
         if (budget.total() / 16..=length).contains(&start.read_length(format)?) {
-            return Err(budget.give_up(Shortfall::Memory));
+            return Err(budget.give_up(LimitHit::Memory));
         }
         Ok(dwarf.debug_line.program(self.offset, self.address_size, None, None)?.rows())
     }
 }
 
-impl Lines {
+impl SourceLines {
     pub(super) fn read<'a>(
         dwarf: &Dwarf<'a>,
-        mut programs: Vec<Program>,
-        calls: &Calls<'_>,
-        texts: &mut Texts<'a>,
-        budget: &Budget,
+        mut programs: Vec<LineProgram>,
+        calls: &InlinedCalls<'_>,
+        strings: &mut DwarfStrings<'a>,
+        budget: &LookupBudget,
     ) -> Result<Self> {
-        let (count, mut lease) = (calls.addresses.all.len(), budget.lease());
-        lease.grow(count * size_of::<Option<(FileId, u32)>>())?;
-        let mut lines = Self { rows: vec![None; count], files: HashMap::new(), lease };
+        let (count, mut reservation) = (calls.addresses.all.len(), budget.reserve());
+        reservation.grow(count * size_of::<Option<(FileId, u32)>>())?;
+        let mut lines = Self { rows: vec![None; count], files: HashMap::new(), reservation };
         programs.sort_by_key(|program| program.offset.0);
         for program in programs {
             let Ok(mut rows) = program.open(dwarf, budget) else { continue };
@@ -100,14 +102,14 @@ impl Lines {
             for &index in &program.wanted {
                 let call_files = calls.at(index).filter_map(|call| Some((call.unit, call.file?)));
                 for id in call_files.chain(lines.at(index).0).filter(|id| id.0 == program.unit) {
-                    lines.add_file(id, dwarf, &program, rows.header(), texts)?;
+                    lines.add_file(id, dwarf, &program, rows.header(), strings)?;
                 }
             }
         }
         Ok(lines)
     }
 
-    fn run(&mut self, rows: &mut Rows<'_>, program: &Program, addresses: Addresses<'_>) -> Result<()> {
+    fn run(&mut self, rows: &mut Rows<'_>, program: &LineProgram, addresses: Addresses<'_>) -> Result<()> {
         let wanted = &program.wanted[..];
         let mut missing = wanted.iter().filter(|&&index| self.rows[index].is_none()).count();
         // Within a sequence: the addresses that lie ahead, and the place that holds until the next row.
@@ -138,16 +140,16 @@ impl Lines {
         &mut self,
         id: FileId,
         dwarf: &Dwarf<'a>,
-        program: &Program,
+        program: &LineProgram,
         header: &gimli::LineProgramHeader<Reader<'a>>,
-        texts: &mut Texts<'a>,
+        strings: &mut DwarfStrings<'a>,
     ) -> Result<()> {
         let Some(file) = header.file(id.1).filter(|_| !self.files.contains_key(&id)) else { return Ok(()) };
-        self.lease.grow_for::<(FileId, File)>(1)?;
+        self.reservation.grow_for::<(FileId, File)>(1)?;
         // Directory 0 is where the unit was compiled.
         let directory =
             file.directory(header).filter(|_| file.directory_index() != 0 || program.directory.is_none());
-        let mut add = |value| texts.add(dwarf, program.base, value);
+        let mut add = |value| strings.add(dwarf, program.base, value);
         let parts = [program.directory, directory.and_then(&mut add), add(file.path_name())];
         self.files.insert(id, File { parts, path: None });
         Ok(())
@@ -157,11 +159,11 @@ impl Lines {
         self.rows[index].map_or((None, 0), |(file, line)| (Some(file), line))
     }
 
-    pub(super) fn path(&mut self, id: Option<FileId>, texts: &Texts<'_>) -> Result<Option<Rc<str>>> {
+    pub(super) fn path(&mut self, id: Option<FileId>, strings: &DwarfStrings<'_>) -> Result<Option<Rc<str>>> {
         let Some(file) = id.and_then(|id| self.files.get_mut(&id)) else { return Ok(None) };
-        if file.path.is_none() && texts.get(file.parts[2]).is_some() {
-            let path = paths::join(file.parts.iter().filter_map(|&part| texts.get(part)));
-            self.lease.grow(path.len())?;
+        if file.path.is_none() && strings.get(file.parts[2]).is_some() {
+            let path = paths::join(file.parts.iter().filter_map(|&part| strings.get(part)));
+            self.reservation.grow(path.len())?;
             file.path = Some(path.into());
         }
         Ok(file.path.clone())

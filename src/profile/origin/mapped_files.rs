@@ -33,13 +33,13 @@ const PACKAGE_DIRS: &[&str] =
     &["site-packages", "dist-packages", "node_modules", "gems", ".conan", ".conan2"];
 
 /// For each mapping: the most that code in it can be.
-pub(super) fn judge_all(mappings: &[Mapping]) -> Vec<Origin> {
+pub(super) fn classify_all(mappings: &[Mapping]) -> Vec<Origin> {
     let is_program = |mapping: &&Mapping| mapping.path.starts_with('/') && library_name(mapping).is_none();
     let program = mappings.iter().find(is_program);
-    mappings.iter().map(|mapping| judge(mapping, program)).collect()
+    mappings.iter().map(|mapping| classify(mapping, program)).collect()
 }
 
-pub(super) fn judge(mapping: &Mapping, program: Option<&Mapping>) -> Origin {
+pub(super) fn classify(mapping: &Mapping, program: Option<&Mapping>) -> Origin {
     let Some(name) = library_name(mapping) else {
         return if mapping.path == "[vdso]" { Origin::Standard } else { Origin::Application };
     };

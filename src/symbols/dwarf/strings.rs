@@ -6,33 +6,33 @@ use gimli::{AttributeValue, DebugStrOffsetsBase, Format, Section as _};
 use hashbrown::HashMap;
 
 use super::sections::Dwarf;
-use crate::symbols::budget::{Budget, Lease};
 use crate::symbols::file::Reader;
+use crate::symbols::lookup_budget::{LookupBudget, Reservation};
 
 #[derive(Clone, Copy)]
-pub(super) struct TextId(u32);
+pub(super) struct StringId(u32);
 
 /// What a unit's strings are found by.
-pub(super) type Base = (Format, DebugStrOffsetsBase);
+pub(super) type StringBase = (Format, DebugStrOffsetsBase);
 
-pub(super) struct Texts<'a> {
+pub(super) struct DwarfStrings<'a> {
     all: Vec<Option<Rc<str>>>,
-    unread: HashMap<(usize, usize), (Reader<'a>, TextId)>,
-    lease: Lease,
+    unread: HashMap<(usize, usize), (Reader<'a>, StringId)>,
+    reservation: Reservation,
 }
 
-impl<'a> Texts<'a> {
-    pub(super) fn new(budget: &Budget) -> Self {
-        Self { all: Vec::new(), unread: HashMap::new(), lease: budget.lease() }
+impl<'a> DwarfStrings<'a> {
+    pub(super) fn new(budget: &LookupBudget) -> Self {
+        Self { all: Vec::new(), unread: HashMap::new(), reservation: budget.reserve() }
     }
 
     pub(super) fn add(
         &mut self,
         dwarf: &Dwarf<'a>,
-        base: Base,
+        base: StringBase,
         value: AttributeValue<Reader<'a>>,
-    ) -> Option<TextId> {
-        let id = TextId(self.all.len() as u32);
+    ) -> Option<StringId> {
+        let id = StringId(self.all.len() as u32);
         let (section, offset) = match value {
             // Its page is at hand now, and would not be later.
             AttributeValue::String(inline) => {
@@ -60,7 +60,7 @@ impl<'a> Texts<'a> {
         if let Some(&(_, known)) = self.unread.get(&reader.position()) {
             return Some(known);
         }
-        self.lease.grow_for::<((usize, usize), Reader<'_>, TextId)>(1).ok()?;
+        self.reservation.grow_for::<((usize, usize), Reader<'_>, StringId)>(1).ok()?;
         self.unread.insert(reader.position(), (reader, id));
         self.all.push(None);
         Some(id)
@@ -75,13 +75,13 @@ impl<'a> Texts<'a> {
     }
 
     /// `None` before `read_all`, and for a string that could not be read.
-    pub(super) fn get(&self, id: Option<TextId>) -> Option<&str> {
+    pub(super) fn get(&self, id: Option<StringId>) -> Option<&str> {
         self.all[id?.0 as usize].as_deref()
     }
 
     fn read(&mut self, reader: Reader<'_>) -> Option<Rc<str>> {
         let text = reader.text().ok()?;
-        self.lease.grow(text.len() + 4 * size_of::<Rc<str>>()).ok()?;
+        self.reservation.grow(text.len() + 4 * size_of::<Rc<str>>()).ok()?;
         Some(text.into())
     }
 }

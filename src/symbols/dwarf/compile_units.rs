@@ -12,8 +12,8 @@ use gimli::{
 
 use super::addresses::Addresses;
 use super::sections::{Dwarf, Unit};
-use crate::symbols::budget::{Budget, Lease, Shortfall};
 use crate::symbols::file::Reader;
+use crate::symbols::lookup_budget::{LimitHit, LookupBudget, Reservation};
 
 pub(super) type Header<'a> = gimli::UnitHeader<Reader<'a>>;
 /// A unit's first entry.
@@ -22,12 +22,12 @@ pub(super) type Root<'a> = gimli::DebuggingInformationEntry<Reader<'a>>;
 /// The units of one file.
 pub(super) struct Units<'a> {
     pub(super) dwarf: &'a Dwarf<'a>,
-    pub(super) budget: Budget,
+    pub(super) budget: LookupBudget,
     /// Where each unit ends, as far as headers have been read.
     ends: Vec<usize>,
     /// Neighbouring units often share theirs.
     abbreviations: Option<(DebugAbbrevOffset, Arc<Abbreviations>)>,
-    lease: Lease,
+    reservation: Reservation,
 }
 
 /// Which units have which of the addresses. `.debug_aranges` says so without a unit being opened, but
@@ -39,18 +39,24 @@ pub(super) struct Coverage {
     listed: Vec<usize>,
     is_claimed: Vec<bool>,
     unclaimed: usize,
-    lease: Lease,
+    reservation: Reservation,
 }
 
 impl<'a> Units<'a> {
-    pub(super) fn new(dwarf: &'a Dwarf<'a>, budget: &Budget) -> Self {
-        Self { dwarf, budget: budget.clone(), ends: Vec::new(), abbreviations: None, lease: budget.lease() }
+    pub(super) fn new(dwarf: &'a Dwarf<'a>, budget: &LookupBudget) -> Self {
+        Self {
+            dwarf,
+            budget: budget.clone(),
+            ends: Vec::new(),
+            abbreviations: None,
+            reservation: budget.reserve(),
+        }
     }
 
     pub(super) fn header_at(&mut self, offset: usize) -> Result<Header<'a>> {
         let header = self.dwarf.unit_header(DebugInfoOffset(offset))?;
         if offset == self.ends.last().copied().unwrap_or(0) {
-            self.lease.grow_for::<usize>(1)?;
+            self.reservation.grow_for::<usize>(1)?;
             self.ends.push(offset + header.length_including_self());
         }
         Ok(header)
@@ -104,7 +110,7 @@ impl<'a> Units<'a> {
     }
 
     fn abbreviations(&mut self, offset: DebugAbbrevOffset) -> Result<Arc<Abbreviations>> {
-        if let Some(same) = self.abbreviations.take().filter(|(held, _)| *held == offset) {
+        if let Some(same) = self.abbreviations.take().filter(|(cached, _)| *cached == offset) {
             return Ok(self.abbreviations.insert(same).1.clone());
         }
         // Parsed, a table takes about ten times its size. Real ones are tens of kilobytes.
@@ -112,7 +118,7 @@ impl<'a> Units<'a> {
         let mut table = self.dwarf.debug_abbrev.reader().at(offset.0)?;
         let is_cut = table.truncate(max_bytes).is_ok();
         let parsed = match DebugAbbrev::from(table).abbreviations(DebugAbbrevOffset(0)) {
-            Err(Error::UnexpectedEof(_)) if is_cut => return Err(self.budget.give_up(Shortfall::Memory)),
+            Err(Error::UnexpectedEof(_)) if is_cut => return Err(self.budget.give_up(LimitHit::Memory)),
             parsed => Arc::new(parsed?),
         };
         Ok(self.abbreviations.insert((offset, parsed)).1.clone())
@@ -120,13 +126,13 @@ impl<'a> Units<'a> {
 }
 
 impl Coverage {
-    pub(super) fn read(dwarf: &Dwarf<'_>, addresses: Addresses<'_>, budget: &Budget) -> Self {
+    pub(super) fn read(dwarf: &Dwarf<'_>, addresses: Addresses<'_>, budget: &LookupBudget) -> Self {
         let mut coverage = Self {
             claims: BTreeMap::new(),
             listed: Vec::new(),
             is_claimed: vec![false; addresses.all.len()],
             unclaimed: addresses.all.len(),
-            lease: budget.lease(),
+            reservation: budget.reserve(),
         };
         let mut sets = dwarf.debug_aranges.headers();
         while let Ok(Some(set)) = sets.next() {
@@ -144,7 +150,7 @@ impl Coverage {
             is_empty = false;
         }
         if !is_empty {
-            self.lease.grow_for::<usize>(1)?;
+            self.reservation.grow_for::<usize>(1)?;
             self.listed.push(unit);
         }
         Ok(())
@@ -154,7 +160,7 @@ impl Coverage {
         if indexes.is_empty() {
             return Ok(());
         }
-        self.lease.grow_for::<Range<usize>>(2)?;
+        self.reservation.grow_for::<Range<usize>>(2)?;
         for is_claimed in &mut self.is_claimed[indexes.clone()] {
             self.unclaimed -= usize::from(!std::mem::replace(is_claimed, true));
         }

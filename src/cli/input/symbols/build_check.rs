@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::calls::Calls;
-use super::module::Module;
-use super::placing;
+use super::call_check::CallChecker;
+use super::link_addresses;
+use super::profile_module::ProfileModule;
 use crate::profile::{LinkAddress, Mapping};
 use crate::symbols::Elf;
 
@@ -25,7 +25,7 @@ pub(crate) struct Provenance {
 }
 
 #[derive(Default)]
-pub(super) struct Evidence {
+pub(super) struct BuildCheck {
     /// Each completes "... may be another build: ".
     pub(super) doubts: Vec<String>,
     /// Its code plainly differs, or differs along with something else, so its names would be wrong.
@@ -33,10 +33,15 @@ pub(super) struct Evidence {
 }
 
 /// `is_in_place` says that `file` is at the dump's own path, and is not a copy.
-pub(super) fn gather(file: &Elf, module: &Module, provenance: &Provenance, is_in_place: bool) -> Evidence {
+pub(super) fn check(
+    file: &Elf,
+    module: &ProfileModule,
+    provenance: &Provenance,
+    is_in_place: bool,
+) -> BuildCheck {
     let mut doubts = Vec::new();
-    let placed = placing::place(file, module);
-    if !placed.fits {
+    let linked = link_addresses::find(file, module);
+    if !linked.fits {
         doubts.push("its code has another size or place than the dump's".to_owned());
     }
     let metadata = file.path.metadata().ok().filter(|_| is_in_place);
@@ -47,7 +52,7 @@ pub(super) fn gather(file: &Elf, module: &Module, provenance: &Provenance, is_in
     if module.mapping().deleted && is_in_place {
         doubts.push("the loaded file had been deleted or replaced".to_owned());
     }
-    let (missed, probed) = if provenance.is_dump { missed_calls(file, &placed.addresses) } else { (0, 0) };
+    let (missed, probed) = if provenance.is_dump { missed_calls(file, &linked.addresses) } else { (0, 0) };
     let has_other_code = missed as f64 > TOLERATED_MISSES * probed as f64;
     let is_mostly_other = missed > 2 && 2 * missed > probed && !is_the_loaded_file(file, module.mapping());
     let is_conclusive = has_other_code && !doubts.is_empty() || is_mostly_other;
@@ -57,7 +62,7 @@ pub(super) fn gather(file: &Elf, module: &Module, provenance: &Provenance, is_in
     if metadata.is_some_and(|metadata| is_another_inode(&metadata, module.mapping().inode)) {
         doubts.push("it has another inode than the loaded file had".to_owned());
     }
-    Evidence { doubts, is_conclusive }
+    BuildCheck { doubts, is_conclusive }
 }
 
 fn is_the_loaded_file(file: &Elf, mapping: &Mapping) -> bool {
@@ -78,7 +83,7 @@ fn is_another_inode(_: &std::fs::Metadata, _: u64) -> bool {
 
 /// How many of the probed `addresses` are not the last byte of a call, and how many were probed.
 fn missed_calls(file: &Elf, addresses: &[Option<LinkAddress>]) -> (usize, usize) {
-    let Some(calls) = addresses.first().and_then(|_| Calls::of(file)) else { return (0, 0) };
+    let Some(calls) = addresses.first().and_then(|_| CallChecker::of(file)) else { return (0, 0) };
     let probes = addresses.iter().step_by(addresses.len().div_ceil(MAX_PROBES));
     (
         probes.clone().filter(|address| !address.is_some_and(|address| calls.ends_at(address))).count(),

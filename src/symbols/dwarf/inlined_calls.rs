@@ -5,30 +5,30 @@ use std::ops::Range;
 use gimli::{AttributeValue, RangeListsOffset, Result};
 
 use super::addresses::Addresses;
-use super::entries::{Entries, EntryId};
+use super::compile_units::Units;
+use super::entries::{EntryId, NameEntries};
 use super::scopes::{Name, Namer};
 use super::sections::Unit;
-use super::texts::Texts;
-use super::units::Units;
-use crate::symbols::budget::{Budget, Lease};
+use super::strings::DwarfStrings;
 use crate::symbols::file::Reader;
+use crate::symbols::lookup_budget::{LookupBudget, Reservation};
 
 /// Deeper nesting than this is damage.
 const MAX_DEPTH: usize = 1024;
 
-pub(super) struct Calls<'a> {
+pub(super) struct InlinedCalls<'a> {
     pub(super) addresses: Addresses<'a>,
-    pub(super) all: Vec<Call>,
+    pub(super) all: Vec<DwarfCall>,
     /// For each address, its function among `all`.
     functions: Vec<Option<usize>>,
     /// An address's index, how many calls deep it is, and the call.
     hits: Vec<(u32, u32, u32)>,
-    budget: Budget,
-    lease: Lease,
+    budget: LookupBudget,
+    reservation: Reservation,
 }
 
 /// A function, or a call that was inlined into one.
-pub(super) struct Call {
+pub(super) struct DwarfCall {
     /// The entry that names it, until it has been named.
     entry: Option<EntryId>,
     pub(super) name: Option<Name>,
@@ -46,27 +46,34 @@ enum Extent {
 }
 
 /// An inlined call in a function that has some of the addresses.
-struct Candidate {
-    call: Call,
+struct PendingCall {
+    call: DwarfCall,
     extent: Extent,
     function: usize,
     level: u32,
 }
 
 /// An entry whose children are being walked.
-struct Open {
+struct OpenFunction {
     depth: isize,
     /// `None` for a nested function that has none of the addresses.
     function: Option<usize>,
     level: u32,
 }
 
-impl<'a> Calls<'a> {
-    pub(super) fn new(addresses: Addresses<'a>, budget: &Budget) -> Result<Self> {
-        let mut lease = budget.lease();
-        lease.grow_for::<Option<usize>>(addresses.all.len())?;
+impl<'a> InlinedCalls<'a> {
+    pub(super) fn new(addresses: Addresses<'a>, budget: &LookupBudget) -> Result<Self> {
+        let mut reservation = budget.reserve();
+        reservation.grow_for::<Option<usize>>(addresses.all.len())?;
         let functions = vec![None; addresses.all.len()];
-        Ok(Self { addresses, all: Vec::new(), functions, hits: Vec::new(), budget: budget.clone(), lease })
+        Ok(Self {
+            addresses,
+            all: Vec::new(),
+            functions,
+            hits: Vec::new(),
+            budget: budget.clone(),
+            reservation,
+        })
     }
 
     pub(super) fn has_function(&self, index: usize) -> bool {
@@ -76,11 +83,11 @@ impl<'a> Calls<'a> {
     /// `line_unit` is the unit itself, or its skeleton if it is split. `wanted` are indexes of addresses.
     pub(super) fn find(&mut self, unit: Unit<'_, '_>, line_unit: usize, wanted: &[usize]) -> Result<()> {
         // Range lists are not in the order of the entries, so they are read in sorted batches.
-        let batch = (self.budget.total() / 16 / size_of::<Candidate>()).clamp(1, 1 << 16);
-        let (mut candidates, mut lease) = (Vec::new(), self.budget.lease());
-        lease.grow_for::<Candidate>(batch)?;
+        let batch = (self.budget.total() / 16 / size_of::<PendingCall>()).clamp(1, 1 << 16);
+        let (mut candidates, mut reservation) = (Vec::new(), self.budget.reserve());
+        reservation.grow_for::<PendingCall>(batch)?;
         let (mut entries, mut open, mut missing) =
-            (unit.entries_raw(None)?, Vec::<Open>::new(), wanted.len());
+            (unit.entries_raw(None)?, Vec::<OpenFunction>::new(), wanted.len());
         while !entries.is_empty() {
             let (offset, depth) = (entries.next_offset(), entries.next_depth());
             while open.pop_if(|open| open.depth >= depth).is_some() {}
@@ -98,7 +105,7 @@ impl<'a> Calls<'a> {
                 (gimli::DW_TAG_inlined_subroutine, Some((function, level))) => {
                     let (extent, mut call) = read(unit, &mut entries, abbreviation, line_unit)?;
                     call.entry.get_or_insert(EntryId::in_unit(unit, false, offset));
-                    candidates.extend(extent.map(|extent| Candidate { call, extent, function, level }));
+                    candidates.extend(extent.map(|extent| PendingCall { call, extent, function, level }));
                     if candidates.len() >= batch {
                         self.add_inlined(unit, &mut candidates)?;
                     }
@@ -110,7 +117,7 @@ impl<'a> Calls<'a> {
                 }
             };
             if (function.is_some() || !open.is_empty()) && open.len() < MAX_DEPTH {
-                open.push(Open { depth, function, level });
+                open.push(OpenFunction { depth, function, level });
             }
         }
         self.add_inlined(unit, &mut candidates)
@@ -137,20 +144,20 @@ impl<'a> Calls<'a> {
         if self.hits.len() == hits_before {
             return walked.map(|()| None);
         }
-        self.all.push(Call { entry: Some(entry), name: None, unit: 0, file: None, line: 0 });
-        walked.and_then(|()| self.lease.grow_for::<Call>(1)).map(|()| Some(call))
+        self.all.push(DwarfCall { entry: Some(entry), name: None, unit: 0, file: None, line: 0 });
+        walked.and_then(|()| self.reservation.grow_for::<DwarfCall>(1)).map(|()| Some(call))
     }
 
-    fn add_inlined(&mut self, unit: Unit<'_, '_>, candidates: &mut Vec<Candidate>) -> Result<()> {
+    fn add_inlined(&mut self, unit: Unit<'_, '_>, candidates: &mut Vec<PendingCall>) -> Result<()> {
         candidates.sort_unstable_by_key(|candidate| candidate.extent);
-        for Candidate { call, extent, function, level } in candidates.drain(..) {
+        for PendingCall { call, extent, function, level } in candidates.drain(..) {
             let (id, hits_before) = (self.all.len(), self.hits.len());
             let walked = extent.for_each(unit, self.addresses, |index| {
                 if self.functions[index] == Some(function) { self.add_hit(index, level, id) } else { Ok(()) }
             });
             if self.hits.len() > hits_before {
                 self.all.push(call);
-                self.lease.grow_for::<Call>(1)?;
+                self.reservation.grow_for::<DwarfCall>(1)?;
             }
             walked?;
         }
@@ -158,7 +165,7 @@ impl<'a> Calls<'a> {
     }
 
     fn add_hit(&mut self, index: usize, level: u32, call: usize) -> Result<()> {
-        self.lease.grow_for::<(u32, u32, u32)>(1)?;
+        self.reservation.grow_for::<(u32, u32, u32)>(1)?;
         self.hits.push((index as u32, level, call as u32));
         Ok(())
     }
@@ -170,27 +177,27 @@ impl<'a> Calls<'a> {
     }
 
     /// The function at an address, and then each call that was inlined into the one before.
-    pub(super) fn at(&self, index: usize) -> impl DoubleEndedIterator<Item = &Call> {
+    pub(super) fn at(&self, index: usize) -> impl DoubleEndedIterator<Item = &DwarfCall> {
         let hits = &self.hits[self.hits.partition_point(|hit| (hit.0 as usize) < index)..];
         let count =
             hits.iter().zip(0..).take_while(|(hit, level)| (hit.0 as usize, hit.1) == (index, *level));
         hits[..count.count()].iter().map(|hit| &self.all[hit.2 as usize])
     }
 
-    /// Names the calls from `first` on, whose entries are in `units`, and reads all of `texts`.
+    /// Names the calls from `first` on, whose entries are in `units`, and reads all of `strings`.
     pub(super) fn name_from<'d>(
         &mut self,
         first: usize,
         units: Units<'d>,
-        texts: &mut Texts<'d>,
-        pause: impl Fn(),
+        strings: &mut DwarfStrings<'d>,
+        free_decoders: impl Fn(),
     ) -> Result<()> {
         let calls = &mut self.all[first..];
-        let entries = Entries::read(units, calls.iter().filter_map(|call| call.entry), texts);
-        pause();
-        texts.read_all();
-        pause();
-        let mut namer = Namer::new(&entries, texts, &mut self.lease);
+        let entries = NameEntries::read(units, calls.iter().filter_map(|call| call.entry), strings);
+        free_decoders();
+        strings.read_all();
+        free_decoders();
+        let mut namer = Namer::new(&entries, strings, &mut self.reservation);
         for call in calls {
             if let Some(entry) = call.entry.take() {
                 call.name = namer.name(entry);
@@ -225,8 +232,8 @@ fn read<'a>(
     entries: &mut gimli::EntriesRaw<'_, Reader<'a>>,
     abbreviation: &gimli::Abbreviation,
     line_unit: usize,
-) -> Result<(Option<Extent>, Call)> {
-    let mut call = Call { entry: None, name: None, unit: line_unit, file: None, line: 0 };
+) -> Result<(Option<Extent>, DwarfCall)> {
+    let mut call = DwarfCall { entry: None, name: None, unit: line_unit, file: None, line: 0 };
     let specs = abbreviation.attributes();
     // Most functions' entries only declare one.
     if !specs.iter().any(|spec| matches!(spec.name(), gimli::DW_AT_low_pc | gimli::DW_AT_ranges)) {

@@ -7,13 +7,13 @@ use crate::profile::LinkAddress;
 use crate::symbols::Elf;
 use crate::symbols::elf::Machine;
 
-pub(super) struct Calls<'a> {
+pub(super) struct CallChecker<'a> {
     file: &'a Elf,
     code: File,
     machine: Machine,
 }
 
-impl<'a> Calls<'a> {
+impl<'a> CallChecker<'a> {
     /// `None` for a debug file, and for a machine whose instructions are unknown.
     pub(super) fn of(file: &'a Elf) -> Option<Self> {
         let machine = file.machine.filter(|_| file.has_code)?;
