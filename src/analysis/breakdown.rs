@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::{MIB, format_bytes};
 
-/// A gap is worth a sentence from this size, if it is also a fifth of the live heap.
+/// The summary mentions a gap of at least this size, if it is also a fifth of the live heap.
 const MIN_GAP: u64 = 16 * MIB;
 
 /// What jemalloc and the kernel say, in bytes. They are read at slightly different moments.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Readings {
-    /// jemalloc's claims. Each is an upper bound on what is resident.
+    /// jemalloc's statistics. Each is an upper bound on what is resident.
     pub(crate) allocated: u64,
     pub(crate) profiler: u64,
     pub(crate) fragmentation: u64,
@@ -77,7 +77,7 @@ pub(crate) struct CgroupBreakdown {
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct CgroupParts {
-    /// Its anonymous memory. The files that it maps are in the page cache.
+    /// This process's anonymous memory. The files that it maps are in the page cache.
     pub(crate) this_process: u64,
     pub(crate) other_processes: u64,
     pub(crate) tmpfs: u64,
@@ -93,7 +93,7 @@ pub(crate) struct Part {
     pub(crate) bytes: u64,
 }
 
-/// Hands out a total, so that claims on it never exceed it.
+/// What is left of a total, so that the parts taken from it never add up to more.
 struct Remaining(u64);
 
 impl Remaining {
@@ -158,7 +158,8 @@ impl Breakdown {
         breakdown
     }
 
-    /// Freed blocks may never have been written either, so they bear their share of a shortfall.
+    /// Freed blocks may never have been written either, so what is resident is split in proportion between
+    /// them and the live heap.
     fn resident_share_of_freed(resident: u64, allocated: u64, readings: Readings) -> u64 {
         let claims = u128::from(allocated) + u128::from(readings.unreturned);
         (u128::from(resident) * u128::from(readings.unreturned)).checked_div(claims).unwrap_or(0) as u64
@@ -189,7 +190,7 @@ impl Breakdown {
     }
 }
 
-/// Follows a size, and says what it is and what to try.
+/// The words after a gap's size in the summary: what the gap is, and what to try.
 fn advice(key: &str, is_malloc_unseen: bool) -> Option<&'static str> {
     Some(match key {
         "fragmentation" => {

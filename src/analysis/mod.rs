@@ -1,4 +1,4 @@
-//! Pure functions that judge: the leak verdict and the memory breakdown.
+//! Pure analysis of profiles and statistics: the history, the leak verdict and the memory breakdown.
 
 pub(crate) mod breakdown;
 pub(crate) mod history;

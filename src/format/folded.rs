@@ -26,7 +26,7 @@ pub(crate) fn write_within(view: &View, reverse: bool, max_bytes: u64) -> Vec<u8
     text
 }
 
-/// The text can be a hundred times the size of the profile, and this does not hold it.
+/// Streams the text, which can be a hundred times the size of the profile.
 pub(crate) fn write_to(view: &View, reverse: bool, out: &mut dyn Write) -> io::Result<()> {
     write_metric(&view.profile, view.metric, reverse, out)
 }

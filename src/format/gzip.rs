@@ -1,4 +1,4 @@
-//! Reads gzip as it is found: in several members, padded, or cut off.
+//! Reads gzip leniently: it may have several members, be padded, or be cut off.
 
 use std::io::{self, Read};
 
@@ -40,7 +40,7 @@ impl Read for Gunzip<'_> {
     }
 }
 
-/// All that is left of a binary input.
+/// Reads the rest of a binary input, up to the size limit.
 pub(crate) fn read_whole(input: impl Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     input.take(limits::MAX_BINARY_BYTES + 1).read_to_end(&mut bytes).map_err(limits::read_error)?;

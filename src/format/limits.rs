@@ -1,4 +1,4 @@
-//! How much the readers take. Each limit is far above real use; docs/commands.md lists them.
+//! Limits on what the readers accept. Each is far above real use; docs/commands.md lists them.
 
 use crate::error::{Error, Result};
 use crate::profile::Profile;
@@ -6,13 +6,13 @@ use crate::units::{MIB, format_bytes, format_count};
 
 /// Text is read as a stream, but gzip and pprof are held whole.
 pub(super) const MAX_BINARY_BYTES: u64 = 256 * MIB;
-/// Of a line of text or a record of pprof.
+/// The limit for a line of text or a pprof record.
 pub(super) const MAX_RECORD_BYTES: usize = 8 * MIB as usize;
 const MAX_DEPTH: usize = 10_000;
-/// Of stacks, of addresses, and of any other table.
+/// The limit for stacks, for addresses, and for any other table.
 const MAX_ENTRIES: usize = 5_000_000;
 const MAX_MAPPINGS: usize = 65_536;
-/// Leaves range to subtract one profile from another.
+/// Low enough that subtracting one profile from another cannot overflow.
 const MAX_TOTAL: u128 = 1 << 62;
 
 /// A decoder that meets a limit passes its error up through `Read`. This takes it out again.

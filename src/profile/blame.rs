@@ -21,7 +21,7 @@ use super::{Frame, LocationId, Origin, Pattern, Profile};
 pub(crate) const NO_STACK: &str = "[no stack]";
 /// A wrapper may have this many helpers of its own between it and the allocator.
 const MAX_WRAPPER_HELPERS: usize = 3;
-/// Bounds the memory that remembering marks takes, where every name is different.
+/// Bounds the cache of classified frames, for a profile in which every name is different.
 const MAX_CACHED_FRAMES: usize = 1 << 16;
 
 pub(crate) struct Blame<'a> {
@@ -51,7 +51,7 @@ pub(super) struct FrameInfo {
     is_skipped: bool,
 }
 
-/// Of two frames, the higher is blamed.
+/// Of two frames, the one with the higher rank is blamed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
     /// Also a frame that stands for no code.
@@ -107,7 +107,7 @@ impl<'a> Blame<'a> {
         self.frame_at(stack, self.position(stack))
     }
 
-    /// The blamed frame's nearest caller that is as much the user's.
+    /// The blamed frame's nearest caller of at least the same rank.
     pub(crate) fn caller(&self, stack: &[LocationId]) -> Frame {
         let caller = self.position(stack).and_then(|blamed| {
             let mut outer = self.walk(stack, blamed);
@@ -263,7 +263,7 @@ impl<'a> Blame<'a> {
 }
 
 impl Rank {
-    /// `module` says whose an address without a name is.
+    /// `module` gives the origin of the file that an address without a symbol lies in.
     fn of(origin: Origin, role: Role, module: impl FnOnce() -> Origin) -> Self {
         match origin {
             _ if role.is_runtime() || role == Role::Allocator => Self::Plumbing,

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 pub(crate) struct Matching<'a> {
     /// With the metrics that both have, and no samples.
     pub(crate) empty_change: Profile,
-    /// After, then before, so that the later profile lends its lines.
+    /// After, then before, so that source lines come from the later profile.
     sides: [Side<'a>; 2],
     detail: InlineDetail<'a>,
     /// The sample that stands for each set: the largest of the first side that has one.
@@ -30,11 +30,12 @@ struct Side<'a> {
     sets: Vec<u32>,
 }
 
-/// Evens out what the two profiles know of inlined calls.
+/// Makes stacks comparable when only one profile has inlined calls.
 struct InlineDetail<'a> {
-    /// The modules that either profile named from a symbol table alone.
+    /// The modules that either profile symbolized from a symbol table alone.
     without_lines: HashSet<&'a str>,
-    /// Within one process, the frames with lines at each address. A service adds lines late.
+    /// Within one process, the frames with lines at each address. A service may get lines only in a later
+    /// profile.
     with_lines: HashMap<ProcessAddress, &'a Arc<[Frame]>>,
 }
 
@@ -220,7 +221,7 @@ fn empty_change(before: &Profile, after: &Profile) -> Result<Profile> {
     Ok(change)
 }
 
-/// The modules that were named from a symbol table alone.
+/// The modules that were symbolized from a symbol table alone.
 fn modules_without_lines(profile: &Profile) -> HashSet<&str> {
     let mut modules = HashMap::new();
     for location in profile.locations.iter().filter(|location| !location.frames.is_empty()) {

@@ -1,4 +1,4 @@
-//! Says why a profile cannot tell who allocated, or holds nothing.
+//! Explains why a profile is empty, or lacks stacks, symbols or lines.
 
 use super::origin::is_installed;
 use super::{Blame, Location, Profile};
@@ -6,7 +6,7 @@ use crate::units::format_bytes;
 
 pub(crate) const ADD_LINE_TABLES: &str =
     "Put `debug = \"line-tables-only\"` under [profile.release] in Cargo.toml.";
-/// A signal or a thread's first moments may cost a stack now and then.
+/// A few stacks are lost in signal handlers and at thread start, which is not worth a note.
 const MIN_NO_STACK_SHARE: f64 = 0.01;
 const MAX_MODULES_NAMED: usize = 3;
 
@@ -73,14 +73,14 @@ impl Profile {
         })
     }
 
-    /// A walk that fails gives the walker's own address for every sample. A name would not help.
+    /// A failed unwind gives the unwinder's own address for every sample. Symbols would not help.
     fn has_one_bare_address(&self) -> bool {
         matches!(&self.locations[..], [Location { frames, .. }] if frames.is_empty())
             && self.period.as_ref().is_some_and(|period| period.metric.unit == "bytes")
             && self.samples.iter().all(|sample| sample.stack.len() <= 1)
     }
 
-    /// Over a span of time, nothing is an answer.
+    /// An empty diff, or an empty profile of a time span, is a valid result and needs no note.
     fn why_empty(&self, metric: usize) -> Option<String> {
         if self.is_change || self.duration.is_some() {
             return None;

@@ -9,7 +9,7 @@ pub(crate) struct ProcessId {
     pub(crate) random: u64,
 }
 
-/// Heap profiles with equal identities are moments of one heap, and can be subtracted sample by sample.
+/// Heap profiles with equal identities are snapshots of one heap, and can be subtracted sample by sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Identity {
     pub(crate) process: ProcessId,
@@ -17,7 +17,7 @@ pub(crate) struct Identity {
     pub(crate) generation: u64,
 }
 
-/// All that a profile shows of its process, in a form that outlasts the profile.
+/// What identifies a profile's process, small enough to keep after the profile is dropped.
 ///
 /// Where an identity is missing, as in jemalloc's own dumps, the addresses at which code was loaded stand in.
 #[derive(Clone, Debug, Default)]

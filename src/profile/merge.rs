@@ -11,7 +11,7 @@ use super::{Frame, Label, Location, LocationId, Mapping, Metric, ProcessAddress,
 pub(crate) struct Importer<'a> {
     from_locations: &'a [Location],
     from_mappings: &'a [Mapping],
-    /// Locations at one address are one, whatever their frames.
+    /// Locations at the same address are merged, whatever their frames.
     matches_by_address: bool,
     /// For each location and each mapping that is copied from: its copy, once made.
     location_copies: Vec<Option<LocationId>>,
@@ -42,8 +42,8 @@ impl Profile {
 }
 
 impl<'a> Importer<'a> {
-    /// An address is the same place whether it was named with lines, without them, or not at all. The copy
-    /// keeps the best of its names.
+    /// Matches locations by address, whether they were symbolized with lines, without them, or not at all.
+    /// The copy keeps the most detailed frames.
     pub(crate) fn new(into: &Profile, from: &'a Profile) -> Self {
         Self::with_key(into, &from.locations, &from.mappings, true)
     }

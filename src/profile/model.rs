@@ -20,7 +20,7 @@ pub(crate) struct Profile {
     pub(crate) default_metric: Option<String>,
     /// The mean distance between samples. Without it, values are taken to be exact.
     pub(crate) period: Option<Period>,
-    /// Of the process that it was taken from. Other tools' files have none.
+    /// The process that it was taken from. Other tools' files have none.
     pub(crate) identity: Option<Identity>,
     pub(crate) time: Option<SystemTime>,
     pub(crate) duration: Option<Duration>,
@@ -113,7 +113,7 @@ impl Profile {
         self.metrics.iter().position(|metric| metric.name == name)
     }
 
-    /// As against one of CPU time.
+    /// False for a CPU profile.
     pub(super) fn measures_memory(&self) -> bool {
         self.metrics.iter().all(|metric| metric.unit != "nanoseconds")
     }

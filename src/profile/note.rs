@@ -1,4 +1,4 @@
-//! What a reader of a profile's numbers must be told.
+//! Warnings that go with a profile's numbers.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -19,7 +19,7 @@ pub(crate) enum NoteKind {
     Other,
     /// Why a view is empty, or lacks stacks, names or lines. Each view works these out anew.
     Gap,
-    /// This file gave no names. The note is dropped once it does.
+    /// This file gave no symbols. The note is dropped once it does.
     NoNames {
         file_name: String,
     },

@@ -86,7 +86,7 @@ fn with_braces_escaped(text: &str) -> String {
     escaped + rest
 }
 
-/// As against a regular expression with a mistake in it.
+/// Tells a function's name from a regular expression with a mistake in it.
 fn may_be_a_name(text: &str) -> bool {
     let is_balanced = |(open, close): (char, char)| text.matches(open).count() == text.matches(close).count();
     let is_regex_only =

@@ -1,4 +1,5 @@
-//! What a frame does for the stack that it is in, apart from whose it is.
+//! Classifies a frame by what it does: allocator, runtime, dispatch or ordinary code. Whose code it is, is
+//! its origin.
 
 use super::name_parts::{crate_of, scope_and_name, split_impl};
 use super::origin::library_name;
@@ -7,7 +8,7 @@ use super::{Frame, Mapping, Origin};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     Code,
-    /// An allocator calls nobody back, so all that lies beneath it is allocator too.
+    /// An allocator never calls back into the program, so every frame beneath it is the allocator's too.
     Allocator,
     /// It only starts threads, polls futures and calls closures.
     Plumbing,

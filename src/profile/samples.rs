@@ -60,7 +60,7 @@ impl Samples {
         index
     }
 
-    /// Makes room for as many as `other` has. Growing by doubling could take twice that.
+    /// Reserves space for as many samples as `other` has. Growing by doubling could take twice that.
     pub(super) fn reserve_like(&mut self, other: &Self) {
         self.rows.reserve_exact(other.rows.len());
         self.values.reserve_exact(other.rows.len() * self.values_per_sample);

@@ -37,7 +37,7 @@ impl Blame<'_> {
         self.trace_of(stack, |at, role| at == start || at > start && !role.is_runtime())
     }
 
-    /// Every frame, for a stack that a view has already made what it should be.
+    /// Every frame, for a stack that a view has already tidied.
     pub(crate) fn whole_trace(&self, stack: &[LocationId]) -> Vec<TraceFrame> {
         self.trace_of(stack, |_, _| true)
     }

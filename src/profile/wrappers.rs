@@ -17,7 +17,8 @@ pub(super) enum Wrapper {
 
 /// Any word with one of these in it, as `ztrymalloc` and `pstrdup`, is about memory.
 const C_FUNCTIONS: &[&str] = &["malloc", "calloc", "realloc", "memalign", "strdup", "strndup", "memdup"];
-/// A shop allocates stock, and a server ports, so these need the other words to bear them out.
+/// A shop allocates stock and a server allocates ports, so these count only if the other words are about
+/// memory.
 const VAGUE_VERBS: &[&str] = &["alloc", "allocate", "reallocate"];
 const MEMORY_WORDS: &[&str] = &["mem", "memory", "arena", "bump", "slab", "buffer", "heap"];
 /// They say nothing of what the memory is for. The last are libraries' prefixes.

@@ -20,7 +20,7 @@ pub(crate) struct Elf {
     pub(crate) build_id: Option<String>,
     /// Without one, plain or in `.gnu_debugdata`, only exported functions have names.
     pub(crate) has_symbol_table: bool,
-    /// The size of its `.debug_info`, unpacked. `None` if it has no DWARF.
+    /// The decompressed size of its `.debug_info`. `None` if it has no DWARF.
     pub(crate) dwarf_size: Option<u64>,
     /// The name and CRC of its separate debug file.
     pub(super) debug_link: Option<(String, u32)>,
@@ -29,9 +29,9 @@ pub(crate) struct Elf {
     pub(crate) code: Vec<Segment>,
     /// The address that its headers were linked for.
     pub(super) first_page: LinkAddress,
-    /// A separate debug file has none.
+    /// False for a separate debug file.
     pub(crate) has_code: bool,
-    /// As against a library.
+    /// False for a library.
     pub(crate) is_program: bool,
     pub(crate) is_relocatable: bool,
     pub(crate) machine: Option<Machine>,
@@ -115,8 +115,8 @@ impl Elf {
         })
     }
 
-    /// Opens the file again. What `read` found is refused if a deploy has touched the file since it was
-    /// first opened, since the names would be another build's.
+    /// Opens the file again. Fails if a deploy has changed it since it was first opened, because the symbols
+    /// would be another build's.
     pub(super) fn read<T>(&self, read: impl FnOnce(&ElfFile) -> T) -> Result<T> {
         let file = ElfFile::open(&self.path)?;
         let found = read(&file);

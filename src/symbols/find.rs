@@ -1,4 +1,4 @@
-//! Finds the files that can name a mapping's addresses.
+//! Finds the files that hold a mapping's symbols and DWARF.
 
 use std::fs::{self, File};
 use std::io;
@@ -21,7 +21,7 @@ pub(crate) struct ModuleFiles {
 
 /// A place to look for modules: a live process, or whatever a command was given.
 pub(crate) trait Finder: Send {
-    /// An error is shown as a note, and the mapping's addresses stay without names.
+    /// An error is shown as a note, and the mapping's addresses are not symbolized.
     fn find(&mut self, mapping: &Mapping) -> Result<ModuleFiles>;
 }
 
@@ -69,7 +69,7 @@ impl ProcessFiles {
         Self { proc_dir: proc_dir.to_owned() }
     }
 
-    /// The program's own mapping is told by this path.
+    /// The path that identifies the program's own mapping.
     pub(crate) fn program_path(&self) -> Option<String> {
         let path = fs::read_link(self.proc_dir.join("exe")).ok()?.to_string_lossy().into_owned();
         Some(path.strip_suffix(" (deleted)").unwrap_or(&path).to_owned())

@@ -1,24 +1,24 @@
-//! How much memory one lookup of names may use, and when it must give up.
+//! How much memory one symbol lookup may use, and when it must give up.
 
 use std::cell::Cell;
 use std::rc::Rc;
 
 use crate::units::MIB;
 
-/// Holds without a memory limit too, so that a damaged file cannot ask for all there is.
+/// Applies even without a memory limit, so that a damaged file cannot use up all memory.
 const MAX_BYTES: u64 = 1024 * MIB;
 
 /// Why a lookup gave less than the files hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum LimitHit {
     Memory,
-    /// Compressed sections would have had to be unpacked over and over.
+    /// Compressed sections would have had to be decompressed too many times.
     Time,
     /// So much DWARF has been read lately that this has to wait.
     RateLimit,
 }
 
-/// Clones share one account. After the first shortfall, every further request fails.
+/// Clones share one account. Once a limit is hit, every further request fails.
 #[derive(Clone)]
 pub(crate) struct LookupBudget(Rc<Account>);
 
@@ -74,7 +74,8 @@ impl LookupBudget {
         self.limit_hit().map_or(Ok(()), |why| Err(self.give_up(why)))
     }
 
-    /// Counts the bytes, and looks at the host. Only reads do that, so that finished work is not thrown away.
+    /// Counts the bytes, and checks the host's memory. Only reads check it, so that finished work is not
+    /// thrown away.
     pub(super) fn begin_read(&self, bytes: usize) -> gimli::Result<()> {
         self.0.bytes_read.set(self.bytes_read() + bytes as u64);
         if (self.0.is_memory_running_out)() { Err(self.give_up(LimitHit::Memory)) } else { self.check() }

@@ -26,7 +26,7 @@ impl ModuleFiles {
         let symbols: Vec<(Symbol, String)> = self.symbol_table().read(read).ok()?;
         let c_main = symbols.iter().find(|(_, name)| name == "main")?.0;
         let c_frame = self.outermost_frame(c_main.address, "main");
-        // The `main` that rustc makes up has no source. One that has is the program's own.
+        // The `main` that rustc generates has no source file. One that has is the program's own.
         if !c_frame.file.is_empty() {
             return Some(c_frame);
         }
@@ -40,8 +40,8 @@ impl ModuleFiles {
                 rest,
             ))
         });
-        // A dependency may have a `main` too. The made-up one hands the program's own to the runtime, and
-        // failing that, the program's crate is the first that the linker is given.
+        // A dependency may have a `main` too. The generated `main` passes the program's own to the runtime.
+        // Failing that, the program's crate is the first that the linker is given.
         let code = self.code_of(c_main).unwrap_or_default();
         let is_handed_on = |address| loads_address(self.binary.machine, &code, c_main.address, address);
         match rust.min_by_key(|&(address, _, rest)| (!is_handed_on(address), !rest.is_empty(), address)) {

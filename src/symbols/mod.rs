@@ -1,4 +1,4 @@
-//! Gives addresses their names, from the symbol tables and DWARF of ELF files.
+//! Symbolizes addresses, from the symbol tables and DWARF of ELF files.
 
 mod build;
 mod dwarf;

@@ -1,4 +1,4 @@
-//! What a program's file says of whose code is in it, with or without DWARF.
+//! Reads a program's `main` and its dependencies from its file, with or without DWARF.
 
 use memchr::memmem;
 use object::read::elf::SectionHeader;
@@ -54,7 +54,7 @@ fn read_constants(file: &ElfFile, program: &mut Program) {
     }
 }
 
-/// Rust's strings have no end marks, so a path may come with the end of the text before it.
+/// Rust's strings have no terminator, so a path may start with the end of the text before it.
 fn rust_paths(constants: &[u8]) -> impl Iterator<Item = &str> {
     let mut previous = 0;
     memmem::find_iter(constants, ".rs").filter_map(move |at| {

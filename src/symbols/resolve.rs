@@ -12,7 +12,8 @@ use super::{ModuleFiles, names};
 use crate::error::Result;
 use crate::profile::{Frame, LinkAddress};
 
-/// Generously, what an address takes while DWARF is read. More addresses than fit are taken in turns.
+/// A generous estimate of the memory for one address while DWARF is read. Addresses beyond the budget go in
+/// further batches.
 const BYTES_PER_ADDRESS: usize = 4 << 10;
 
 /// Lets every frame share one copy of its function's and its file's name.
@@ -34,7 +35,8 @@ impl StringPool {
 
 /// The frames at each of the sorted `addresses`, innermost first; none where no symbol's range holds it.
 ///
-/// If `budget` runs out, which it tells afterwards, the remaining addresses get only their symbols' names.
+/// If `budget` runs out, the remaining addresses get symbols without lines. [`LookupBudget::limit_hit`] then
+/// says why.
 pub(crate) fn resolve(
     files: &ModuleFiles,
     addresses: &[LinkAddress],

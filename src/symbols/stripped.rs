@@ -1,4 +1,4 @@
-//! In a stripped program, jemalloc's own frames have no names to be known by.
+//! Recognizes jemalloc's own frames in a stripped program, where they have no symbols.
 
 use crate::profile::{Frame, Profile, UNNAMED_ALLOCATOR};
 

@@ -16,7 +16,7 @@ pub(super) struct SymbolTable {
     entries: Section,
     pub(super) names: Section,
     endian: Endianness,
-    /// For a table that had to be unpacked into memory.
+    /// For a table that had to be decompressed into memory.
     _reservation: Option<Reservation>,
 }
 
@@ -32,8 +32,8 @@ pub(super) struct Symbol {
 impl SymbolTable {
     /// `.gnu_debugdata` holds only the symbols that `.dynsym` lacks, so a stripped file may have two.
     ///
-    /// Only unpacking is charged to `budget`. Plain tables take a few pages, and are read however short
-    /// memory is.
+    /// Only decompression is charged to `budget`. Plain tables take a few pages, and are read however little
+    /// memory is left.
     pub(super) fn all_of(file: &ElfFile, budget: &LookupBudget) -> Vec<Self> {
         if let Some(whole) = Self::new(file, elf::SHT_SYMTAB, None) {
             return vec![whole];

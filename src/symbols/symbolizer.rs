@@ -1,4 +1,4 @@
-//! Names the addresses of a live process. It resolves each once, and keeps only the answer.
+//! Symbolizes the addresses of a live process. It resolves each once, and caches only the resulting frames.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,16 +13,16 @@ use crate::error::Result;
 use crate::profile::{FileOffset, Frame, LinkAddress, Mapping, Note, Profile, Program};
 use crate::units::format_bytes;
 
-/// Past this many remembered addresses, the cache starts afresh.
+/// Past this many addresses, the cache is cleared.
 const MAX_CACHED_ADDRESSES: usize = 200_000;
 /// With less memory than this, DWARF is not tried.
 const MIN_DWARF_BYTES: u64 = 3 << 19;
 
 pub(crate) struct Symbolizer {
     finder: Box<dyn Finder>,
-    /// By module, then by file offset, so that answers hold wherever the module is loaded.
+    /// By module, then by file offset, so that entries stay valid wherever the module is loaded.
     cache: HashMap<ModuleKey, HashMap<FileOffset, CachedFrames>>,
-    /// Of the latest program that was read. Under `heaplens run` the process may become another.
+    /// The latest program that was read. Under `heaplens run` the process may `exec` another.
     program: Option<(ModuleKey, Arc<Program>)>,
     strings: StringPool,
     pub(super) rate_limit: RateLimit,
@@ -42,7 +42,7 @@ type ModuleKey = (String, u64, Option<String>, u64);
 
 struct CachedFrames {
     frames: Arc<[Frame]>,
-    /// It lacks something that there was no memory for.
+    /// A limit cut the lookup short, so a later one may find more.
     is_provisional: bool,
 }
 
@@ -68,9 +68,8 @@ impl Symbolizer {
         self.symbolize_until(profile, max_bytes, Urgency::LastChance, || false);
     }
 
-    /// Names the locations that have no name yet. `max_bytes` is how much memory may be used, if that is
-    /// limited. It does without lines from the moment that `is_memory_running_out`. Whatever falls short
-    /// becomes a note on the profile.
+    /// Symbolizes the locations that have no frames yet. `max_bytes` limits the memory that is used. Once
+    /// `is_memory_running_out`, it goes on without lines. Each problem becomes a note on the profile.
     pub(crate) fn symbolize_until(
         &mut self,
         profile: &mut Profile,

@@ -1,4 +1,4 @@
-//! Snapshots of the live heap over time, thinned with age. Each stack is held once.
+//! Snapshots of the live heap over time. Older ones are thinned out, and each stack is stored once.
 
 mod packed_snapshot;
 
@@ -15,7 +15,7 @@ const MIN_SNAPSHOTS: usize = 32;
 pub(crate) struct History {
     /// Every stack that a snapshot refers to, with its span. It has no values.
     stacks: Profile,
-    /// One for each stack. Thinning forgets short bursts; these remember them.
+    /// One for each stack. Thinning may drop the snapshots that show a short burst, so its size is kept here.
     extremes: Vec<Extremes>,
     snapshots: Vec<PackedSnapshot>,
 }
@@ -116,7 +116,8 @@ impl History {
     fn forget_unused_stacks(&mut self) {
         let mut is_used = vec![false; self.extremes.len()];
         self.snapshots.iter().flat_map(PackedSnapshot::entries).for_each(|entry| is_used[entry.stack] = true);
-        // A site that is empty between its bursts must still be known for them.
+        // Keep the stacks with the largest bursts: a site may be empty between bursts, and its next must not
+        // look like a leak.
         let mut by_release: Vec<usize> = (0..is_used.len()).filter(|&stack| !is_used[stack]).collect();
         by_release.sort_by(|&a, &b| self.largest_release(b).total_cmp(&self.largest_release(a)));
         let forgotten = by_release.split_off(by_release.len().min(64));
@@ -142,12 +143,13 @@ impl History {
     }
 }
 
-/// The only label that is kept. A pool's threads would multiply every stack.
+/// The span is the only label that is kept. Thread labels would store each stack once for every thread of a
+/// pool.
 fn span_of(sample: Sample<'_>) -> &[Label] {
     sample.labels.iter().find(|label| &*label.key == SPAN_LABEL).map_or(&[], std::slice::from_ref)
 }
 
-/// Drops the point that is missed least: gaps grow with age, and the first and the last point stay.
+/// Drops the point whose loss matters least, so that gaps grow with age. The first and the last point stay.
 pub(crate) fn thin<T>(points: &mut Vec<T>, time: impl Fn(&T) -> f64) {
     let Some(now) = points.last().map(&time) else { return };
     let loss = |three: &[T]| (time(&three[2]) - time(&three[0])) / (now - time(&three[0])).powf(0.75);

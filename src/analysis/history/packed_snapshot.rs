@@ -1,10 +1,10 @@
-//! One moment of the heap, packed to about six bytes a stack.
+//! The live heap at one time, packed to about six bytes a stack.
 
 use prost::encoding::{decode_varint, encode_varint};
 
 #[derive(Clone, Debug)]
 pub(crate) struct PackedSnapshot {
-    /// Seconds, or a dump's place in its series.
+    /// Seconds, or a dump's index in its series.
     pub(crate) time: f64,
     /// The sampling interval; 1 if the values are exact.
     pub(crate) interval: u64,

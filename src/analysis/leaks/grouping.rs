@@ -22,7 +22,7 @@ pub(super) struct SiteHistory {
     pub(super) trend: Trend,
 }
 
-/// Where a site grew most.
+/// The source location, span and stack at which a site grew most.
 pub(super) struct SiteSource {
     pub(super) location: Option<String>,
     pub(super) span: Option<String>,
@@ -68,7 +68,7 @@ impl<'a> SiteFinder<'a> {
         };
         let groups = group((0..self.latest.len()).map(|stack| (owner(stack), stack)));
         let owned = groups.into_iter().map(|((function, ..), stacks)| (function, stacks));
-        // The remainder grows whenever there is less room to tell stacks apart.
+        // The remainder grows whenever more stacks are merged to save memory, which is no leak.
         let sites = self.judge(owned.filter(|(function, _)| &**function != REMAINDER).collect());
         let mut sites = self.split_by_caller(self.split_by_line(sites));
 
@@ -86,8 +86,9 @@ impl<'a> SiteFinder<'a> {
         self.split(sites, |site| site.leaked() == 0.0, line, |_, part| part.leaked() > 0.0)
     }
 
-    /// One caller's cache or swings may hide another's leak in a wrapper whose name does not give it away. In a stripped
-    /// program the blamed address may be deep in the allocator, so there each stack is judged apart.
+    /// An allocation wrapper may not be known by its name, and then one caller's cache or churn can hide
+    /// another caller's leak. In a stripped program the blamed address may be deep in the allocator, so there
+    /// each stack is judged separately.
     fn split_by_caller(&self, sites: Vec<SiteHistory>) -> Vec<SiteHistory> {
         let caller = |stack: &'a [LocationId]| {
             let is_unnamed = self.blame.frame(stack).is_unnamed();
@@ -143,7 +144,7 @@ impl<'a> SiteFinder<'a> {
         site.bytes.iter().all(|bytes| *bytes < (32.0 * interval).max(2.0 * MIN_GROWTH))
     }
 
-    /// A function that leaks through many callees, of which none stands out.
+    /// Finds a function that leaks through many callees, each too small to be judged alone.
     fn common_caller(&self, small: impl Iterator<Item = usize>) -> Option<SiteHistory> {
         let callers = |stack: usize| self.blame.own_callers(self.stack(stack)).map(|frame| &frame.function);
         let groups = group(small.flat_map(|stack| callers(stack).map(move |name| (Arc::clone(name), stack))));

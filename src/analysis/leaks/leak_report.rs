@@ -53,7 +53,7 @@ pub(crate) struct HistoryPoint {
     /// In the report's unit, from the first snapshot.
     pub(crate) at: f64,
     pub(crate) heap: u64,
-    /// What counted against the limit.
+    /// The memory that counted against the limit.
     pub(crate) used: Option<u64>,
 }
 
@@ -66,7 +66,7 @@ pub(crate) struct GrowingSite {
     pub(crate) span: Option<String>,
     /// The stack that grew most, innermost first.
     pub(crate) stack: Vec<String>,
-    /// The same, with lines. An older service does not send it.
+    /// The same stack, with source lines. An older service does not send it.
     #[serde(default)]
     pub(crate) frames: Vec<TraceFrame>,
     /// Live now.
@@ -84,7 +84,7 @@ pub(crate) struct Suspect {
     pub(crate) bytes_per_second: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) bytes_per_dump: Option<f64>,
-    /// Of the rate.
+    /// The margin of error of the rate.
     pub(crate) margin: f64,
     pub(crate) growing_for: f64,
 }
@@ -121,7 +121,7 @@ impl GrowingSite {
         self.stack.iter().enumerate().map(frame).collect()
     }
 
-    /// What to make of a site that is not the user's.
+    /// Advice for a site that is in a library's code.
     pub(crate) fn caveat(&self) -> Option<&'static str> {
         let blamed = self.frames.iter().find(|frame| frame.blamed)?;
         (!blamed.own && blamed.location.is_some()).then_some(
@@ -164,7 +164,7 @@ impl Suspect {
 }
 
 impl LeakReport {
-    /// Adds the time left until `pressure`'s limit, at the pace of all suspects together.
+    /// Adds the time left until `pressure`'s limit, at the combined rate of all suspects.
     pub(crate) fn add_time_to_limit(&mut self, pressure: Pressure) {
         let rate: f64 = self.suspects.iter().filter_map(|suspect| suspect.bytes_per_second).sum();
         let headroom = pressure.headroom().filter(|_| rate > 0.0);
@@ -224,7 +224,7 @@ impl LeakReport {
         }
     }
 
-    /// Rounded down to what a forecast can know.
+    /// Rounded down, since a forecast is not precise.
     pub(crate) fn format_time_to_limit(&self) -> Option<String> {
         let left = self.seconds_to_limit?;
         let step =

@@ -1,4 +1,10 @@
-//! The leak verdict: which sites of a history keep growing.
+//! The leak verdict: which allocation sites in a history keep growing.
+//!
+//! The verdict is a pure function of the history and the options, so the service and the command agree. It is
+//! `too-early` exactly when `wait` is set: the history is too short, or nothing leaks yet but some growth is
+//! too recent to judge. Otherwise it is `leak` if there is a suspect, and `none` if not. A suspect's growth
+//! is at least `MIN_GROWTH`, and is beyond sampling noise. Sites are found by the same blame rule as every
+//! other view, and `[smaller stacks]` is never a suspect. Judging leaves the history as it was.
 
 mod grouping;
 mod leak_report;
@@ -22,11 +28,11 @@ const MAX_LISTED: usize = 20;
 /// In a long history, growth counts once it has lasted this many seconds.
 const SUSTAINED_SECONDS: f64 = 600.0;
 
-/// How a history is to be read.
+/// What a history's times mean, and how much of it a verdict needs.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct VerdictOptions {
     pub(crate) unit: Unit,
-    /// The least time that a verdict may rest on.
+    /// The shortest history that gets a verdict.
     pub(crate) min_span: f64,
     /// The time until the next snapshot.
     pub(crate) spacing: f64,
@@ -44,14 +50,15 @@ impl VerdictOptions {
     }
 }
 
-/// Judges a live history, and leaves it without names again: next time there may be better ones.
+/// Symbolizes a live history, judges it, and drops the symbols again: the next call may get better ones, such
+/// as with lines.
 pub(crate) fn symbolize_and_judge(
     history: &mut History,
     options: VerdictOptions,
     skip: Option<&Pattern>,
     symbolize: impl FnOnce(&mut Profile),
 ) -> LeakReport {
-    // Names are costly and rationed, and `too-early` needs none.
+    // Symbolizing is slow and rate-limited, and `too-early` does not need it.
     if options.wait(history).is_some() {
         return judge(history, options, skip);
     }
@@ -63,7 +70,7 @@ pub(crate) fn symbolize_and_judge(
     report
 }
 
-/// Judges a history whose stacks have their names.
+/// Judges a history that is already symbolized.
 pub(crate) fn judge(history: &History, options: VerdictOptions, skip: Option<&Pattern>) -> LeakReport {
     let snapshots = history.snapshots();
     let first = snapshots.first().map_or(0.0, |snapshot| snapshot.time);
@@ -95,12 +102,12 @@ pub(crate) fn judge(history: &History, options: VerdictOptions, skip: Option<&Pa
         let finder = SiteFinder::new(history, min_duration, skip);
         list_sites(&finder, &mut report);
         report.notes.extend(skip.and_then(|skip| finder.blame.unmatched_skip_note(skip)));
-        // Only a live history, which has a least span, can be waited for.
+        // Only a live history has a `min_span`, and only there does waiting help.
         if report.suspects.is_empty() && options.min_span > 0.0 && min_duration > options.min_span {
             wait_for_recent_growth(&finder.with_min_duration(options.min_span), min_duration, &mut report);
         }
     }
-    // The notes are about names, and matter only if a site that is shown lacks its place.
+    // The notes are about symbols, and matter only if a listed site has no source location.
     let mut listed =
         report.suspects.iter().map(|it| &it.site).chain(report.levelled_off.iter().map(|it| &it.site));
     if listed.any(|site| site.location.is_none()) {
@@ -110,7 +117,7 @@ pub(crate) fn judge(history: &History, options: VerdictOptions, skip: Option<&Pa
     report
 }
 
-/// An old service in which something has just begun to climb is not declared healthy.
+/// Gives `too-early` instead of `none` if a long-running service has just begun to grow.
 fn wait_for_recent_growth(finder: &SiteFinder<'_>, min_duration: f64, report: &mut LeakReport) {
     let growing = finder.sites().into_iter().filter_map(|site| match site.trend {
         Trend::Leak(growth) => Some((site.function, growth)),

@@ -1,6 +1,6 @@
 //! One site's live bytes over time, with what is known about their noise.
 
-/// With fewer points, a series that never falls may only be lucky.
+/// With fewer points, a series may never fall by chance, so its falls say nothing about its turnover.
 const MIN_POINTS_FOR_TURNOVER: usize = 16;
 
 pub(super) struct TimeSeries<'a> {

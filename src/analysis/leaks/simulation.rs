@@ -1,4 +1,4 @@
-//! Holds the verdict to its error rates on seeded histories, sampled as jemalloc samples.
+//! Checks the verdict's error rates on seeded histories, sampled as jemalloc samples.
 //!
 //! `HEAPLENS_HISTORIES=2000 cargo test --lib simulation -- --nocapture` runs more, and prints the rates.
 
@@ -28,7 +28,7 @@ struct SimulatedSite {
     shape: Shape,
     /// Zero for a `Vec`, which is one block however large.
     block: f64,
-    /// The mean life of a block, as a share of the history.
+    /// The mean lifetime of a block, as a share of the history.
     lifetime: f64,
     /// For each stack, its sampled blocks.
     sampled: Vec<u64>,

@@ -1,5 +1,5 @@
 //! Tells a leak from a cache, a cycle or noise by the shape of one series. docs/finding-a-leak.md gives
-//! the method in words; simulation.rs holds it to its error rates.
+//! the method in words; simulation.rs checks its error rates.
 
 use super::series::TimeSeries;
 use crate::profile::sampling;
@@ -24,7 +24,7 @@ pub(super) struct Growth {
     pub(super) start: usize,
     pub(super) bytes: f64,
     pub(super) rate: f64,
-    /// Of the rate.
+    /// The margin of error of the rate.
     pub(super) margin: f64,
 }
 
@@ -107,7 +107,7 @@ fn steps_up(series: &TimeSeries<'_>, start: usize) -> bool {
 
     let doubles = rise(*b) >= 1.4 * rise(*a) && rise(*c) >= 1.4 * rise(*b);
     let pauses = steps.windows(2).map(|pair| times[pair[1][0]] - times[pair[0][pair[0].len() - 1]]);
-    // A `Vec` that is filled at a steady pace waits twice as long for each doubling.
+    // A `Vec` that is filled at a steady rate waits twice as long for each doubling.
     let timeout = pauses.fold(0.0, f64::max) * if doubles { 2.5 } else { 1.75 };
     steps.len() >= if doubles { 2 } else { 3 }
         && height(&rises) >= if doubles { 0.4 } else { 0.7 } * gain

@@ -1,4 +1,4 @@
-//! Adds a view up by the frames that its stacks are credited to.
+//! Sums a view by blamed function or line, and ranks the sums. `top` and `diff` print these.
 
 mod align;
 mod noise;
@@ -13,18 +13,18 @@ pub(crate) use self::align::align;
 use self::noise::Noise;
 use crate::profile::{Frame, View};
 
-/// What makes one site.
+/// How samples are grouped into sites.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SiteOptions {
     /// Each line of a function is a site of its own.
     pub(crate) by_line: bool,
-    /// Each value of this label is.
+    /// Each value of this label is a site of its own.
     pub(crate) group_by: Option<&'static str>,
 }
 
 /// A function, and what is credited to it.
 pub(crate) struct RankedSite {
-    /// Of its lines, the one that holds most, or that changed most.
+    /// The function's line that holds most, or that changed most.
     pub(crate) frame: Frame,
     pub(crate) other_lines: usize,
     pub(crate) group: Option<Arc<str>>,

@@ -1,15 +1,16 @@
-//! How far sampling may have moved a sum of samples, or the change in one.
+//! The sampling error of a sum of samples, or of the change in such a sum.
 
 use crate::profile::{Profile, Sample, View, sampling};
 
 /// Variances, which add up over samples.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Noise {
-    /// Of the two profiles together: right if they have no block in common.
+    /// The sum of both profiles' variances. It is right if they have no block in common.
     independent: f64,
-    /// Of the later less that of the earlier: right if blocks only came, or only went.
+    /// The later variance minus the earlier. It is right if blocks were only allocated, or only freed.
     net: f64,
-    /// Of the blocks that came or went. Those that stayed are in both profiles alike, and cancel.
+    /// The variance of the blocks that were allocated or freed in between. Those that stayed are the same in
+    /// both profiles, and cancel.
     turnover: Option<f64>,
 }
 
@@ -27,7 +28,7 @@ impl Noise {
             cumulative.filter(|_| is_continued).and_then(|metric| profile.variance(metric));
         Some(move |sample: Sample<'_>| {
             let live = variance(sample);
-            // All that came, and all of those that are no longer held.
+            // Every allocation so far, plus every free.
             Self {
                 independent: live,
                 net: live,
@@ -38,7 +39,7 @@ impl Noise {
         })
     }
 
-    /// As that of the earlier profile.
+    /// This noise as the earlier profile's part in a comparison.
     pub(super) fn subtracted(self) -> Self {
         Self { net: -self.net, turnover: self.turnover.map(|turnover| -turnover), ..self }
     }

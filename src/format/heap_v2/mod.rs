@@ -37,7 +37,7 @@ pub(crate) fn has_stacks(dump: &[u8]) -> bool {
     memchr::memmem::find(dump, b"\n@").is_some()
 }
 
-/// `by_thread` shares each stack out among its threads, as labels.
+/// `by_thread` splits each stack by thread, and labels the parts.
 pub(crate) fn read_lines(lines: &mut Lines<impl BufRead>, by_thread: bool) -> Result<Profile> {
     let mut stacks = Stacks::new(read_interval(lines)?, by_thread);
     // A bad line is where the dump was cut, unless more of the dump follows it.

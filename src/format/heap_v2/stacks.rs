@@ -23,7 +23,7 @@ pub(super) struct Stacks {
     header_counts: Option<Counts>,
     seen_bytes: u64,
     stack: Vec<LocationId>,
-    /// Present when stacks are shared out among threads.
+    /// Present when stacks are split by thread.
     thread_names: Option<HashMap<String, String>>,
     threads: Vec<(Label, Values)>,
 }
@@ -54,7 +54,7 @@ impl Stacks {
         self.state == State::AfterAddresses
     }
 
-    /// Says whether the line could stand here. Lines that other builds of jemalloc add are skipped.
+    /// Returns whether the line is valid here. Lines that other builds of jemalloc add are skipped.
     pub(super) fn read_line(&mut self, line: &[u8]) -> Result<bool> {
         match line {
             [b'@', addresses @ ..] if !self.awaits_counts() => {
@@ -150,7 +150,7 @@ impl Stacks {
         add(&[], left);
     }
 
-    /// What must be said of a body that ended here.
+    /// The note for a body that ends here, if something is missing.
     pub(super) fn truncation_note(&mut self, is_cut: bool, has_maps: bool) -> Option<Note> {
         if has_maps {
             return is_cut

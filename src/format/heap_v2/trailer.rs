@@ -14,8 +14,8 @@ use crate::profile::{Identity, Mapping, ProcessId, Profile};
 /// In hex digits, for the hashes that linkers offer.
 const BUILD_ID_LENGTHS: [usize; 4] = [16, 32, 40, 64];
 
-/// Appends what jemalloc leaves out: when the dump was taken and of which process, which builds were loaded, and which libraries
-/// had been.
+/// Appends what jemalloc leaves out: the time, the process, the build IDs, and the libraries that were
+/// unloaded.
 pub(crate) fn append_trailer(
     dump: &mut Vec<u8>,
     time: SystemTime,

@@ -11,7 +11,7 @@ use self::region::Region;
 pub(crate) use self::unloaded::forget_unloaded;
 use crate::profile::{FileOffset, Mapping, ProcessAddress};
 
-/// The most that a linker leaves between two segments.
+/// The largest gap that a linker leaves between two segments.
 const MAX_GAP: u64 = 4 << 20;
 
 /// A program or a library, loaded once.
@@ -26,7 +26,7 @@ pub(crate) struct Load {
 /// Takes the lines one at a time, and keeps only what is executable.
 #[derive(Default)]
 pub(super) struct MapsReader {
-    /// The last is still open.
+    /// The last one is open: more lines may belong to it.
     loads: Vec<Load>,
     /// The open load's latest region.
     latest: Option<Mapping>,

@@ -1,4 +1,4 @@
-//! One line of the maps.
+//! Parses one line of `/proc/PID/maps`.
 
 use crate::profile::{FileOffset, Mapping, ProcessAddress};
 

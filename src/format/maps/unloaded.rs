@@ -1,8 +1,8 @@
-//! Addresses at which more than one library has been.
+//! Keeps an address from being symbolized with a library that was loaded there later.
 
 use crate::profile::{Mapping, Profile};
 
-/// Takes the mapping from each address that one of the `unloaded` libraries may have held, unless the
+/// Clears the mapping of each address that lies where one of the `unloaded` libraries was, unless the
 /// location with that index `is_certain`.
 pub(crate) fn forget_unloaded(
     profile: &mut Profile,
@@ -11,7 +11,8 @@ pub(crate) fn forget_unloaded(
 ) {
     let mut by_start: Vec<&Mapping> = unloaded.iter().collect();
     by_start.sort_by_key(|library| library.start);
-    // They overlap. Of those that start at or below an address, the one that reaches furthest tells.
+    // The ranges may overlap. Of those that start at or below an address, only the one that ends last needs
+    // checking.
     let furthest = by_start.iter().scan(None::<&Mapping>, |best, &library| {
         *best = best.filter(|best| best.end >= library.end).or(Some(library));
         *best

@@ -1,5 +1,5 @@
-//! Names that give their code away. They count only for a frame without a source file, and only whole:
-//! `http` is a dependency, and `http_gateway` is not.
+//! Well-known crate, package and function names. They are used only for a frame without a source file, and
+//! must match whole: `http` is a dependency, and `http_gateway` is not.
 
 use std::sync::LazyLock;
 

@@ -12,7 +12,8 @@ impl Program {
 }
 
 impl Profile {
-    /// With what the stacks add. A profile that is made of some of them keeps this, and so is judged alike.
+    /// The program, completed from the stacks. A profile made from some of the stacks keeps this, so that its
+    /// frames are classified the same way.
     pub(in crate::profile) fn known_program(&self) -> Arc<Program> {
         let frames = || self.locations.iter().flat_map(|location| location.frames.iter());
         let rust_of = |frame: &Frame| match &*frame.function {

@@ -1,4 +1,4 @@
-//! Whose a loaded file is: the C library's, a package's, or the program's.
+//! Classifies a mapped file: the C library, an installed package, or part of the program.
 
 use super::kind::Origin;
 use crate::profile::Mapping;
@@ -32,7 +32,7 @@ const SYSTEM_DIRS: &[&str] = &[
 const PACKAGE_DIRS: &[&str] =
     &["site-packages", "dist-packages", "node_modules", "gems", ".conan", ".conan2"];
 
-/// For each mapping: the most that code in it can be.
+/// For each mapping: the highest origin that code in it can have.
 pub(super) fn classify_all(mappings: &[Mapping]) -> Vec<Origin> {
     let is_program = |mapping: &&Mapping| mapping.path.starts_with('/') && library_name(mapping).is_none();
     let program = mappings.iter().find(is_program);

@@ -23,7 +23,7 @@ use super::{Frame, Mapping, Profile, Program, Rust, name_parts};
 /// What a whole profile tells about each of its frames.
 pub(crate) struct Origins<'a> {
     program: Arc<Program>,
-    /// For each mapping: the most that code in it can be.
+    /// For each mapping: the highest origin that code in it can have.
     modules: Vec<Origin>,
     /// The directories that hold Rust's `library/`.
     toolchains: Vec<&'a str>,
@@ -37,7 +37,7 @@ impl<'a> Origins<'a> {
             files.iter().filter_map(|file| source_files::toolchain_of(file)).collect();
         toolchains.sort_unstable();
         toolchains.dedup();
-        // More would be no real program's, and each is compared with every file.
+        // No real program has more, and each is compared with every file.
         toolchains.truncate(16);
         Self {
             program: profile.known_program(),
@@ -54,7 +54,8 @@ impl<'a> Origins<'a> {
         self.of_module(mapping).unwrap_or(Origin::Application).min(self.of_code(frame))
     }
 
-    /// Whose file a frame without a name lies in. Folded stacks say that only in the frame's text.
+    /// The origin of the file that a frame without a symbol lies in. Folded stacks give the file only in the
+    /// frame's text.
     pub(super) fn of_address(&self, frame: &Frame, mapping: Option<usize>) -> Origin {
         let spelled = || {
             let (file, _) = frame.function.split_once("+0x")?;

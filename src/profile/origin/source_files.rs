@@ -1,5 +1,6 @@
-//! Whose a source file is. Paths are read by whole directories, in the layouts that build tools make, and
-//! the directories that a file shares with the program's `main` count for nothing.
+//! Classifies a source file: standard library, dependency or application. Paths are matched by whole
+//! directories, in the layouts that build tools make. Directories that a file shares with the program's
+//! `main` are ignored.
 
 use super::crates::{is_in_standard_package, is_well_known};
 use super::kind::Origin;
@@ -21,7 +22,8 @@ const VENDOR_DIRS: &[&str] = &[
     ".conan",
     ".conan2",
 ];
-/// The same, but only beside the program's own sources: anybody may have such a directory higher up.
+/// Also vendor directories, but only beside the program's own sources: anybody may have such a directory
+/// higher up.
 const SIBLING_VENDOR_DIRS: &[&str] = &["deps", "external", "extern", "subprojects"];
 const GLIBC_DIRS: &[&str] = &["sysdeps", "nptl", "csu", "libio", "stdio-common"];
 
@@ -99,7 +101,7 @@ fn is_rust_standard(file: &str, dirs: &[&str]) -> bool {
         || file.starts_with("/rust/deps/")
 }
 
-/// Of C, C++ and Go.
+/// Whether the file is in the standard library of C, C++ or Go.
 fn is_standard(frame: &Frame, dirs: &[&str]) -> bool {
     if frame.file.ends_with(".go") || frame.file.ends_with(".s") {
         return is_in_standard_package(&frame.function);

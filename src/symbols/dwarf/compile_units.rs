@@ -25,7 +25,7 @@ pub(super) struct Units<'a> {
     pub(super) budget: LookupBudget,
     /// Where each unit ends, as far as headers have been read.
     ends: Vec<usize>,
-    /// Neighbouring units often share theirs.
+    /// The last table that was parsed. Neighbouring units often share one.
     abbreviations: Option<(DebugAbbrevOffset, Arc<Abbreviations>)>,
     reservation: Reservation,
 }
@@ -136,7 +136,7 @@ impl Coverage {
         };
         let mut sets = dwarf.debug_aranges.headers();
         while let Ok(Some(set)) = sets.next() {
-            // A unit whose set is damaged stays unlisted, and so speaks for itself.
+            // A unit whose set is damaged stays unlisted, so its ranges are read from the unit itself.
             let _ = coverage.read_set(&set, addresses);
         }
         coverage.listed.sort_unstable();

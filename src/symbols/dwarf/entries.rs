@@ -1,4 +1,5 @@
-//! Reads the entries that name functions: their origins and declarations, and for C++ what they stand in.
+//! Reads the DWARF entries that name functions: their origins and declarations, and for C++ their enclosing
+//! scopes.
 
 use std::collections::BTreeSet;
 
@@ -35,7 +36,7 @@ pub(super) struct NameEntry {
 
 pub(super) struct NameEntries {
     pub(super) all: HashMap<EntryId, NameEntry>,
-    /// The namespace, class or function that an entry stands in, if any.
+    /// The namespace, class or function that encloses an entry, if any.
     pub(super) scopes: HashMap<EntryId, Option<EntryId>>,
     /// By unit, its classes that have methods and no name. Nearly all are lambdas.
     pub(super) closures: HashMap<EntryId, Vec<EntryId>>,

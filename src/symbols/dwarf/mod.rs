@@ -1,17 +1,18 @@
 //! Finds the lines and inlined calls at a batch of addresses, in memory that does not grow with the DWARF.
 //!
 //! No section, unit or line table is ever held whole, and no index of the file is built. Instead the
-//! sorted addresses are carried through the file in a few sweeps, and only what concerns them is kept:
+//! sorted addresses are carried through the file in a few passes, and only what concerns them is kept:
 //!
-//! 1. `units` and `calls`: the units that cover the addresses, and in them the functions and inlined calls.
-//! 2. `lines`: those units' line programs.
+//! 1. `compile_units`, `inlined_calls`: the units that cover the addresses, their functions and inlined calls.
+//! 2. `line_tables`: those units' line programs.
 //! 3. `entries`: the entries that name the functions, wherever they are, and for C++ their scopes.
 //! 4. `strings`: the strings that all of these point to.
 //!
-//! Each sweep goes through its sections forwards and leaves what lies elsewhere to a later one, because a
-//! compressed section can only be read from its start. Whatever grows is charged to the [`LookupBudget`] first;
-//! once that has run out, the whole batch fails, so no answer is ever partial for want of memory. Damage
-//! costs only the unit or the name that it is in. Nothing recurses or follows references without a bound.
+//! Each pass goes through its sections forwards and leaves what lies elsewhere to a later one, because a
+//! compressed section can only be read from its start. Whatever grows is charged to the [`LookupBudget`]
+//! first; once that has run out, the whole batch fails, so lack of memory never gives a partial answer.
+//! Damage costs only the unit or the name that it is in. Nothing recurses or follows references without a
+//! bound.
 
 mod addresses;
 mod compile_units;
@@ -94,7 +95,7 @@ pub(super) fn frames_at(
     Ok(())
 }
 
-/// The first sweep. Gives the line programs of the units that had any of the addresses.
+/// The first pass. Gives the line programs of the units that had any of the addresses.
 fn find_calls<'a>(
     units: &mut Units<'a>,
     mut coverage: Coverage,

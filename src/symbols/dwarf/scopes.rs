@@ -12,7 +12,7 @@ use super::strings::DwarfStrings;
 use crate::symbols::lookup_budget::Reservation;
 use crate::symbols::names;
 
-/// For chains of origins, and of scopes.
+/// The limit on a chain of origins, or of scopes.
 const MAX_STEPS: usize = 32;
 const MAX_NAME_BYTES: usize = 64 << 10;
 

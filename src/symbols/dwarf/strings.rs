@@ -12,7 +12,7 @@ use crate::symbols::lookup_budget::{LookupBudget, Reservation};
 #[derive(Clone, Copy)]
 pub(super) struct StringId(u32);
 
-/// What a unit's strings are found by.
+/// What is needed to resolve a unit's string indexes.
 pub(super) type StringBase = (Format, DebugStrOffsetsBase);
 
 pub(super) struct DwarfStrings<'a> {
@@ -34,7 +34,7 @@ impl<'a> DwarfStrings<'a> {
     ) -> Option<StringId> {
         let id = StringId(self.all.len() as u32);
         let (section, offset) = match value {
-            // Its page is at hand now, and would not be later.
+            // Read it now, while its page is cached.
             AttributeValue::String(inline) => {
                 let text = self.read(inline)?;
                 self.all.push(Some(text));

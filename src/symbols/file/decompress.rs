@@ -1,4 +1,4 @@
-//! Unpacks a compressed section from its start onwards.
+//! Decompresses a section from its start onwards.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::rc::Rc;

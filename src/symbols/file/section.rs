@@ -17,9 +17,10 @@ use crate::symbols::lookup_budget::{LimitHit, LookupBudget, Reservation};
 const PAGE: usize = 16 << 10;
 /// A plain page is cheap to read again.
 const PLAIN_PAGES: usize = 4;
-/// To go back beyond its pages, a compressed section is unpacked again from its start.
+/// To read before its cached pages, a compressed section must be decompressed again from its start.
 const MAX_DECOMPRESSED_PAGES: usize = (8 << 20) / PAGE;
-/// A lookup sweeps a section about ten times at most. Far more means that it is jumping about.
+/// A lookup makes about ten passes over a section at most. Far more means random access, which would take too
+/// long.
 const MAX_PASSES: usize = 64;
 
 pub(in crate::symbols) struct Section {
@@ -37,7 +38,7 @@ struct Pages {
     oldest_first: VecDeque<usize>,
     decompressor: Option<Decompressor>,
     decompressed_bytes: usize,
-    /// Where unpacking failed. Trying again would cost a sweep each time.
+    /// Where decompression failed. Trying again would cost a pass each time.
     damaged_at: usize,
     budget: LookupBudget,
     reservation: Reservation,
@@ -111,7 +112,7 @@ impl Pages {
         self.keep(start, page, PLAIN_PAGES)
     }
 
-    /// Unpacks one page.
+    /// Decompresses one page.
     fn decompress_towards(&mut self, wanted: usize) -> Result<()> {
         if wanted >= self.damaged_at {
             return Err(Error::Io);

@@ -1,6 +1,6 @@
 //! How a section is stored in its file.
 
-/// Where a section's bytes begin, and how many they are once unpacked.
+/// Where a section's bytes begin, and their size once decompressed.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Storage {
     pub(super) offset: u64,

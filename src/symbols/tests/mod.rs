@@ -1,4 +1,4 @@
-//! Holds the readers against independent ones, on this test program and on programs that the tests build.
+//! Compares the readers with independent ones, on this test program and on programs that the tests build.
 
 mod damage;
 mod function_names;

@@ -46,7 +46,7 @@ pub(super) fn read(lines: &mut Lines<impl BufRead>, by_thread: bool) -> Result<P
     Ok(profile)
 }
 
-/// Names locations from the answer to a POST of `/pprof/symbol`.
+/// Symbolizes locations from the answer to a POST of `/pprof/symbol`.
 pub(crate) fn apply_symbol_page(page: &[u8], profile: &mut Profile) -> Result<()> {
     let names = read_names(&mut Lines::new(page))?;
     for location in profile.locations.iter_mut().filter(|location| location.frames.is_empty()) {

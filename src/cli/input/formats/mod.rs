@@ -19,9 +19,9 @@ use crate::format::lines::Lines;
 use crate::format::{heap_v2, pprof};
 use crate::profile::{Note, NoteKind, Profile};
 
-/// Of an input, and of what it decompresses to.
+/// The limit on an input's size, both before and after decompression.
 pub(super) const MAX_INPUT_BYTES: u64 = crate::units::GIB;
-/// How much is looked at to tell what something is.
+/// How many bytes are read to detect the format.
 const HEAD_BYTES: usize = 64 << 10;
 const MAX_LAYERS: usize = 8;
 const GZIP_IS_CUT: &str = "The gzip data is cut off, so stacks may be missing. Copy the file again.";
@@ -30,7 +30,7 @@ const GZIP_IS_CUT: &str = "The gzip data is cut off, so stacks may be missing. C
 pub(crate) struct ReadOptions {
     /// What the numbers of folded stacks count.
     pub(crate) metric: Option<String>,
-    /// Share a dump's stacks out among its threads.
+    /// Split each stack of a dump by thread.
     pub(crate) by_thread: bool,
 }
 
@@ -41,7 +41,7 @@ pub(crate) struct Parsed {
     is_gzip_cut: bool,
 }
 
-/// What the layers around some content say of it.
+/// The layers of compression and encoding that have been removed so far.
 #[derive(Clone, Copy, Default)]
 struct Layers {
     depth: usize,
@@ -111,7 +111,7 @@ fn read_binary(input: impl Read, read: impl Fn(&[u8]) -> Result<Parsed>) -> Resu
     read(&bytes)
 }
 
-/// Fails past its limit, where `Take` would pass for the end.
+/// Returns an error past its limit. `Take` would look like a normal end of file.
 struct LimitedReader<'a> {
     input: &'a mut dyn Read,
     left: u64,

@@ -1,4 +1,4 @@
-//! Tells what an input is from its first bytes, and refuses by name what is no profile.
+//! Detects an input's format from its first bytes. For what is not a profile, the error says what it is.
 
 use super::folded::line::{self, LineKind};
 use super::jeprof_raw;
@@ -10,7 +10,7 @@ use crate::format::{gzip, heap_v2};
 const BOM: &[u8] = b"\xef\xbb\xbf";
 const FORMATS: &str = "heaplens reads jemalloc dumps (heap_v2), `jeprof --raw`, pprof and folded stacks";
 
-/// What files start with, what they then are, and what to do.
+/// Magic bytes of other formats, each with a description and a fix.
 const FOREIGN: &[(&[u8], [&str; 2])] = &[
     (
         b"JAVA PROFILE",
@@ -80,7 +80,7 @@ pub(super) fn content(head: &[u8], is_whole: bool) -> Result<Content> {
             return Ok(Content::JeprofRaw);
         }
     }
-    // Other text may stand above folded stacks too, if they are beyond doubt.
+    // Other text may come before folded stacks too, if some line is clearly a stack.
     let is_sure =
         |text: &[u8]| matches!(line::kind(text), LineKind::Stack(names, _) if line::has_frames(names));
     if lines.clone().take_while(|line| is_text(line)).any(is_sure) && !is_protobuf(head) {

@@ -1,4 +1,5 @@
-//! Without a build ID, nothing proves that a file is the one that was loaded. Much can speak against it.
+//! Looks for signs that a file is not the build that was loaded. Without a build ID, a match cannot be
+//! proved.
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -9,7 +10,7 @@ use super::profile_module::ProfileModule;
 use crate::profile::{LinkAddress, Mapping};
 use crate::symbols::Elf;
 
-/// Enough return addresses to judge by.
+/// At most this many return addresses are checked.
 const MAX_PROBES: usize = 500;
 /// A signal handler's frames follow no call, so a few misses prove nothing.
 const TOLERATED_MISSES: f64 = 0.02;
@@ -17,18 +18,19 @@ const TOLERATED_MISSES: f64 = 0.02;
 /// Where a profile came from.
 #[derive(Default)]
 pub(crate) struct Provenance {
-    /// Binaries are often copied along with a dump.
+    /// The profile's directory. Binaries are often copied along with a dump.
     pub(crate) dir: Option<PathBuf>,
     pub(crate) written: Option<SystemTime>,
-    /// Every address lies in a call.
+    /// It is a jemalloc dump, so every address lies in a call instruction.
     pub(crate) is_dump: bool,
 }
 
 #[derive(Default)]
 pub(super) struct BuildCheck {
-    /// Each completes "... may be another build: ".
+    /// Each is a clause of the warning that the file may not match the dump.
     pub(super) doubts: Vec<String>,
-    /// Its code plainly differs, or differs along with something else, so its names would be wrong.
+    /// Most of the code differs, or some does and there is another doubt too. The file's symbols would be
+    /// wrong.
     pub(super) is_conclusive: bool,
 }
 

@@ -1,4 +1,5 @@
-//! A return address follows a call. One that does not belongs to other code.
+//! Checks return addresses against a file's code. One that does not follow a call instruction belongs to
+//! other code.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};

@@ -1,4 +1,4 @@
-//! Finds where in a file a module's addresses lie.
+//! Finds the link addresses of a module's locations in a candidate file.
 
 use super::call_check::CallChecker;
 use super::placement::Placement;
@@ -8,9 +8,9 @@ use crate::symbols::Elf;
 use crate::symbols::load_bias::Bias;
 
 pub(super) struct LinkAddresses {
-    /// As linked, for each unnamed location of the module. `None` outside the file's code.
+    /// One for each location that is not symbolized yet. `None` outside the file's code.
     pub(super) addresses: Vec<Option<LinkAddress>>,
-    /// Some mapping has just the size and place of the file's code.
+    /// Some mapping has exactly the size and position of the file's code.
     pub(super) fits: bool,
     /// None of the addresses can be found in the file.
     pub(super) is_unmatched: bool,
@@ -34,7 +34,7 @@ pub(super) fn find(file: &Elf, module: &ProfileModule) -> LinkAddresses {
 }
 
 /// pprof_util 0.8.0 wrote file offsets and 0.8.1 link addresses, and the profile does not say which. They
-/// differ under lld. All are return addresses, so the reading that finds the calls is the right one.
+/// differ under lld. All are return addresses, so the right placement is the one that puts them after calls.
 fn guess(file: &Elf, range: &MappedRange) -> Option<Placement> {
     let placements = [Placement::Bias(Bias::NONE), Placement::FileOffsets];
     let links = |placement| {

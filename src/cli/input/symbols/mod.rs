@@ -1,4 +1,4 @@
-//! Names a saved profile's addresses, away from the process that it came from.
+//! Symbolizes a saved profile from files on disk, without the process that it came from.
 
 mod build_check;
 mod call_check;
@@ -30,11 +30,11 @@ use crate::symbols::{Elf, ModuleFiles};
 
 pub(crate) struct OfflineSymbolizer {
     search: Search,
-    /// By the file's true path, so that each is read about once, even for a series of dumps.
+    /// By canonical path, so that each file is read about once, even for a series of dumps.
     known: HashMap<PathBuf, CachedModule>,
     strings: StringPool,
     files_read: Vec<PathBuf>,
-    /// Of the last profile that had addresses to name; `Some(None)` if it had no maps.
+    /// The program's mapping in the last profile that needed symbols; `Some(None)` if that had no maps.
     program: Option<Option<Mapping>>,
 }
 
@@ -45,14 +45,14 @@ struct CachedModule {
     frames_by_address: HashMap<LinkAddress, Arc<[Frame]>>,
 }
 
-/// What one file is asked for.
+/// The addresses to look up in one file.
 #[derive(Default)]
 struct Batch<'a> {
     modules: Vec<&'a ProfileModule>,
     lookups: Lookups,
 }
 
-/// Locations, and their link addresses.
+/// Indexes of locations, with their link addresses.
 type Lookups = Vec<(usize, LinkAddress)>;
 
 impl OfflineSymbolizer {
@@ -66,7 +66,7 @@ impl OfflineSymbolizer {
         }
     }
 
-    /// Whatever falls short becomes a note on the profile.
+    /// Never fails: each problem becomes a note on the profile.
     pub(crate) fn symbolize(&mut self, profile: &mut Profile, provenance: &Provenance) {
         foreign_names::normalize(profile);
         if profile.locations.iter().all(|location| !location.frames.is_empty()) {
@@ -124,7 +124,7 @@ impl OfflineSymbolizer {
                 "{path} does not match the profile: it has no maps, and none of its addresses is in the file's code"
             ),
         };
-        Err(Error::invalid_data(format!("{cause}"))
+        Err(Error::invalid_data(cause)
             .with_fix("give --binary the very build that was running, or leave it out"))
     }
 
@@ -153,7 +153,7 @@ impl OfflineSymbolizer {
         profile.mappings.splice(..0, code);
     }
 
-    /// Finds and checks the module's file. Gives its true path, and the link address of each location.
+    /// Finds and checks the module's file. Returns its canonical path, and the link address of each location.
     fn prepare(
         &mut self,
         module: &ProfileModule,
@@ -226,7 +226,8 @@ impl OfflineSymbolizer {
     }
 }
 
-/// A dump's maps show only the last library at each place. Its stacks may be from an earlier one.
+/// A dump's maps show only the last library that was loaded at each address. Its stacks may be from an
+/// earlier one.
 fn drop_addresses_outside_calls(library: &Elf, lookups: &mut Lookups, warnings: &mut Warnings) {
     let Some(calls) = CallChecker::of(library) else { return };
     let before = lookups.len();

@@ -1,4 +1,5 @@
-//! How the addresses in a dump's mapping lead back to a file that may or may not be the one that was mapped.
+//! Converts the addresses in a dump's mapping to link addresses, for a file that may not be the one that was
+//! mapped.
 
 use crate::profile::{FileOffset, LinkAddress, Mapping, ProcessAddress, Profile};
 use crate::symbols::elf::Segment;
@@ -14,9 +15,9 @@ pub(super) const END_OF_MEMORY: ProcessAddress = ProcessAddress(u64::MAX);
 /// How the addresses in a mapping become those that symbols and DWARF use.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Placement {
-    /// They lie this far above those.
+    /// Subtract the load bias.
     Bias(Bias),
-    /// By their offsets in the file.
+    /// Go through the file offset.
     FileOffsets,
 }
 
@@ -27,8 +28,8 @@ impl Bias {
 }
 
 impl Elf {
-    /// Also says whether the mapping has just the size and place of this file's code. `None` for a debug
-    /// file that does not fit, since it keeps its segments' addresses but not their offsets.
+    /// The flag says whether the mapping has exactly the size and position of this file's code. `None` for a
+    /// debug file that does not fit, since it keeps its segments' addresses but not their offsets.
     pub(super) fn placement(&self, mapping: &Mapping) -> Option<(Placement, bool)> {
         let segments =
             || PAGE_SIZES.iter().flat_map(|&page_size| self.code.iter().map(move |code| (code, page_size)));

@@ -1,4 +1,4 @@
-//! Sorts a profile's addresses by the file that they lie in.
+//! Groups a profile's addresses by the file that they lie in.
 
 use hashbrown::HashMap;
 
@@ -9,13 +9,13 @@ pub(super) struct ProfileModule {
     /// Never empty. Neighbouring mappings are joined.
     pub(super) ranges: Vec<MappedRange>,
     pub(super) is_program: bool,
-    /// Whoever wrote the profile could read the file, and has named what can be named.
+    /// The profile's writer could read the file, and has already symbolized what it could.
     pub(super) has_names: bool,
 }
 
 pub(super) struct MappedRange {
     pub(super) mapping: Mapping,
-    /// The locations without a name, and their addresses.
+    /// The indexes and addresses of the locations that are not symbolized yet.
     pub(super) unnamed: Vec<(usize, ProcessAddress)>,
 }
 

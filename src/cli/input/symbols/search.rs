@@ -26,7 +26,7 @@ pub(crate) struct Search {
     debug_files: HashMap<String, Option<Elf>>,
 }
 
-/// A file, and what speaks against it.
+/// A file, and the signs that it is the wrong build.
 pub(super) type Found = (Elf, BuildCheck);
 
 impl Search {
@@ -59,7 +59,8 @@ impl Search {
             let check = build_check::check(file, module, provenance, false);
             let name = file.path.file_name()?.to_string_lossy();
             let has_same_name = name.trim_end_matches(".debug") == module.mapping().file_name();
-            // Small libraries all have one page of code, so a renamed one must show its calls.
+            // Small libraries all have one page of code, so a renamed one is accepted only if its calls can
+            // be checked.
             let can_check_calls = provenance.is_dump && file.has_code && module.unnamed().next().is_some();
             let is_likely = file.is_program == module.is_program
                 && (module.is_program || can_check_calls && check.doubts.is_empty());

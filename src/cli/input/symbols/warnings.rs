@@ -1,4 +1,4 @@
-//! What must be said of a profile's files. However many they are, it takes a few lines.
+//! Collects warnings about a profile's files, and keeps them to a few lines however many files there are.
 
 use std::cmp::Reverse;
 
@@ -11,12 +11,12 @@ use crate::symbols::Elf;
 use crate::units::format_count;
 
 const ADVICE: &str = "Give the deployed file with --binary, or its file tree with --sysroot.";
-/// Of each kind. The rest are counted.
+/// The limit for each kind of warning. The rest are only counted.
 const MAX_NOTES: usize = 5;
 
 #[derive(Default)]
 pub(super) struct Warnings {
-    /// File names.
+    /// The names of the files that gave symbols.
     named: HashSet<String>,
     failures: Vec<Failure>,
     doubts: Vec<(String, Note)>,

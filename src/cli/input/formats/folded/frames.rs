@@ -1,4 +1,5 @@
-//! The frames of a folded stack, whose format has no escapes, without what other tools add to them.
+//! Splits a folded stack into frames, and strips what other tools add to their names. The format has no
+//! escapes.
 
 use std::borrow::Cow;
 
@@ -6,7 +7,7 @@ use std::borrow::Cow;
 /// interpreted and C1 frames. They choose a colour, and are no part of the name.
 const ANNOTATIONS: [&str; 6] = ["_[k]", "_[j]", "_[i]", "_[w]", "_[0]", "_[1]"];
 
-/// Root first. The `;` of a Rust array type, which jeprof leaves as it is, parts nothing.
+/// Root first. jeprof does not escape the `;` of a Rust array type, so that one is no separator.
 pub(super) fn split(stack: &[u8]) -> impl Iterator<Item = &[u8]> {
     let (mut start, mut counted, mut open_brackets) = (0, 0, 0_isize);
     let frames = memchr::memchr_iter(b';', stack).chain([stack.len()]).filter_map(move |end| {
@@ -53,7 +54,7 @@ fn without_offset(frame: &str) -> &str {
     }
 }
 
-/// Writers that spare the `;`, ours among them, make `[u8: 32]` of `[u8; 32]`.
+/// Restores `[u8; 32]` from `[u8: 32]`, which is how some writers, ours among them, avoid the `;`.
 fn with_array_types(frame: &str) -> Cow<'_, str> {
     let mut name = Cow::Borrowed(frame);
     let Some(bracket) = frame.find('[') else { return name };

@@ -45,7 +45,7 @@ pub(crate) fn kind(line: &[u8]) -> LineKind<'_> {
     }
 }
 
-/// In a sentence, a space follows a `;`.
+/// Whether `text` has a `;` that separates frames. In a sentence, a space would follow it.
 pub(crate) fn has_frames(text: &[u8]) -> bool {
     memchr::memchr_iter(b';', text).any(|index| text.get(index + 1).is_some_and(|&next| next != b' '))
 }
@@ -61,7 +61,8 @@ pub(crate) fn split_count(line: &[u8]) -> Option<(&[u8], i64)> {
     Some((names.trim_ascii_end(), count.parse().ok().or_else(rounded)?))
 }
 
-/// Most others start like `addr2line: `, `Warning: ` or `[2026-01-02T03:04:05Z WARN `.
+/// Besides [`MESSAGES`], most messages start like `addr2line: `, `Warning: ` or `[2026-01-02T03:04:05Z WARN
+/// `.
 fn is_message(line: &[u8]) -> bool {
     let mut words = line.split(|&byte| byte == b' ');
     let first = words.next().unwrap_or_default();
