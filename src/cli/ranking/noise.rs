@@ -113,14 +113,13 @@ mod tests {
     const INTERVAL: u64 = 512 * 1024;
     const SIZE: u64 = 65_536;
 
-    fn view_of(cumulative_variance: u64, live: u64) -> View {
+    fn view_of(ever: u64, live: u64) -> View {
         let mut profile = Profile::new(Metric::whole_heap());
         profile.period = Some(Period::bytes(INTERVAL));
         profile.identity = Some(Identity { process: ProcessId { pid: 1, random: 1 }, generation: 0 });
-        let [cumulative_variance, live] =
-            [cumulative_variance, live].map(|samples| sampling::scale(samples, samples * SIZE, INTERVAL));
+        let [ever, live] = [ever, live].map(|samples| sampling::scale(samples, samples * SIZE, INTERVAL));
         let stack = [profile.add_location(Location::named("cache"))];
-        profile.samples.add(&stack, &[], &[cumulative_variance.0, cumulative_variance.1, live.0, live.1]);
+        profile.samples.add(&stack, &[], &[ever.0, ever.1, live.0, live.1]);
         View::new(&profile, &ViewOptions::default()).unwrap()
     }
 
