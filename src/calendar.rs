@@ -32,7 +32,7 @@ impl Utc {
         let (year, month, day) =
             (number(0, 4)?, number(4, 6)?.checked_sub(1)?, number(6, 8)?.checked_sub(1)?);
         let days = (1970..year)
-            .flat_map(months)
+            .flat_map(days_in_each_month)
             .chain(days_in_each_month(year).into_iter().take(month as usize))
             .sum::<u64>();
         let time = Self((days + day) * DAY + number(9, 11)? * 3_600 + number(11, 13)? * 60 + number(13, 15)?);

@@ -1,6 +1,6 @@
 //! Which process a profile is of.
 
-use super::{Mapping, ProcessAddress};
+use super::Mapping;
 
 /// One program in one process. PIDs alone repeat, above all in containers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,6 +58,7 @@ impl ProcessFingerprint {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::profile::ProcessAddress;
 
     fn fingerprint(random: Option<u64>, libc_start: u64) -> ProcessFingerprint {
         let at = |start, path: &str| Mapping {

@@ -1,4 +1,4 @@
-//! Tells a leak from a cache, a cycle or noise by the shape of one series. docs/finding-a-leak.md gives
+//! Tells a leak from a cache, a cycle or noise by the shape of one series. docs/verdict.md gives
 //! the method in words; simulation.rs checks its error rates.
 
 use super::series::TimeSeries;

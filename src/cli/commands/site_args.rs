@@ -46,7 +46,7 @@ impl SiteArgs {
 }
 
 impl<'a> SiteFields<'a> {
-    pub(super) fn of(site: &'a Site) -> Self {
+    pub(super) fn of(site: &'a RankedSite) -> Self {
         Self { function: &site.frame.function, location: site.frame.source(), group: site.group.as_deref() }
     }
 }

@@ -62,7 +62,7 @@ struct Row<'a> {
 
 struct Ranking<'a> {
     view: &'a View,
-    sites: &'a [Site],
+    sites: &'a [RankedSite],
     /// The whole that each share is a part of. In a profile of changes, releases count as much as growth.
     whole: f64,
 }
