@@ -11,7 +11,9 @@ mapfile -t commands < <(sed -n '/^```sh$/,/^```$/{/^```/d;s/ *#.*//;p}' README.m
 
 # The demo gets a free port, in case the README's is taken here.
 start_server env HEAPLENS_LISTEN=127.0.0.1:0 bash -c "exec ${commands[0]}"
-sleep 10
+# Until the heap is well beyond what the demo's cache and pages hold.
+heap() { curl -sSf "$url/metrics" | sed -n 's/^heaplens_allocated_bytes //p'; }
+while bytes=$(heap) && ((bytes < 68 << 20)); do sleep 0.2; done
 expect GET /flamegraph 200 'demo::checkout::leak_receipt'
 for command in "${commands[@]:1}"; do
     command=${command//http:\/\/127.0.0.1:9334/$url}

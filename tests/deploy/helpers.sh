@@ -113,6 +113,12 @@ assert_growth_drawn() { assert_matches "$svg" "<title>[^<]*$1[^<]*\+[0-9.]+ [KM]
 
 get() { curl --fail --silent --show-error --noproxy '*' "$@"; }
 
+# heap_in METRICS_COMMAND...: the bytes that the service has allocated.
+heap_in() { "$@" | sed -n 's/^heaplens_allocated_bytes //p'; }
+
+# heap_reaches BYTES METRICS_COMMAND...
+heap_reaches() { (($(heap_in "${@:2}") + 0 >= $1)); }
+
 # has_leaked URL PATTERN [CURL_OPTION...]: enough for sampling to be sure to see it.
 has_leaked() {
   get "${@:3}" "$1/flamegraph?format=folded" >leaked.perf && (($(bytes_in leaked.perf "$2") >= 3 * mebibyte))

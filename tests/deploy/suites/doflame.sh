@@ -72,7 +72,8 @@ test_a_container_without_network_on_a_port_from_its_flag() {
   make_bare_host
   rm bin/curl
   container=$(start --network none "$image" serve --demo --leak-rate 8MiB --listen 127.0.0.1:7001)
-  wait_until 60 draws_the_leak
+  wait_until 60 heap_reaches $((80 * mebibyte)) docker exec "$container" curl --silent 127.0.0.1:7001/metrics
+  draws_the_leak
 }
 
 test_a_service_on_every_ipv6_address_in_a_container_without_ipv6() {

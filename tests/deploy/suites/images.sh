@@ -76,10 +76,11 @@ test_top_and_leaks_in_the_image_name_the_demos_leak() {
       grep -Eq '::leak_receipt","location":"[^"]*checkout\.rs:[0-9]+"' site.json
   }
   read_deployment
-  start_demo "${pod_options[@]}" --env HEAPLENS_SNAPSHOT_INTERVAL=1s "$image"
-  wait_until 60 names_the_leak 'select(.verdict == "leak").suspects[0]' leaks $url
-  # The leak has the first row once it has outgrown the demo's cache.
-  wait_until 60 names_the_leak '.sites[0]' top $url
+  start_demo "${pod_options[@]}" --env HEAPLENS_SNAPSHOT_INTERVAL=1s --env _RJEM_MALLOC_CONF=lg_prof_sample:16 "$image"
+  # By then the leak has outgrown the demo's cache, and the history is long enough.
+  wait_until 90 heap_reaches $((140 * mebibyte)) get "http://$(address_of "$container"):9334/metrics"
+  names_the_leak 'select(.verdict == "leak").suspects[0]' leaks $url
+  names_the_leak '.sites[0]' top $url
 
   make_bare_host
   doflame

@@ -126,7 +126,8 @@ test_doflame_on_a_pod() {
   assert_leak_drawn "$demo_leak"
   earlier=$hprof
   link_programs bin "$heaplens"
-  sleep 2
+  local metrics=(get "http://$(address_of "$container"):9334/metrics")
+  wait_until 30 heap_reaches $(($(heap_in "${metrics[@]}") + 10 * mebibyte)) "${metrics[@]}"
   doflame --pod "heaplens/$pod" --diff "$earlier"
   assert_growth_drawn "$demo_leak"
 
