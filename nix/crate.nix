@@ -3,7 +3,9 @@ pkgs: craneLib:
 let
   inherit (pkgs) lib stdenv;
   inherit (lib) fileset;
-  manifest = (lib.importTOML ../Cargo.toml).package;
+  cargoToml = lib.importTOML ../Cargo.toml;
+  # The version and the licence are the workspace's.
+  manifest = cargoToml.package // cargoToml.workspace.package;
 
   common = {
     pname = manifest.name;
@@ -15,8 +17,11 @@ let
         ../Cargo.toml
         ../Cargo.lock
         ../rustfmt.toml
+        ../LICENSE-APACHE
+        ../LICENSE-MIT
         ../build.rs
         ../src
+        ../recorder
         ../tests
         ../benches
         ../agent
@@ -67,6 +72,7 @@ in
     }
   );
 
+  # Each covers the workspace's default members, which are heaplens and the recorder.
   checks = {
     # The integration tests start programs from a usual Linux host, which a Nix build lacks.
     tests = craneLib.cargoTest (forChecks // { cargoTestExtraArgs = "--lib --bins"; });

@@ -1,43 +1,40 @@
-# A crate with the dependencies of `src` and none of its code, so that editing the code keeps their build.
+# A workspace with the dependencies of `src` and none of its code, so that editing the code keeps their build.
+# As in crane, every package loses its `links` key, and gets an empty build script in the store.
 pkgs: src:
 let
-  inherit (builtins)
-    attrValues
-    concatStringsSep
-    isAttrs
-    isList
-    mapAttrs
-    toJSON
-    ;
+  inherit (builtins) concatStringsSep filter pathExists;
+  manifests = import ./manifest.nix pkgs.lib;
+  dummy = builtins.toFile "dummy.rs" "#![allow(dead_code)]\npub fn main() {}\n";
 
-  assignments = set: attrValues (mapAttrs (key: value: "${toJSON key} = ${toToml value}") set);
-  toToml =
-    value:
-    if isAttrs value then
-      "{ ${concatStringsSep ", " (assignments value)} }"
-    else if isList value then
-      "[${concatStringsSep ", " (map toToml value)}]"
-    else
-      toJSON value;
+  stub =
+    member:
+    let
+      manifest = manifests.read "${src}/${member}";
+      reduced =
+        pkgs.lib.filterAttrs (
+          key: _: builtins.match "(.*dependencies|features|patch|profile|target|workspace)" key != null
+        ) manifest
+        // {
+          package = {
+            inherit (manifest.package) name version edition;
+            build = dummy;
+          };
+        };
+      roots = filter (file: pathExists "${src}/${member}/${file}") [
+        "src/lib.rs"
+        "src/main.rs"
+      ];
+    in
+    ''
+      install -D ${manifests.write reduced} $out/${member}/Cargo.toml
+      for file in ${toString roots}; do install -D ${dummy} $out/${member}/$file; done
+    '';
 
-  manifest = pkgs.lib.importTOML "${src}/Cargo.toml";
-  reduced =
-    pkgs.lib.filterAttrs (
-      key: _: builtins.match "(.*dependencies|features|patch|profile|target)" key != null
-    ) manifest
-    // {
-      package = { inherit (manifest.package) name version edition; };
-    };
-  plain = builtins.unsafeDiscardStringContext;
+  lock = builtins.toFile "Cargo.lock" (
+    builtins.unsafeDiscardStringContext (builtins.readFile "${src}/Cargo.lock")
+  );
 in
-pkgs.runCommand "dummy-source"
-  {
-    manifest = plain (concatStringsSep "\n" (assignments reduced));
-    lock = builtins.toFile "Cargo.lock" (plain (builtins.readFile "${src}/Cargo.lock"));
-  }
-  ''
-    mkdir -p $out/src
-    echo "$manifest" >$out/Cargo.toml
-    cp $lock $out/Cargo.lock
-    echo 'fn main() {}' | tee $out/build.rs >$out/src/main.rs
-  ''
+pkgs.runCommand "dummy-source" { } ''
+  install -D ${lock} $out/Cargo.lock
+  ${concatStringsSep "" (map stub (manifests.members src))}
+''

@@ -6,6 +6,14 @@ let
   # Where the files of crates.io are in a binary that crane built, once it has erased the store path's hash.
   vendored = "/nix/store/eeeeeeeeeeeeeeeeeeeeeeeeeeeeeeee-vendor-cargo-deps/${builtins.hashString "sha256" "registry+https://github.com/rust-lang/crates.io-index"}";
 
+  manifests = import ./manifest.nix lib;
+  packageOf =
+    src:
+    let
+      manifest = manifests.read src;
+    in
+    (manifests.resolve manifest.workspace manifest).package;
+
   # Runs `script` in a copy of `src`, on top of the target directory in `cargoArtifacts`.
   # Sources and vendored crates are always at the same paths, so cargo finds that work fresh.
   runCargo =
@@ -13,8 +21,8 @@ let
     {
       src,
       original ? src,
-      pname ? (lib.importTOML "${original}/Cargo.toml").package.name,
-      version ? (lib.importTOML "${original}/Cargo.toml").package.version,
+      pname ? (packageOf original).name,
+      version ? (packageOf original).version,
       cargoArtifacts ? null,
       env ? { },
       nativeBuildInputs ? [ ],
@@ -78,7 +86,6 @@ in
       ''
         if [ -f /seed.tar ]; then tar -xf /seed.tar; fi
         cargo build --release --locked ${if args.doCheck or true then "--all-targets" else ""}
-        cargo clean --release --locked --package $pname
         tar --format=posix -cf $out target
       '';
 
