@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds an application against `cargo package`'s output, without default features, on both jemallocs,
-# and asks each of its programs for profiles.
+# and asks each of its programs for profiles. Also builds the packaged recorder into a shared library.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 source tests/shell.sh
@@ -9,13 +9,32 @@ export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
 bin=$CARGO_TARGET_DIR/debug
 folded='/flamegraph?format=folded'
 
-cargo package --quiet --no-verify --allow-dirty
-mkdir "$scratch/heaplens"
-tar -xzf "$CARGO_TARGET_DIR"/package/heaplens-*.crate -C "$scratch/heaplens" --strip-components=1
-cp -r tests/outside Cargo.lock "$scratch"
-cd "$scratch/outside"
+cargo package --quiet --workspace --no-verify --allow-dirty
+version=$(cargo pkgid --package heaplens | sed 's/.*[#@]//')
+cp -r tests/outside "$scratch"
 # The same versions as ours, so that builds are shared.
-mv ../Cargo.lock .
+cp Cargo.lock "$scratch/outside"
+cp Cargo.lock "$scratch/outside/preload"
+
+# unpack CRATE: files get the present time, or cargo would take an earlier build of them for fresh.
+unpack() {
+    mkdir "$scratch/$1"
+    tar -xzf "$CARGO_TARGET_DIR/package/$1-$version.crate" -C "$scratch/$1" --strip-components=1 --touch
+    for licence in LICENSE-*; do cmp "$licence" "$scratch/$1/$licence"; done
+}
+
+echo "== the recorder alone, preloaded"
+unpack heaplens-recorder
+(
+    cd "$scratch/outside/preload"
+    cargo build --quiet --offline --release
+    ! grep jemalloc Cargo.lock || fail "the recorder depends on jemalloc"
+    cc -O1 -fomit-frame-pointer -o program program.c -ldl
+    LD_PRELOAD=$CARGO_TARGET_DIR/release/libpreload.so ./program || fail "the preloaded recorder gave no whole stack"
+)
+
+unpack heaplens
+cd "$scratch/outside"
 
 # build JEMALLOCATOR_VERSION [CARGO_FLAGS]
 build() {
