@@ -430,8 +430,8 @@ fold_with_jeprof() {
   run_tool "$1.collapsed" "$dump" jeprof --collapsed "$(program_of "$work/$dump")" "$dump"
   # jeprof tags names with addresses, and keeps the frames of a prefixed jemalloc and of Rust's global
   # allocator, which would get a diff's colour.
-  local shim=';([^;]*__rust_)?(re)?alloc(_zeroed)?(\[inline\])?'
-  sed -E -e 's/<[0-9a-f]{16}>//g' -e "s/(($shim)*;[^;]*GlobalAlloc>::|;_rjem_).* ([0-9]+)\$/ \7/" \
+  local shim=';([^;]*__rust_)?(re)?alloc(_zeroed)?(<[^;]*>)?(\[inline\])?'
+  sed -E -e 's/<[0-9a-f]{16}>//g' -e "s/($shim)*;([^;]*GlobalAlloc>::|_rjem_).* ([0-9]+)\$/ \8/" \
     "$work/$1.collapsed" >"$work/$1.perf"
 }
 
