@@ -186,4 +186,28 @@ fn processes_are_told_apart_by_their_identities_even_at_the_same_addresses() {
     std::fs::write(path("other"), dump.replace(line, &format!("# process {} 1 0", demo.process.id())))
         .unwrap();
     assert!(notes().contains("2 different processes") && notes().contains("Only the 4 "), "{}", notes());
+
+    // As from an older heaplens. It must not join the two, although it matches both.
+    std::fs::write(path("older"), dump.replace(&format!("{line}\n"), "")).unwrap();
+    assert!(notes().contains("3 different processes") && notes().contains("Only the 4 "), "{}", notes());
+}
+
+#[inline(never)]
+fn keep_a_block() -> Vec<u8> {
+    vec![1; 16 << 20]
+}
+
+#[test]
+fn a_leak_is_found_in_dumps_and_scraped_profiles_taken_in_turn() {
+    crate::common::in_own_process(&[], || {
+        let (address, dir) = (crate::serve(heaplens::Config::new()), tempfile::tempdir().unwrap());
+        let mut kept = Vec::new();
+        for (nth, route) in ["/hprof", "/debug/pprof/heap"].repeat(4).into_iter().enumerate() {
+            kept.push(keep_a_block());
+            std::fs::write(dir.path().join(format!("h{nth}")), crate::common::get(address, route).ok().body)
+                .unwrap();
+        }
+        let report = heaplens(&["leaks", dir.path().to_str().unwrap(), "--json"]).json();
+        assert_eq!(crate::functions(&report["suspects"]), ["keep_a_block"], "{report}");
+    });
 }

@@ -13,7 +13,7 @@ use crate::analysis::leaks::{self, VerdictOptions};
 use crate::cli::input::loader::Loader;
 use crate::cli::output::{Output, terminal};
 use crate::error::{Error, Result};
-use crate::profile::{NoteKind, ProcessFingerprint, Profile, View, ViewOptions};
+use crate::profile::{LocationId, NoteKind, ProcessFingerprint, Profile, View, ViewOptions};
 
 /// Dumps must be read to be put in order. Those past this many stacks are then dropped, and read again.
 const MAX_STACKS_HELD: usize = 200_000;
@@ -29,6 +29,8 @@ struct Dump {
     stamp: Stamp,
     series: Series,
     total: i64,
+    /// It lacks the frames that a view leaves out, as a scraper's pprof does. `None` if it has no stacks.
+    is_trimmed: Option<bool>,
     held: Option<Profile>,
 }
 
@@ -44,8 +46,9 @@ struct Series {
 impl Series {
     fn matches(&self, other: &Self) -> bool {
         let is_same_heap = match (self.marks.identity, other.marks.identity) {
-            (Some(own), Some(theirs)) => own == theirs,
-            _ => {
+            // A process writes its identity into all of its files, or into none.
+            (own @ Some(_), theirs) | (own, theirs @ Some(_)) => own == theirs,
+            (None, None) => {
                 // As for folded stacks.
                 let says_nothing = |series: &Self| series.marks.is_same_process(&series.marks).is_none();
                 let is_same = self.marks.is_same_process(&other.marks);
@@ -89,9 +92,12 @@ pub(super) fn judge(files: Vec<Candidate>, args: &Args, output: Option<&Output>)
     notes.extend(order::sort(&mut dumps, |dump| &dump.stamp));
     let (unit, times) = order::times(&dumps.iter().map(|dump| &dump.stamp).collect::<Vec<_>>());
 
+    // Otherwise each stack would have two spellings, and seem to be freed and allocated in turn.
+    let is_mixed = [true, false].iter().all(|&kind| dumps.iter().any(|dump| dump.is_trimmed == Some(kind)));
     let (mut history, mut latest) = (History::default(), None);
     for (dump, &time) in dumps.iter_mut().zip(&times) {
         let heap = dump.held.take().map_or_else(|| loader.load(&dump.stamp.path), Ok)?;
+        let heap = if is_mixed { trimmed(&heap)? } else { heap };
         history.record(time, &heap, None);
         latest = Some(heap);
     }
@@ -148,9 +154,11 @@ fn read_all(files: Vec<Candidate>, loader: &mut Loader, notes: &mut Vec<String>)
         let interval = heap.period.as_ref().map(|period| period.value);
         let series = Series { marks: heap.process_fingerprint(), named_process: None, interval };
         let total = heap.total(heap.choose_metric(None)?);
+        let is_trimmed =
+            (heap.samples.len() > 0).then_some(count_frames(&trimmed(&heap)?) == count_frames(&heap));
         stacks += heap.samples.len();
         let held = (stacks <= MAX_STACKS_HELD || !stamp.path.is_file()).then_some(heap);
-        dumps.push(Dump { stamp, series, total, held });
+        dumps.push(Dump { stamp, series, total, is_trimmed, held });
     }
     let places =
         file_names::places(&dumps.iter().map(|dump| (&*dump.stamp.path, dump.total)).collect::<Vec<_>>());
@@ -161,6 +169,15 @@ fn read_all(files: Vec<Candidate>, loader: &mut Loader, notes: &mut Vec<String>)
         terminal::warn(&format!("skipped {} more files", skipped - MAX_WARNINGS));
     }
     Ok(dumps)
+}
+
+fn trimmed(heap: &Profile) -> Result<Profile> {
+    View::new(heap, &ViewOptions::default()).map(|view| view.profile)
+}
+
+fn count_frames(heap: &Profile) -> usize {
+    let frames = |id: &LocationId| heap.location(*id).frames.len().max(1);
+    heap.samples.iter().map(|sample| sample.stack.iter().map(frames).sum::<usize>()).sum()
 }
 
 fn check_is_heap(profile: Profile, path: &Path) -> Result<Profile> {
