@@ -76,6 +76,26 @@ fn profiles_are_saved_near_the_memory_limit_with_a_port_or_without() {
 }
 
 #[test]
+fn without_a_port_a_dump_directory_that_cannot_work_is_pointed_out_at_the_start() {
+    let output =
+        run_with(&["--listen", "off"], &["true"]).env("HEAPLENS_DUMP_DIR", "/proc/nowhere").output().unwrap();
+    assert!(output.status.success() && text(&output.stderr).contains("Profiles are not saved"), "{output:?}");
+}
+
+#[test]
+fn status_and_metrics_answer_while_the_agent_is_busy_with_a_dump() {
+    let mut command = run(&[build("slow_dump.c", &["-rdynamic", "-ldl"])]);
+    let mut running = Running::start(command.env("HEAPLENS_SNAPSHOT_INTERVAL", "off"));
+    let address = running.address();
+    let drawing = std::thread::spawn(move || crate::common::get(address, "/flamegraph").status);
+    assert!(running.wait_until_ready());
+    assert!(running.get("/status").contains(r#""ok": true"#));
+    assert!(gauge(address, "heaplens_allocated_bytes") >= 64 << 20);
+    running.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    assert_eq!(drawing.join().unwrap(), 200);
+}
+
+#[test]
 fn the_variable_switches_everything_off_even_with_a_dump_directory() {
     let mut command = run(&["sh", "-c", "cat /proc/$$/maps"]);
     let output = command.env("HEAPLENS_LISTEN", "off").env("HEAPLENS_DUMP_DIR", "/nowhere").output().unwrap();

@@ -4,8 +4,8 @@ use std::hash::RandomState;
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -28,9 +28,20 @@ pub(crate) struct Remote {
     /// Whether a profile is written at exit.
     is_recorded: bool,
     latest: Mutex<Launch>,
+    /// Held through a dump, and through a change of sampling.
+    pub(super) turn: Mutex<()>,
+    /// The agent has one thread, and a dump may take seconds. Meanwhile these answers from just before stand in.
+    during_dump: RwLock<Option<State>>,
     pub(super) last_dump_size: AtomicU64,
     /// Makes the random part of the process's ID.
     pub(super) hasher: RandomState,
+}
+
+/// The agent's answers to the two requests that change nothing.
+#[derive(Clone, Copy)]
+struct State {
+    description: [u64; 8],
+    statistics: [u64; 8],
 }
 
 /// The process's latest exec.
@@ -51,6 +62,8 @@ impl Remote {
             proc_dir,
             is_recorded,
             latest,
+            turn: Mutex::default(),
+            during_dump: RwLock::default(),
             last_dump_size: AtomicU64::new(0),
             hasher: RandomState::new(),
         }
@@ -91,7 +104,30 @@ impl Remote {
         }
     }
 
-    pub(super) fn ask(&self, request: Request) -> Result<Reply> {
+    pub(super) fn description(&self) -> Result<[u64; 8]> {
+        let during_dump = self.during_dump.read().unwrap_or_else(PoisonError::into_inner);
+        during_dump.map_or_else(|| Ok(self.ask(Request::Describe)?.values), |state| Ok(state.description))
+    }
+
+    pub(super) fn statistics_values(&self) -> Result<[u64; 8]> {
+        let during_dump = self.during_dump.read().unwrap_or_else(PoisonError::into_inner);
+        let read =
+            || Ok(self.command(Request::ReadStats, "read the statistics of the program's jemalloc")?.values);
+        during_dump.map_or_else(read, |state| Ok(state.statistics))
+    }
+
+    pub(super) fn fetch_dump(&self) -> Result<Vec<u8>> {
+        let _turn = lock(&self.turn);
+        let set = |state| *self.during_dump.write().unwrap_or_else(PoisonError::into_inner) = state;
+        let description = self.description()?;
+        // A jemalloc without statistics can still be dumped.
+        set(self.statistics_values().ok().map(|statistics| State { description, statistics }));
+        let dump = self.fetch(Request::Dump, "dump the program's heap");
+        set(None);
+        dump
+    }
+
+    fn ask(&self, request: Request) -> Result<Reply> {
         let pid = self.channel.program;
         if blind_spots::status_field(&self.proc_dir, "State").is_some_and(|state| state.starts_with('T')) {
             return Err(Error::busy(format!("process {pid} is stopped"))

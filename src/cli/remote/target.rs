@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::finding::Finding;
 use crate::format::heap_v2;
 use crate::profile::{ProcessId, Profile};
+use crate::sync::lock;
 use crate::target::{AllocatorStats, Cpu, Heap, Sampling, Scope, Statistics, Target, Tracking};
 use crate::units::{MIB, format_bytes};
 
@@ -23,12 +24,14 @@ impl Target for Remote {
 
     /// The agent is loaded anew at each exec, and says when that was.
     fn process(&self) -> Result<ProcessId> {
-        let [_, _, _, _, _, loaded_at, ..] = self.ask(Request::Describe)?.values;
+        let [_, _, _, _, _, loaded_at, ..] = self.description()?;
         Ok(ProcessId { pid: self.channel.program, random: self.hasher.hash_one(loaded_at) })
     }
 
     fn maps(&self) -> Result<Vec<u8>> {
-        let maps = self.fetch(Request::OpenMaps, "read the program's memory map")?;
+        // Once the program has changed its user, only the agent may read them.
+        let maps = std::fs::read(self.proc_dir.join("maps"))
+            .or_else(|_| self.fetch(Request::OpenMaps, "read the program's memory map"))?;
         Ok(dump::split_maps(&maps).1)
     }
 
@@ -63,7 +66,7 @@ impl Target for Remote {
 impl Statistics for Remote {
     fn read(&self) -> Result<AllocatorStats> {
         let [allocated, active, metadata, resident, mapped, retained, dirty, muzzy] =
-            self.command(Request::ReadStats, "read the statistics of the program's jemalloc")?.values;
+            self.statistics_values()?;
         Ok(AllocatorStats {
             allocated,
             active,
@@ -81,7 +84,7 @@ impl Statistics for Remote {
 impl Heap for Remote {
     fn dump(&self) -> Result<Vec<u8>> {
         let is_sampling = self.sampling()?.active;
-        let text = self.fetch(Request::Dump, "dump the program's heap")?;
+        let text = self.fetch_dump()?;
         self.last_dump_size.store(text.len() as u64, Ordering::Relaxed);
         if is_sampling
             && !heap_v2::has_stacks(&text)
@@ -112,7 +115,7 @@ impl Heap for Remote {
     }
 
     fn sampling(&self) -> Result<Sampling> {
-        match self.ask(Request::Describe)?.values {
+        match self.description()? {
             [0, ..] => Err(Error::unavailable(
                 "the program's malloc does not lead to jemalloc, so it has an allocator of its own",
             )
@@ -133,12 +136,14 @@ impl Heap for Remote {
 
     fn start_sampling(&self, interval: Option<u64>) -> Result<()> {
         self.sampling()?;
+        let _turn = lock(&self.turn);
         let lg_interval = interval.map(u64::trailing_zeros);
         self.command(Request::StartSampling { lg_interval }, "start sampling").map(drop)
     }
 
     fn stop_sampling(&self) -> Result<()> {
         self.sampling()?;
+        let _turn = lock(&self.turn);
         self.command(Request::StopSampling, "stop sampling").map(drop)
     }
 

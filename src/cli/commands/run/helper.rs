@@ -69,12 +69,14 @@ impl Helper {
 
     /// Says where profiles go. Fails if that is nowhere.
     fn open_outlets(&self, notice: &Notice) -> Result<String> {
-        let Outlets { opened: mut outlets, failure } = outlets::open(self.listen.as_deref(), &self.monitor);
+        let Outlets { opened: mut outlets, failure, findings } =
+            outlets::open(self.listen.as_deref(), &self.monitor);
         match failure {
             Some(error) if outlets.is_empty() && self.exit_profile.is_none() => return Err(error),
             Some(error) => notice.say(format_args!("not serving: {error}")),
             None => {}
         }
+        findings.iter().for_each(|finding| notice.say(finding));
         if let Some(exit_profile) = self.exit_profile.clone() {
             outlets.push(format!("into {} at exit", exit_profile.path().display()));
             spawn_own_thread("heaplens-spare", move || exit_profile.keep_a_spare())?;
@@ -115,7 +117,7 @@ impl Helper {
         let Some(exit_profile) = &self.exit_profile else { return };
         let outcome = thread::scope(|scope| {
             let (_working, done) = mpsc::channel::<()>();
-            let _ = thread::Builder::new().spawn_scoped(scope, move || {
+            let _ = thread::Builder::new().name("heaplens-beat".to_owned()).spawn_scoped(scope, move || {
                 while done.recv_timeout(HEARTBEAT) == Err(mpsc::RecvTimeoutError::Timeout) {
                     notice.heartbeat();
                 }

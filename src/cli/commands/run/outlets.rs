@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::cli::listen::{self, reachable};
 use crate::config::{Config, dump_dir_variable};
 use crate::error::{Error, Result};
+use crate::finding::Finding;
 use crate::http::Listen;
 use crate::monitor::Monitor;
 
@@ -23,6 +24,8 @@ pub(super) struct Outlets {
     pub(super) opened: Vec<String>,
     /// Why the routes are not served, though they were asked for.
     pub(super) failure: Option<Error>,
+    /// What `/status` would say of the dump directory, if there is no `/status`.
+    pub(super) findings: Vec<Finding>,
 }
 
 /// Only a bad flag is an error here. A bad variable is the helper's to report, and the program still runs.
@@ -42,16 +45,19 @@ pub(super) fn open(listen_flag: Option<&str>, monitor: &Arc<Monitor>) -> Outlets
     let config = Config::new();
     let jobs = match config.start_jobs(monitor) {
         Ok(jobs) => jobs,
-        Err(error) => return Outlets { opened: Vec::new(), failure: Some(error) },
+        Err(error) => return Outlets { failure: Some(error), ..Outlets::default() },
     };
     let saving = dump_dir_variable().map(|dir| format!("into {} near the memory limit", dir.display()));
     let socket = listen::choose(listen_flag).and_then(|listen| bind_with_retries(&listen));
     let is_off = matches!(socket, Ok(None));
-    match config.serve_jobs(monitor, jobs, socket) {
-        Ok(server) if !is_off => {
-            Outlets { opened: vec![format!("at http://{}/", reachable(server.local_addr()))], failure: None }
+    match config.serve_jobs(monitor, jobs.clone(), socket) {
+        Ok(server) if !is_off => Outlets {
+            opened: vec![format!("at http://{}/", reachable(server.local_addr()))],
+            ..Outlets::default()
+        },
+        unserved => {
+            Outlets { opened: Vec::from_iter(saving), failure: unserved.err(), findings: jobs.findings() }
         }
-        unserved => Outlets { opened: Vec::from_iter(saving), failure: unserved.err() },
     }
 }
 
