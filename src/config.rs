@@ -91,7 +91,7 @@ impl Config {
         let monitor = Monitor::of_this_process();
         Service::new(
             self.start_jobs(monitor)
-                .and_then(|jobs| self.app(monitor, jobs.clone()).inspect_err(|_| jobs.keep_saving())),
+                .and_then(|jobs| self.app(monitor, jobs.clone()).inspect_err(|_| monitor.keep_saving(jobs))),
         )
     }
 
@@ -117,7 +117,7 @@ impl Config {
         match socket.and_then(|socket| socket.map(start).transpose()) {
             Ok(Some(server)) => Ok(server),
             unserved => {
-                jobs.keep_saving();
+                monitor.keep_saving(jobs);
                 unserved.map(|_| Server::switched_off())
             }
         }

@@ -5,12 +5,14 @@ use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use crate::analysis::history::thin;
 use crate::calendar::Utc;
 use crate::error::{Error, Result};
 use crate::profile::ProcessId;
+use crate::sync::lock;
 use crate::units::MIB;
 
 pub(super) const MAX_FILE_BYTES: u64 = 2 * MIB;
@@ -24,6 +26,8 @@ pub(crate) struct DumpDir {
     dir: PathBuf,
     /// Names the draft, which no other process may be writing.
     draft_id: u32,
+    /// The IDs under which this process has saved. It has a new one after each `exec`.
+    own_ids: Mutex<Vec<u32>>,
 }
 
 /// `heaplens-20260301T140509Z-80pct-1a2b3c4d.pb.gz`. Only a file with such a name is read or deleted.
@@ -37,7 +41,11 @@ pub(crate) struct FileName {
 
 impl DumpDir {
     pub(super) fn new(dir: PathBuf) -> Self {
-        Self { dir, draft_id: RandomState::new().hash_one(SystemTime::now()) as u32 }
+        Self {
+            dir,
+            own_ids: Mutex::default(),
+            draft_id: RandomState::new().hash_one(SystemTime::now()) as u32,
+        }
     }
 
     /// Oldest first.
@@ -49,6 +57,10 @@ impl DumpDir {
 
     pub(super) fn path(&self) -> &Path {
         &self.dir
+    }
+
+    pub(crate) fn is_from_this_process(&self, name: FileName) -> bool {
+        lock(&self.own_ids).contains(&name.process)
     }
 
     /// `text` may be anything; only a listed file is opened.
@@ -71,12 +83,20 @@ impl DumpDir {
     /// Older files go only once the new one is whole.
     pub(super) fn save(&self, process: ProcessId, percent: u8, profile: &[u8]) -> Result<PathBuf> {
         let name = FileName { time: Utc::of(SystemTime::now()), percent, process: process.random as u32 };
+        self.note_own_id(name.process);
         self.with_draft(profile, |draft| fs::rename(draft, self.path_of(name)))?;
         self.delete_old_files(name);
         Ok(self.path_of(name))
     }
 
-    /// There is no fsync: the page cache outprocesses the process, and a busy disk would cost the next mark.
+    fn note_own_id(&self, id: u32) {
+        let mut own_ids = lock(&self.own_ids);
+        own_ids.insert(0, id);
+        own_ids.dedup();
+        own_ids.truncate(MAX_FILES);
+    }
+
+    /// There is no fsync: the page cache outlives the process, and a busy disk would cost the next mark.
     fn with_draft(&self, bytes: &[u8], finish: impl FnOnce(PathBuf) -> io::Result<()>) -> Result<()> {
         let draft = self.dir.join(format!(".heaplens-{:08x}.draft", self.draft_id));
         let written = fs::create_dir_all(&self.dir)
@@ -150,10 +170,6 @@ fn is_draft(name: &str) -> bool {
 }
 
 impl FileName {
-    pub(crate) fn is_from(self, process: ProcessId) -> bool {
-        self.process == process.random as u32
-    }
-
     fn parse(text: &str) -> Option<Self> {
         let (time, rest) = text.strip_prefix("heaplens-")?.strip_suffix(".pb.gz")?.split_once('-')?;
         let (percent, process) = rest.split_once("pct-")?;

@@ -1,10 +1,11 @@
 //! Reads how much memory a process uses and how much it may, and from that sets heaplens' own budget.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::schedule::SHARE_OF_A_CORE;
+use super::shared_setting::SharedSetting;
 use crate::analysis::breakdown::{Breakdown, CgroupBreakdown, CgroupParts, Pressure, Readings};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
@@ -15,14 +16,11 @@ use crate::target::procfs::{AnonymousMappings, Cgroup, CgroupMemory, ProcessMemo
 pub(super) struct Gauge {
     proc_dir: PathBuf,
     clock: Arc<dyn Clock>,
-    /// Oldest first. The newest that is still held counts.
-    rss_limits: Mutex<Vec<Weak<u64>>>,
+    /// Stands in for the cgroup's limit. The latest counts.
+    pub(super) rss_limit: SharedSetting<u64>,
     cgroup: Mutex<Option<Cgroup>>,
     last_walk: Mutex<Option<Walk>>,
 }
-
-/// A limit on RSS that stands in for the cgroup's, for as long as this is held.
-pub(super) type RssLimit = Arc<u64>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Reading {
@@ -42,15 +40,8 @@ struct Walk {
 
 impl Gauge {
     pub(super) fn new(proc_dir: &Path, clock: Arc<dyn Clock>) -> Self {
-        let (rss_limits, cgroup, last_walk) = Default::default();
-        Self { proc_dir: proc_dir.to_owned(), clock, rss_limits, cgroup, last_walk }
-    }
-
-    pub(super) fn limit_rss(&self, bytes: u64) -> RssLimit {
-        let (limit, mut limits) = (Arc::new(bytes), lock(&self.rss_limits));
-        limits.retain(|limit| limit.strong_count() > 0);
-        limits.push(Arc::downgrade(&limit));
-        limit
+        let (rss_limit, cgroup, last_walk) = Default::default();
+        Self { proc_dir: proc_dir.to_owned(), clock, rss_limit, cgroup, last_walk }
     }
 
     /// How much memory heaplens may use right now, if that is limited.
@@ -62,7 +53,7 @@ impl Gauge {
     pub(super) fn read(&self) -> Result<Reading> {
         let process = ProcessMemory::read(&self.proc_dir)
             .map_err(|cause| Error::io(format_args!("read {}/status", self.proc_dir.display()), &cause))?;
-        let rss_limit = lock(&self.rss_limits).iter().rev().find_map(Weak::upgrade).map(|limit| *limit);
+        let rss_limit = self.rss_limit.values().pop();
         Ok(Reading { process, cgroup: self.read_cgroup(), rss_limit })
     }
 

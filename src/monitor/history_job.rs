@@ -7,6 +7,7 @@ use super::Profiler;
 use super::job::Job;
 use super::profiler::START_SAMPLING;
 use super::schedule::Schedule;
+use super::shared_setting::SharedSetting;
 use crate::analysis::history::History;
 use crate::analysis::leaks::{self, LeakReport, Unit, VerdictOptions};
 use crate::error::{Error, Result};
@@ -18,7 +19,8 @@ use crate::units::format_duration;
 
 pub(crate) struct HistoryJob {
     profiler: Arc<Profiler>,
-    interval: Mutex<Duration>,
+    /// The shortest counts.
+    pub(super) interval: SharedSetting<Duration>,
     /// Held through snapshots and verdicts, which may take long.
     state: Mutex<State>,
     /// What `/status` and `/metrics` need, so that they do not wait for `state`.
@@ -58,14 +60,10 @@ impl Job for HistoryJob {
 }
 
 impl HistoryJob {
-    pub(super) fn new(profiler: Arc<Profiler>, interval: Duration) -> Self {
-        let state = Mutex::new(State::new(None, profiler.clock.now(), interval));
-        Self { profiler, interval: Mutex::new(interval), state, summary: Mutex::default() }
-    }
-
-    pub(super) fn shorten_interval(&self, wanted: Duration) {
-        let mut interval = lock(&self.interval);
-        *interval = wanted.min(*interval);
+    /// It takes no snapshot while no interval is given.
+    pub(super) fn new(profiler: Arc<Profiler>) -> Self {
+        let state = Mutex::new(State::new(None, profiler.clock.now(), Duration::MAX));
+        Self { profiler, interval: SharedSetting::default(), state, summary: Mutex::default() }
     }
 
     pub(crate) fn leaks(&self, skip: Option<&Pattern>) -> Result<LeakReport> {
@@ -141,9 +139,10 @@ impl HistoryJob {
 
     /// Takes a snapshot if the time that `due` gives has come.
     fn catch_up(&self, state: &mut State, due: fn(&Schedule) -> f64) {
-        let interval = *lock(&self.interval);
+        let Some(interval) = self.interval.values().into_iter().min() else { return };
+        state.schedule.set_interval(interval);
         match self.key() {
-            Ok(key) if state.key == Some(key) => state.schedule.set_interval(interval),
+            Ok(key) if state.key == Some(key) => {}
             Ok(key) => *state = State::new(Some(key), self.profiler.clock.now(), interval),
             Err(failure) => {
                 (state.key, state.failure) = (None, Some(failure));

@@ -87,15 +87,9 @@ impl LimitJob {
 
     /// The log comes last, since the application's logger may be slow. Says whether a file was written.
     fn save(&self, mark: u8, level: &str) -> bool {
-        let taken = self
-            .profiler
-            .unnamed_heap(Scope::Live)
-            .and_then(|heap| Ok((self.profiler.target().process()?, heap)));
-        let (process, mut heap) = match taken {
-            Ok((process, heap)) if heap.samples.len() > MAX_STACKS => {
-                (process, heap.shrunk_to(MAX_STACKS).into_owned())
-            }
-            Ok(taken) => taken,
+        let mut heap = match self.profiler.unnamed_heap(Scope::Live) {
+            Ok(heap) if heap.samples.len() > MAX_STACKS => heap.shrunk_to(MAX_STACKS).into_owned(),
+            Ok(heap) => heap,
             Err(error) => {
                 log::warn!(target: "heaplens", "Memory is at {level}, and there is no profile to save: {error}");
                 return false;
@@ -106,6 +100,7 @@ impl LimitJob {
 
         // Other tools would credit everything to the allocator's own frames.
         let heap = View::new(&heap, &ViewOptions::default()).map_or(heap, |view| view.profile);
+        let process = heap.identity.map(|identity| identity.process).unwrap_or_default();
         let saved = self.dump_dir.save(process, mark, &pprof::write_within(&heap, MAX_FILE_BYTES));
         *lock(&self.failure) = saved.as_ref().err().cloned();
         let top = top_site(&heap).unwrap_or_else(|| "nothing is sampled".to_owned());

@@ -9,6 +9,7 @@ mod limit_job;
 mod marks;
 mod profiler;
 mod schedule;
+mod shared_setting;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tracking;
@@ -18,7 +19,6 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 pub(crate) use self::dump_dir::{DumpDir, FileName};
-use self::gauge::RssLimit;
 use self::history_job::HistoryJob;
 use self::job::Running;
 use self::limit_job::LimitJob;
@@ -37,6 +37,8 @@ pub(crate) struct Monitor {
     history: Mutex<Weak<Running<HistoryJob>>>,
     /// One for each dump directory.
     limit_jobs: Mutex<Vec<Weak<Running<LimitJob>>>>,
+    /// Holds the dump directories that no server does.
+    unserved: Mutex<Vec<Jobs>>,
 }
 
 /// What is wanted of the monitor in the background.
@@ -55,14 +57,17 @@ pub(crate) struct Settings {
 pub(crate) struct Jobs {
     history: Option<Arc<Running<HistoryJob>>>,
     limit: Option<Arc<Running<LimitJob>>>,
-    memory_limit: Option<RssLimit>,
+    /// This holder's values of the shared settings.
+    _interval: Option<Arc<Duration>>,
+    _memory_limit: Option<Arc<u64>>,
 }
 
 impl Monitor {
     pub(crate) fn new(target: Arc<dyn Target>) -> Self {
         let profiler = Arc::new(Profiler::new(target, Arc::new(SystemClock)));
         let tracking = TrackingControl::new(profiler.clone());
-        Self { profiler, tracking, history: Mutex::default(), limit_jobs: Mutex::default() }
+        let (history, limit_jobs, unserved) = Default::default();
+        Self { profiler, tracking, history, limit_jobs, unserved }
     }
 
     pub(crate) fn of_this_process() -> &'static Arc<Self> {
@@ -75,26 +80,35 @@ impl Monitor {
     }
 
     /// Starts the jobs that are not running yet, and shares those that are. The history takes the shortest
-    /// interval that has been asked for. This runs on the application's thread, so it must not block.
+    /// interval that is asked for. This runs on the application's thread, so it must not block.
     pub(crate) fn start_jobs(&self, settings: Settings) -> Result<Jobs> {
-        Ok(Jobs {
-            memory_limit: settings.memory_limit.map(|bytes| self.profiler.gauge.limit_rss(bytes)),
-            history: settings.snapshot_interval.map(|interval| self.history_job(interval)).transpose()?,
-            limit: settings.dump_dir.map(|dir| self.limit_job(dir)).transpose()?,
-        })
+        let _memory_limit = settings.memory_limit.map(|bytes| self.profiler.gauge.rss_limit.give(bytes));
+        let (history, _interval) =
+            settings.snapshot_interval.map(|it| self.history_job(it)).transpose()?.unzip();
+        let limit = settings.dump_dir.map(|dir| self.limit_job(dir)).transpose()?;
+        // After a failed start, the next attempt takes its directory over.
+        let is_taken_over =
+            |kept: &Jobs| kept.limit.iter().zip(&limit).any(|(old, new)| Arc::ptr_eq(old, new));
+        lock(&self.unserved).retain(|kept| !is_taken_over(kept));
+        Ok(Jobs { history, limit, _interval, _memory_limit })
     }
 
-    fn history_job(&self, interval: Duration) -> Result<Arc<Running<HistoryJob>>> {
-        let mut history = lock(&self.history);
-        if let Some(job) = history.upgrade() {
-            job.shorten_interval(interval);
-            job.wake();
-            return Ok(job);
+    /// For when nothing is served: profiles are still saved near the limit. Nobody can ask for the history, so
+    /// that is let go.
+    pub(crate) fn keep_saving(&self, jobs: Jobs) {
+        if jobs.limit.is_some() {
+            lock(&self.unserved).push(Jobs { history: None, _interval: None, ..jobs });
         }
-        let job =
-            Arc::new(Running::start("heaplens-trend", HistoryJob::new(self.profiler.clone(), interval))?);
+    }
+
+    fn history_job(&self, interval: Duration) -> Result<(Arc<Running<HistoryJob>>, Arc<Duration>)> {
+        let mut history = lock(&self.history);
+        let start = || Running::start("heaplens-trend", HistoryJob::new(self.profiler.clone())).map(Arc::new);
+        let job = history.upgrade().map_or_else(start, Ok)?;
         *history = Arc::downgrade(&job);
-        Ok(job)
+        let interval = job.interval.give(interval);
+        job.wake();
+        Ok((job, interval))
     }
 
     /// It has a thread of its own, so that a slow snapshot never delays a profile near the limit.
@@ -128,13 +142,5 @@ impl Jobs {
     pub(crate) fn findings(&self) -> Vec<Finding> {
         let history = self.history.iter().flat_map(|job| job.finding());
         history.chain(self.limit.iter().flat_map(|job| job.finding())).collect()
-    }
-
-    /// For when nothing is served: profiles are still saved near the limit, for as long as the process lives.
-    /// Nobody can ask for the history, so that is let go.
-    pub(crate) fn keep_saving(self) {
-        if self.limit.is_some() {
-            std::mem::forget((self.limit, self.memory_limit));
-        }
     }
 }

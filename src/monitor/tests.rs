@@ -9,11 +9,15 @@ use super::limit_job::LimitJob;
 use super::{Monitor, Profiler, Settings};
 use crate::analysis::leaks::Verdict;
 use crate::clock::Clock;
+use crate::target::Scope;
 use crate::target::fake::FakeTarget;
-use crate::target::{Scope, Target};
 use crate::units::MIB;
 
-const DEFAULT_INTERVAL: Duration = Duration::from_secs(30);
+fn default_history(profiler: Arc<Profiler>) -> (HistoryJob, Arc<Duration>) {
+    let history = HistoryJob::new(profiler);
+    let interval = history.interval.give(Duration::from_secs(30));
+    (history, interval)
+}
 
 fn watched() -> (Arc<FakeTarget>, Arc<Profiler>) {
     let target = FakeTarget::new();
@@ -42,7 +46,7 @@ fn set_heap(target: &FakeTarget, leaked_mib: f64) {
 #[test]
 fn at_default_settings_a_steady_leak_is_called_after_one_minute_and_stays_called() {
     let (target, profiler) = watched();
-    let history = HistoryJob::new(profiler, DEFAULT_INTERVAL);
+    let (history, _interval) = default_history(profiler);
     run_for(59, &history, &target, |seconds| set_heap(&target, seconds));
     assert_eq!(history.leaks(None).unwrap().verdict, Verdict::TooEarly);
     for minute in 0..30 {
@@ -58,7 +62,7 @@ fn at_default_settings_a_steady_leak_is_called_after_one_minute_and_stays_called
 #[test]
 fn growth_reaches_back_as_far_as_it_is_asked_to() {
     let (target, profiler) = watched();
-    let history = HistoryJob::new(profiler, DEFAULT_INTERVAL);
+    let (history, _interval) = default_history(profiler);
     run_for(1_200, &history, &target, |seconds| set_heap(&target, seconds));
     let growth = history.growth(Duration::from_secs(600)).unwrap();
     let seconds = growth.duration.unwrap().as_secs_f64();
@@ -69,7 +73,7 @@ fn growth_reaches_back_as_far_as_it_is_asked_to() {
 #[test]
 fn the_history_starts_afresh_after_an_exec_and_after_the_samples_are_cleared() {
     let (target, profiler) = watched();
-    let history = HistoryJob::new(profiler.clone(), DEFAULT_INTERVAL);
+    let (history, _interval) = default_history(profiler.clone());
     let observed_after = |seconds| {
         run_for(seconds, &history, &target, |_| set_heap(&target, 1.0));
         history.leaks(None).unwrap().observed
@@ -104,7 +108,7 @@ fn a_stopped_heap_is_kept_with_its_age_but_not_for_the_next_program() {
 #[test]
 fn costly_snapshots_become_rare_and_the_self_check_says_so() {
     let (target, profiler) = watched();
-    let history = HistoryJob::new(profiler, DEFAULT_INTERVAL);
+    let (history, _interval) = default_history(profiler);
     run_for(600, &history, &target, |_| {});
     assert!(history.finding().is_none());
     let (before, _) = history.size();
@@ -117,14 +121,14 @@ fn costly_snapshots_become_rare_and_the_self_check_says_so() {
 #[test]
 fn each_mark_is_saved_once_however_long_usage_hovers() {
     let ((target, profiler), dir) = (watched(), tempfile::tempdir().unwrap());
-    let _limit = profiler.gauge.limit_rss(400 * MIB);
+    let _limit = profiler.gauge.rss_limit.give(400 * MIB);
     let job = LimitJob::new(profiler, dir.path().to_owned());
     let set_percent = |percent: f64| target.set_rss((percent * 4.0 * MIB as f64) as u64);
     let percents = || job.dump_dir.list().iter().map(|name| name.percent).collect::<Vec<_>>();
     set_heap(&target, 1.0);
     run_for(97, &job, &target, set_percent);
     assert_eq!(percents(), [70, 80, 90, 95]);
-    assert!(job.dump_dir.list().iter().all(|name| name.is_from(target.process().unwrap())));
+    assert!(job.dump_dir.list().iter().all(|name| job.dump_dir.is_from_this_process(*name)));
 
     std::fs::remove_dir_all(dir.path()).unwrap();
     run_for(300, &job, &target, |seconds| {
@@ -150,6 +154,11 @@ fn all_who_ask_share_the_jobs_and_a_limit_ends_with_its_last_holder() {
     assert_eq!(monitor.profiler.budget(), Some(150 * MIB));
     drop((second, third));
     assert_eq!(monitor.profiler.budget(), Some(50 * MIB));
-    drop(first);
+    assert_eq!(first.history().unwrap().interval.values(), [Duration::from_secs(30)]);
+
+    // A start fails, and a second one succeeds and is shut down.
+    monitor.keep_saving(first);
+    assert_eq!(monitor.profiler.budget(), Some(50 * MIB));
+    drop(start(None, 100));
     assert_eq!(monitor.profiler.budget(), None);
 }

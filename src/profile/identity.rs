@@ -3,7 +3,7 @@
 use super::Mapping;
 
 /// One program in one process. PIDs alone repeat, above all in containers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct ProcessId {
     pub(crate) pid: u32,
     pub(crate) random: u64,

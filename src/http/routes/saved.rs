@@ -7,7 +7,7 @@ use crate::format::pprof;
 use crate::http::App;
 use crate::http::reply::Reply;
 use crate::http::wire::{SavedEntry, SavedList};
-use crate::monitor::{DumpDir, FileName};
+use crate::monitor::FileName;
 use crate::render::report::{Link, SavedProfile};
 
 /// Draws the one with this `name`, or without a name, lists them.
@@ -16,13 +16,13 @@ pub(super) fn saved(app: &App, call: &Call) -> Result<Reply> {
         Error::unavailable("no profiles are saved near the limit").with_fix("set HEAPLENS_DUMP_DIR")
     })?;
     let Some(name) = call.params.text("name") else {
-        let entry = |(name, is_from_this_process): (FileName, bool)| SavedEntry {
+        let entry = |name: FileName| SavedEntry {
             name: name.to_string(),
             time: name.time.seconds(),
             percent: name.percent,
-            is_from_this_process,
+            is_from_this_process: dump_dir.is_from_this_process(name),
         };
-        return Reply::json(&SavedList { profiles: newest_first(app, dump_dir).map(entry).collect() });
+        return Reply::json(&SavedList { profiles: dump_dir.list().into_iter().rev().map(entry).collect() });
     };
     let mut graph = Graph::asked_by(&call.params)?;
     let (known, bytes) = dump_dir.read(name)?;
@@ -35,10 +35,10 @@ pub(super) fn saved(app: &App, call: &Call) -> Result<Reply> {
 
 pub(super) fn for_page(app: &App) -> Vec<SavedProfile> {
     let Some(dump_dir) = app.jobs.dump_dir() else { return Vec::new() };
-    let profiles = newest_first(app, dump_dir).map(|(name, is_from_this_process)| SavedProfile {
+    let profiles = dump_dir.list().into_iter().rev().map(|name| SavedProfile {
         percent: name.percent,
         time: name.time,
-        is_from_this_process,
+        is_from_this_process: dump_dir.is_from_this_process(name),
         graph: Link::open("Flamegraph", &format!("saved?name={name}")),
         file: Link::download(
             "pprof",
@@ -47,10 +47,4 @@ pub(super) fn for_page(app: &App) -> Vec<SavedProfile> {
         ),
     });
     profiles.collect()
-}
-
-/// Each file, and whether this process saved it.
-fn newest_first(app: &App, dump_dir: &DumpDir) -> impl Iterator<Item = (FileName, bool)> + use<> {
-    let process = app.monitor.target().process().ok();
-    dump_dir.list().into_iter().rev().map(move |name| (name, process.is_some_and(|own| name.is_from(own))))
 }
