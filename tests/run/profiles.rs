@@ -84,7 +84,7 @@ fn without_a_port_a_dump_directory_that_cannot_work_is_pointed_out_at_the_start(
 
 #[test]
 fn status_and_metrics_answer_while_the_agent_is_busy_with_a_dump() {
-    let mut command = run(&[build("slow_dump.c", &["-rdynamic", "-ldl"])]);
+    let mut command = run(&[build("slow_dump.c", &["-rdynamic", "-pthread"])]);
     let mut running = Running::start(command.env("HEAPLENS_SNAPSHOT_INTERVAL", "off"));
     let address = running.address();
     let drawing = std::thread::spawn(move || crate::common::get(address, "/flamegraph").status);

@@ -1,27 +1,25 @@
 /* Holds up jemalloc's first dump, and says "ready" again, until a line comes in. */
-#define _GNU_SOURCE
-#include <dlfcn.h>
+#include <fcntl.h>
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 void *volatile held;
 static sem_t begun, released;
 
-/* It runs on the agent's thread, which has none of our descriptors. */
-ssize_t write(int file, const void *bytes, size_t length) {
+/* jemalloc opens a dump with this. It runs on the agent's thread, which has none of our descriptors. */
+int creat(const char *path, mode_t mode) {
     static int has_waited;
-    if (!has_waited && length > 8 && !memcmp(bytes, "heap_v2/", 8)) {
-        has_waited = 1;
+    if (!has_waited++) {
         sem_post(&begun);
         sem_wait(&released);
     }
-    return ((__typeof__(write) *)dlsym(RTLD_NEXT, "write"))(file, bytes, length);
+    return open(path, O_WRONLY | O_CREAT | O_TRUNC, mode);
 }
 
 int main(void) {
+    alarm(90); /* It only ends a failing test. */
     held = malloc(64 << 20);
     puts("ready");
     fflush(stdout);
