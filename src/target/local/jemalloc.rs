@@ -1,4 +1,6 @@
 //! jemalloc's controls, with types.
+//!
+//! They go through tikv-jemalloc-ctl's `raw` functions, which are the same in 0.7 and 0.8. Its typed names are not.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_uint};
@@ -8,27 +10,23 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr;
 use std::sync::OnceLock;
 
-use tikv_jemalloc_ctl::{Access, AsName, Mib, Name, epoch, raw};
+use tikv_jemalloc_ctl::{epoch, raw};
 
 use crate::target::AllocatorStats;
 
 /// The arena number that means all of them.
 const ALL_ARENAS: u32 = 4096;
 
-/// Reads a `bool` or a 64-bit number. A missing control reads as zero.
-fn read<T: Default>(name: &CStr) -> T
-where
-    Name: Access<T>,
-{
-    name.to_bytes_with_nul().name().read().unwrap_or_default()
+/// Reads a `bool` or a number. A missing control reads as zero.
+fn read<T: Copy + Default + Into<u64>>(name: &CStr) -> T {
+    // SAFETY: nothing is written, and jemalloc refuses a buffer of the wrong size.
+    unsafe { raw::read(name.to_bytes_with_nul()) }.unwrap_or_default()
 }
 
-/// Gives the value that the control had before.
-fn update<T>(name: &CStr, value: T) -> io::Result<T>
-where
-    Name: Access<T>,
-{
-    name.to_bytes_with_nul().name().update(value).map_err(refused)
+/// Sets a `bool` or a number, and gives the value that it had before.
+fn update<T: Copy + Into<u64>>(name: &CStr, value: T) -> io::Result<T> {
+    // SAFETY: this file names only controls of the value's type, and jemalloc checks the size and the range.
+    unsafe { raw::update(name.to_bytes_with_nul(), value) }.map_err(refused)
 }
 
 /// Sets off a control that takes no value. tikv-jemalloc-ctl always passes one, which jemalloc refuses.
@@ -72,20 +70,26 @@ pub(super) fn set_sampling(active: bool) -> io::Result<()> {
 /// The mean number of bytes between samples. Quick, and safe inside a sample hook once it has been
 /// called outside one.
 pub(super) fn interval() -> u64 {
-    static MIB: OnceLock<Option<Mib<[usize; 2]>>> = OnceLock::new();
-    let mib = MIB.get_or_init(|| b"prof.lg_sample\0".name().mib().ok());
-    let exponent: usize = mib.and_then(|mib| mib.read().ok()).unwrap_or(0);
+    static MIB: OnceLock<Option<[usize; 2]>> = OnceLock::new();
+    let mib = MIB.get_or_init(|| {
+        let mut mib = [0; 2];
+        raw::name_to_mib(b"prof.lg_sample\0", &mut mib).ok().map(|()| mib)
+    });
+    // SAFETY: `prof.lg_sample` is a `size_t`, and nothing is written.
+    let exponent: usize = mib.and_then(|mib| unsafe { raw::read_mib(&mib) }.ok()).unwrap_or(0);
     1 << exponent.min(62)
 }
 
 /// Forgets every sample. `interval` is a power of two.
 pub(super) fn reset_samples(interval: u64) -> io::Result<()> {
-    b"prof.reset\0".name().write(interval.trailing_zeros() as usize).map_err(refused)
+    // SAFETY: `prof.reset` takes a `size_t`.
+    unsafe { raw::write(b"prof.reset\0", interval.trailing_zeros() as usize) }.map_err(refused)
 }
 
 /// Whether the hook exists, and nobody has set it.
 pub(super) fn is_hook_free(hook: &CStr) -> bool {
-    matches!(hook.to_bytes_with_nul().name().read(), Ok(0_usize))
+    // SAFETY: a hook is pointer-sized, and nothing is written.
+    matches!(unsafe { raw::read(hook.to_bytes_with_nul()) }, Ok(0_usize))
 }
 
 /// Says whether jemalloc has such a hook.
@@ -146,7 +150,8 @@ pub(super) fn stats(own_arena: Option<c_uint>) -> io::Result<AllocatorStats> {
 }
 
 pub(super) fn create_arena() -> Option<c_uint> {
-    b"arenas.create\0".name().read().ok()
+    // SAFETY: `arenas.create` gives an `unsigned`.
+    unsafe { raw::read(b"arenas.create\0") }.ok()
 }
 
 /// Gives the arena that this thread used before.
