@@ -47,7 +47,7 @@ pub fn measure(library: &Path, functions: i64) {
     let take = || common::get(address, "/flamegraph").ok().body.len();
     let (first, _) = meter::cpu_milliseconds(take);
     let (warm, _) = meter::cpu_milliseconds(take);
-    let (peak, kept) = cost.peak_and_kept_mebibytes();
+    let (peak, kept) = (cost.peak_mebibytes(), cost.kept_mebibytes());
     let located = library::located_calls(&common::get(address, "/debug/pprof/heap").ok().body);
     println!("{first:.0} | {warm:.0} | {peak:.1} | {kept:.1} | {located} |");
 }

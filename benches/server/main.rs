@@ -8,14 +8,34 @@ mod large;
 mod library;
 mod meter;
 
+use std::net::SocketAddr;
 use std::process::Command;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use self::meter::Cost;
 
 heaplens::allocator!();
 
 const TOOLS: [&str; 2] = ["heaplens", "jemalloc_pprof"];
-const WARM_RUNS: usize = 5;
+/// Both tools get every allocation. The peer needs jemalloc's own sampler, which heaplens can do without.
+const MALLOC_CONF: &str = "lg_prof_sample:0,prof_thread_active_init:true";
+const WARM_RUNS: usize = 9;
+/// The targets are set at this many stacks.
+const TARGET_STACKS: u32 = 10_000;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Figures {
+    first_ms: f64,
+    warm_ms: f64,
+    /// Of the first request.
+    peak_mib: f64,
+    /// After every request, with heaplens' history.
+    kept_mib: f64,
+    kept_files_mib: f64,
+    bytes: usize,
+}
 
 fn main() {
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
@@ -24,30 +44,53 @@ fn main() {
         }
         // Cargo adds `--bench`.
         [large, _] if large == "large" => large::compare(),
-        [tool, output, stacks] => measure(tool, output, stacks.parse().unwrap()),
+        [tool, output, stacks] => {
+            println!("{}", serde_json::to_string(&measure(tool, output, stacks.parse().unwrap())).unwrap())
+        }
         _ => compare(),
     }
 }
 
 fn compare() {
-    println!("| Stacks | Output | Tool | First, ms | Warm, ms | Peak, MiB | Kept, MiB | Size, kB |");
-    println!("|--:|---|---|--:|--:|--:|--:|--:|");
-    for stacks in ["1000", "10000", "100000"] {
-        for output in ["flamegraph", "pprof"] {
-            for tool in TOOLS {
-                let mut child = Command::new(std::env::current_exe().unwrap());
-                child.args([tool, output, stacks]).env("_RJEM_MALLOC_CONF", "lg_prof_sample:0");
-                print!("| {stacks} | {output} | {tool} | {}", common::output_of(&mut child));
-            }
-        }
+    println!(
+        "| Stacks | Output | Tool | First, ms | Warm, ms | Peak, MiB | Kept, MiB | Of it files | Size, kB |"
+    );
+    println!("|--:|---|---|--:|--:|--:|--:|--:|--:|");
+    let rows =
+        |stacks| ["flamegraph", "pprof"].map(|output| TOOLS.map(|tool| print_row(tool, output, stacks)));
+    let [_, [[svg, peer_svg], [pprof, peer_pprof]], _] = [1_000, TARGET_STACKS, 100_000].map(rows);
+
+    println!("\n| At {TARGET_STACKS} stacks | jemalloc_pprof ÷ heaplens | Target | |");
+    println!("|---|--:|--:|---|");
+    for (name, ratio, target) in [
+        ("Warm SVG", peer_svg.warm_ms / svg.warm_ms, 20.0),
+        ("Warm pprof", peer_pprof.warm_ms / pprof.warm_ms, 10.0),
+        ("Peak memory of a first flamegraph", peer_svg.peak_mib / svg.peak_mib, 12.0),
+        ("Memory kept afterwards, history included", peer_svg.kept_mib / svg.kept_mib, 50.0),
+    ] {
+        println!("| {name} | {ratio:.1} | {target} | {} |", if ratio >= target { "met" } else { "missed" });
     }
 }
 
+fn print_row(tool: &str, output: &str, stacks: u32) -> Figures {
+    let mut child = Command::new(std::env::current_exe().unwrap());
+    child.args([tool, output, &stacks.to_string()]).env("_RJEM_MALLOC_CONF", MALLOC_CONF);
+    let figures = serde_json::from_str(&common::output_of(&mut child)).unwrap();
+    let Figures { first_ms, warm_ms, peak_mib, kept_mib, kept_files_mib, bytes } = figures;
+    println!(
+        "| {stacks} | {output} | {tool} | {first_ms:.0} | {warm_ms:.1} | {peak_mib:.1} | {kept_mib:.1} | \
+         {kept_files_mib:.1} | {} |",
+        bytes / 1000
+    );
+    figures
+}
+
 /// heaplens is asked over HTTP, with the client's time and memory counted in; the peer is called directly.
-fn measure(tool: &str, output: &str, stacks: u32) {
-    let config = heaplens::Config::new().snapshot_interval(std::time::Duration::ZERO);
-    let address = config.serve("127.0.0.1:0").unwrap().local_addr();
+fn measure(tool: &str, output: &str, stacks: u32) -> Figures {
+    // This pauses sampling, and with it the history.
     let _held = heap::with_distinct_stacks(stacks);
+    let config = heaplens::Config::new().snapshot_interval(Duration::from_millis(100));
+    let address = config.serve("127.0.0.1:0").unwrap().local_addr();
     let mut peer = jemalloc_pprof::PROF_CTL.as_ref().unwrap().try_lock().unwrap();
     let mut take = || match (tool, output) {
         ("heaplens", "flamegraph") => common::get(address, "/flamegraph").ok().body.len(),
@@ -57,9 +100,24 @@ fn measure(tool: &str, output: &str, stacks: u32) {
     };
 
     let cost = Cost::begin();
-    let (first, bytes) = meter::cpu_milliseconds(&mut take);
+    let (first_ms, bytes) = meter::cpu_milliseconds(&mut take);
+    let peak_mib = cost.peak_mebibytes();
     let mut warm: Vec<f64> = (0..WARM_RUNS).map(|_| meter::cpu_milliseconds(&mut take).0).collect();
     warm.sort_by(f64::total_cmp);
-    let (peak, kept) = cost.peak_and_kept_mebibytes();
-    println!("{first:.0} | {:.1} | {peak:.1} | {kept:.1} | {} |", warm[WARM_RUNS / 2], bytes / 1000);
+    if tool == "heaplens" {
+        // Eight are enough for a verdict. Of a larger heap, they would take minutes to come.
+        keep_history(address, if stacks <= TARGET_STACKS { 8 } else { 2 });
+    }
+    let (kept_mib, kept_files_mib) = (cost.kept_mebibytes(), cost.file_mebibytes());
+    Figures { first_ms, warm_ms: warm[WARM_RUNS / 2], peak_mib, kept_mib, kept_files_mib, bytes }
+}
+
+/// Snapshots are taken only while sampling is on, so none has been counted in the time of a request.
+fn keep_history(address: SocketAddr, snapshots: usize) {
+    meter::control(c"prof.active", Some(true));
+    while common::gauge(address, "heaplens_history_snapshots") < snapshots {
+        std::thread::sleep(Duration::from_millis(500));
+    }
+    // No more snapshots are taken, so none is under way when memory is read. Those taken stay.
+    meter::control(c"prof.active", Some(false));
 }

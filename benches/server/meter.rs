@@ -6,6 +6,7 @@ use std::ptr::null_mut;
 
 pub struct Cost {
     pub resident_before: f64,
+    files_before: f64,
 }
 
 impl Cost {
@@ -13,14 +14,23 @@ impl Cost {
         purge();
         // Resets the kernel's record of this process's peak.
         std::fs::write("/proc/self/clear_refs", "5").unwrap();
-        Self { resident_before: mebibytes("VmRSS:") }
+        Self { resident_before: mebibytes("VmRSS:"), files_before: mebibytes("RssFile:") }
     }
 
-    /// What is kept is read after jemalloc has returned every free page, for both tools.
-    pub fn peak_and_kept_mebibytes(self) -> (f64, f64) {
+    pub fn peak_mebibytes(&self) -> f64 {
+        mebibytes("VmHWM:") - self.resident_before
+    }
+
+    /// It is read after jemalloc has returned every free page, for both tools.
+    pub fn kept_mebibytes(&self) -> f64 {
         std::thread::sleep(std::time::Duration::from_secs(2));
         purge();
-        (mebibytes("VmHWM:") - self.resident_before, mebibytes("VmRSS:") - self.resident_before)
+        mebibytes("VmRSS:") - self.resident_before
+    }
+
+    /// The part of that which is mapped files, such as code that had not yet run. It varies with the page cache.
+    pub fn file_mebibytes(&self) -> f64 {
+        mebibytes("RssFile:") - self.files_before
     }
 }
 
