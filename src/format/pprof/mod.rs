@@ -3,6 +3,7 @@
 mod notes;
 mod proto;
 mod read;
+mod sample_writer;
 mod write;
 
 pub(crate) use self::read::read;

@@ -76,6 +76,10 @@ pub(crate) struct Program {
 // Field numbers in `Profile`, for reading and writing one record at a time.
 pub(super) const SAMPLE_TAG: u32 = 2;
 pub(super) const LOCATION_TAG: u32 = 4;
+// And those in `Sample`.
+pub(super) const STACK_TAG: u32 = 1;
+pub(super) const VALUES_TAG: u32 = 2;
+pub(super) const LABEL_TAG: u32 = 3;
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct ValueType {

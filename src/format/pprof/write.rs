@@ -1,6 +1,6 @@
 //! Writes a profile as pprof.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::time::SystemTime;
 
 use flate2::Compression;
@@ -8,6 +8,7 @@ use flate2::write::GzEncoder;
 use hashbrown::HashMap;
 use prost::Message;
 
+use super::sample_writer::SampleWriter;
 use super::{notes, proto};
 use crate::profile::{Frame, Identity, Label, Location, Metric, ProcessId, Profile, Program};
 
@@ -15,18 +16,29 @@ use crate::profile::{Frame, Identity, Label, Location, Metric, ProcessId, Profil
 const SCRAPER_MAX_SAMPLES: usize = 16_000;
 const SCRAPER_MAX_BYTES: usize = 4 << 20;
 
+/// The bytes that are encoded before they are compressed.
+const BATCH_BYTES: usize = 32 << 10;
+
 pub(crate) fn write(profile: &Profile) -> Vec<u8> {
-    gzip(&encode(profile))
+    write_and_measure(profile).0
+}
+
+/// The file, and its size before compression.
+pub(crate) fn write_and_measure(profile: &Profile) -> (Vec<u8>, usize) {
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+    // Writing to a `Vec` cannot fail.
+    encode(profile, &mut gzip).and_then(|size| Ok((gzip.finish()?, size))).unwrap_or_default()
 }
 
 /// Merges the smallest stacks until Pyroscope, at its default limits, takes the profile.
 pub(crate) fn write_for_scrapers(profile: &Profile) -> Vec<u8> {
-    let mut encoded = Vec::new();
+    let mut file = Vec::new();
     profile.shrunk_to_fit(SCRAPER_MAX_SAMPLES, SCRAPER_MAX_BYTES as u64, |shrunk| {
-        encoded = encode(shrunk);
-        encoded.len() as u64
+        let size;
+        (file, size) = write_and_measure(shrunk);
+        size as u64
     });
-    gzip(&encoded)
+    file
 }
 
 /// Merges the smallest stacks until the file takes at most `max_bytes`.
@@ -39,33 +51,29 @@ pub(crate) fn write_within(profile: &Profile, max_bytes: u64) -> Vec<u8> {
     file
 }
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    // Writing to a `Vec` cannot fail.
-    encoder.write_all(bytes).and_then(|()| encoder.finish()).unwrap_or_default()
-}
-
-/// Samples are most of a profile, so each is encoded at once and only the tables are built up.
-fn encode(profile: &Profile) -> Vec<u8> {
+/// Samples are most of a profile, so they are written as they come and only the tables are built up. Gives the
+/// number of bytes.
+fn encode(profile: &Profile, out: &mut impl Write) -> io::Result<usize> {
     let mut tables = Tables::new(profile);
-    let mut location_ids = vec![0; profile.locations.len()];
-    let mut bytes = Vec::new();
-    let mut message = proto::Sample::default();
+    let mut writer = SampleWriter::new(profile.locations.len());
+    let (mut batch, mut written, mut labels) = (Vec::new(), 0, &[][..]);
     for sample in profile.samples.iter() {
-        message.clear();
-        for &id in sample.stack {
-            let written = &mut location_ids[id.index()];
-            if *written == 0 {
-                *written = tables.location(profile, profile.location(id));
-            }
-            message.location_id.push(*written);
+        writer.set_stack(sample.stack, |id| tables.location(profile, profile.location(id)));
+        // Equal labels are stored once, and neighbours often have the same.
+        if !std::ptr::eq(sample.labels, labels) {
+            labels = sample.labels;
+            writer.set_labels(labels.iter().map(|label| tables.label(label)));
         }
-        message.value.extend_from_slice(sample.values);
-        message.label.extend(sample.labels.iter().map(|label| tables.label(label)));
-        prost::encoding::message::encode(proto::SAMPLE_TAG, &message, &mut bytes);
+        writer.write(sample.values, &mut batch);
+        if batch.len() >= BATCH_BYTES {
+            out.write_all(&batch)?;
+            written += batch.len();
+            batch.clear();
+        }
     }
-    bytes.extend(tables.message.encode_to_vec());
-    bytes
+    tables.message.encode_raw(&mut batch);
+    out.write_all(&batch)?;
+    Ok(written + batch.len())
 }
 
 #[derive(Default)]
