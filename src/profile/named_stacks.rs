@@ -1,6 +1,5 @@
 //! A view reduced to function names, for the outputs that show neither addresses nor lines.
 
-use std::cmp::Ordering;
 use std::sync::Arc;
 
 use super::origin::Origins;
@@ -23,6 +22,16 @@ pub(crate) struct NamedStacks<'a> {
 pub(crate) struct Row<'a> {
     locations: &'a [LocationId],
     pub(crate) value: i64,
+}
+
+/// A row that is being sorted, and how far it has been read.
+struct Cursor<'a> {
+    row: Row<'a>,
+    locations_read: u32,
+    /// Of the next location.
+    names_read: u32,
+    /// The name that was read last, or `None` at the end.
+    name: Option<u32>,
 }
 
 impl<'a> NamedStacks<'a> {
@@ -58,38 +67,116 @@ impl<'a> NamedStacks<'a> {
             .samples
             .iter()
             .map(|sample| Row { locations: sample.stack, value: sample.values[metric] });
-        let mut rows: Vec<Row<'_>> = rows.filter(|row| row.value != 0).collect();
-        rows.sort_unstable_by(|a, b| stacks.compare(a, b));
-        rows.dedup_by(|next, kept| {
-            let same = stacks.compare(next, kept).is_eq();
-            if same {
-                kept.value = kept.value.saturating_add(next.value);
-            }
-            same
-        });
-        rows.retain(|row| row.value != 0);
-        stacks.rows = rows;
+        stacks.rows = stacks.sort_and_merge(rows.filter(|row| row.value != 0));
         stacks
     }
 
     pub(crate) fn stack(&self, row: &Row<'a>) -> impl Iterator<Item = u32> {
-        self.names_from(row, 0)
+        (0..row.locations.len()).flat_map(move |depth| self.names_of(row, depth)).copied()
     }
 
-    fn location(&self, row: &Row<'_>, depth: usize) -> LocationId {
-        row.locations[if self.reverse { depth } else { row.locations.len() - 1 - depth }]
+    /// The same as `stack(row).nth(depth)`, but faster.
+    pub(crate) fn name_at(&self, row: &Row<'a>, mut depth: usize) -> Option<u32> {
+        for location in 0..row.locations.len() {
+            let names = self.names_of(row, location);
+            match names.get(depth) {
+                Some(&name) => return Some(name),
+                None => depth -= names.len(),
+            }
+        }
+        None
     }
 
-    fn names_from(&self, row: &Row<'a>, first_location: usize) -> impl Iterator<Item = u32> {
-        let depths = first_location..row.locations.len();
-        let names_of =
-            |index: usize| &self.location_names[self.starts[index] as usize..self.starts[index + 1] as usize];
-        depths.flat_map(move |depth| names_of(self.location(row, depth).index())).copied()
+    /// Every location has at least one.
+    #[inline]
+    fn names_of(&self, row: &Row<'_>, depth: usize) -> &[u32] {
+        let index = row.locations[if self.reverse { depth } else { row.locations.len() - 1 - depth }].index();
+        &self.location_names[self.starts[index] as usize..self.starts[index + 1] as usize]
     }
 
-    fn compare(&self, a: &Row<'a>, b: &Row<'a>) -> Ordering {
-        let depths = 0..a.locations.len().min(b.locations.len());
-        let common = depths.take_while(|&depth| self.location(a, depth) == self.location(b, depth)).count();
-        self.names_from(a, common).cmp(self.names_from(b, common))
+    /// Sorts by one name at a time, since comparing whole stacks would read their long common start again and
+    /// again.
+    fn sort_and_merge(&self, rows: impl Iterator<Item = Row<'a>>) -> Vec<Row<'a>> {
+        let mut cursors: Vec<_> =
+            rows.map(|row| Cursor { row, locations_read: 0, names_read: 0, name: None }).collect();
+        let mut undecided = vec![&mut cursors[..]];
+        while let Some(group) = undecided.pop() {
+            group.iter_mut().for_each(|cursor| cursor.name = self.next_name(cursor));
+            group.sort_unstable_by_key(|cursor| cursor.name);
+            for same in group.chunk_by_mut(|a, b| a.name == b.name) {
+                match same {
+                    [_] => {}
+                    [Cursor { name: None, row: kept, .. }, others @ ..] => {
+                        for other in others {
+                            kept.value = kept.value.saturating_add(std::mem::take(&mut other.row.value));
+                        }
+                    }
+                    _ => undecided.push(same),
+                }
+            }
+        }
+        let mut rows: Vec<_> =
+            cursors.into_iter().map(|cursor| cursor.row).filter(|row| row.value != 0).collect();
+        rows.shrink_to_fit();
+        rows
+    }
+
+    fn next_name(&self, cursor: &mut Cursor<'_>) -> Option<u32> {
+        let Cursor { row, locations_read, names_read, .. } = cursor;
+        if *locations_read as usize == row.locations.len() {
+            return None;
+        }
+        let names = self.names_of(row, *locations_read as usize);
+        let name = names[*names_read as usize];
+        *names_read += 1;
+        if *names_read as usize == names.len() {
+            (*locations_read, *names_read) = (*locations_read + 1, 0);
+        }
+        Some(name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::profile::{Frame, Location};
+
+    #[test]
+    fn stacks_are_sorted_and_merged_by_name_whichever_calls_were_inlined() {
+        let (mut random, mut profile) = (fastrand::Rng::with_seed(1), Profile::of_stacks(&[]));
+        for names in ["a", "b", "c", "ab", "ba", "aab", ""] {
+            let frames = names.chars().map(|name| Frame::named(&name.to_string())).collect();
+            profile.add_location(Location { frames, ..Location::default() });
+        }
+        for _ in 0..2_000 {
+            let stack: Vec<_> = (0..random.usize(..5)).map(|_| LocationId(random.u32(..7))).collect();
+            profile.samples.add(&stack, &[], &[random.i64(-2..3)]);
+        }
+        for reverse in [false, true] {
+            let mut expected = BTreeMap::<Vec<String>, i64>::new();
+            for (stack, value) in profile.to_stacks(0) {
+                let mut names: Vec<String> = stack.split_terminator(';').map(str::to_owned).collect();
+                if reverse {
+                    names.reverse();
+                }
+                *expected.entry(names).or_default() += value;
+            }
+            expected.retain(|_, value| *value != 0);
+
+            let stacks = NamedStacks::of_metric(&profile, 0, reverse);
+            let spell = |name: u32| stacks.names[name as usize].0.to_string();
+            assert!(
+                stacks
+                    .rows
+                    .iter()
+                    .map(|row| (stacks.stack(row).map(spell).collect(), row.value))
+                    .eq(expected)
+            );
+            for row in &stacks.rows {
+                assert!((0..).map_while(|depth| stacks.name_at(row, depth)).eq(stacks.stack(row)));
+            }
+        }
     }
 }

@@ -7,7 +7,7 @@ use crate::profile::named_stacks::{NamedStacks, Row};
 /// A frame narrower than this share of the graph is under a third of a pixel.
 pub(super) const MIN_WIDTH_SHARE: f64 = 1.0 / 4_000.0;
 /// What a frame adds to the SVG, apart from its name.
-const BYTES_PER_FRAME: usize = 190;
+pub(super) const BYTES_PER_FRAME: usize = 190;
 const MAX_SVG_BYTES: usize = 3 << 20;
 /// A longer name is cut.
 pub(super) const MAX_NAME_CHARS: usize = 400;
@@ -54,16 +54,23 @@ pub(super) fn lay_out(stacks: &NamedStacks, min_width_share: f64) -> Vec<Block> 
 
     let mut pending: BinaryHeap<(u128, usize)> =
         placed.iter().zip(0..).map(|((root, _), id)| (root.width, id)).collect();
-    let mut bytes = 0;
+    let (mut bytes, mut name_lengths) = (0, vec![None; stacks.names.len()]);
     while let Some((_, id)) = pending.pop() {
         let (parent, rows) = placed[id];
-        let name_of = |row: &Row| stacks.stack(row).nth(parent.depth);
+        let name_of = |row: &Row| stacks.name_at(row, parent.depth);
         let mut next = Block { parent: Some(id), depth: parent.depth + 1, ..parent };
         let (mut thin_frames, mut thin_width) = (0, 0);
         let mut rest = rows;
         while let Some(name) = rest.first().map(|row| name_of(row)) {
+            // Most frames have one child, and that needs no search.
+            let count = match rest {
+                [_, between @ .., last] if name_of(last) != name => {
+                    1 + between.partition_point(|row| name_of(row) == name)
+                }
+                _ => rest.len(),
+            };
             let rows;
-            (rows, rest) = rest.split_at(rest.partition_point(|row| name_of(row) == name));
+            (rows, rest) = rest.split_at(count);
             let Some(name) = name else { continue };
             let width = width_of(rows);
             // Reserve bytes for one remainder under each pending frame.
@@ -72,7 +79,8 @@ pub(super) fn lay_out(stacks: &NamedStacks, min_width_share: f64) -> Vec<Block> 
                 thin_width += width;
                 continue;
             }
-            bytes += BYTES_PER_FRAME + max_escaped_length(&stacks.names[name as usize].0);
+            let name_length = || max_escaped_length(&stacks.names[name as usize].0);
+            bytes += BYTES_PER_FRAME + *name_lengths[name as usize].get_or_insert_with(name_length);
             pending.push((width, placed.len()));
             placed.push((Block { content: Content::Function(name), width, ..next }, rows));
             next.start += width;

@@ -1,5 +1,6 @@
 //! A view as one self-contained SVG. It is readable without its script, which adds zoom and search.
 
+mod decimal;
 mod fold;
 mod graph;
 #[cfg(feature = "inferno")]

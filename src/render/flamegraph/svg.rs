@@ -1,7 +1,11 @@
 //! Writes heaplens' own flamegraph as SVG. It uses `write!` instead of templates, because speed matters here.
 
+use std::borrow::Cow;
 use std::fmt::{self, Write};
 
+use hashbrown::HashMap;
+
+use super::decimal::Decimal;
 use super::fold::Folds;
 use super::graph::Graph;
 use super::layout::{self, Block, Content};
@@ -19,9 +23,10 @@ const MAX_NOTE_COLUMNS: usize = 170;
 
 /// The root is at the top, so that the first screen of a deep graph shows the total and not empty space.
 pub(super) fn render(graph: &Graph<'_>) -> String {
-    let mut svg = String::new();
+    let blocks = layout::lay_out(&graph.stacks, layout::MIN_WIDTH_SHARE);
+    let mut svg = String::with_capacity(blocks.len() * layout::BYTES_PER_FRAME);
     // Writing to a `String` cannot fail.
-    let _ = write_graph(graph, &mut svg, &layout::lay_out(&graph.stacks, layout::MIN_WIDTH_SHARE));
+    let _ = write_graph(graph, &mut svg, &blocks);
     svg
 }
 
@@ -47,18 +52,24 @@ fn write_graph(graph: &Graph<'_>, svg: &mut String, blocks: &[Block]) -> fmt::Re
     }
     writeln!(svg, r#"<text id="details" class="quiet" x="{MARGIN}" y="{}"> </text>"#, top - 10)?;
     writeln!(svg, r#"<g id="frames">"#)?;
+    let mut values = HashMap::new();
+    let mut write_block = |block: &Block, name, y, attributes| {
+        // Many blocks are equally wide.
+        let value = values.entry((block.width, block.is_release)).or_insert_with(|| value_of(graph, block));
+        write_block(graph, svg, block, name, value, y, attributes)
+    };
     let y_of = |id: usize| top + folds.rows[id] * ROW_HEIGHT;
     for (id, block) in blocks.iter().enumerate().filter(|(id, _)| !folds.is_folded[*id]) {
-        write_block(graph, svg, block, name_of(graph, block), y_of(id), "")?;
+        write_block(block, name_of(graph, block), y_of(id), "")?;
     }
     // Each fold is followed by its frames, hidden. The script shows them when the fold is opened.
     for run in &folds.runs {
-        let names: Vec<(String, Origin)> = run.iter().map(|&id| name_of(graph, &blocks[id])).collect();
-        let heading = format!("[+] {}", describe_run(names.iter().map(|(name, _)| name.as_str())));
+        let names: Vec<(Cow<'_, str>, Origin)> = run.iter().map(|&id| name_of(graph, &blocks[id])).collect();
+        let heading = format!("[+] {}", describe_run(names.iter().map(|(name, _)| &**name)));
         let origin = names.iter().map(|(_, origin)| *origin).max().unwrap_or(Origin::Dependency);
-        write_block(graph, svg, &blocks[run[0]], (heading, origin), y_of(run[0]), r#" class="fold""#)?;
+        write_block(&blocks[run[0]], (heading.into(), origin), y_of(run[0]), r#" class="fold""#)?;
         for (&id, name) in run.iter().zip(names) {
-            write_block(graph, svg, &blocks[id], name, y_of(id), r#" class="folded" display="none""#)?;
+            write_block(&blocks[id], name, y_of(id), r#" class="folded" display="none""#)?;
         }
     }
     writeln!(svg, "</g>\n<script><![CDATA[\n{}]]></script>\n</svg>", include_str!("zoom.js"))
@@ -82,54 +93,63 @@ fn write_legend(graph: &Graph<'_>, svg: &mut String) -> fmt::Result {
     Ok(())
 }
 
-fn name_of(graph: &Graph<'_>, block: &Block) -> (String, Origin) {
+fn name_of<'a>(graph: &'a Graph<'_>, block: &Block) -> (Cow<'a, str>, Origin) {
     match block.content {
-        Content::Root if block.is_release => ("released".to_owned(), Origin::Application),
-        Content::Root if graph.is_change => ("grew".to_owned(), Origin::Application),
-        Content::Root => ("all".to_owned(), Origin::Unnamed),
-        Content::Remainder(count) => (format!("[{count} smaller]"), Origin::Unnamed),
-        Content::Function(id) => {
-            let (name, origin) = &graph.stacks.names[id as usize];
-            (name.chars().take(layout::MAX_NAME_CHARS).collect(), *origin)
-        }
+        Content::Root if block.is_release => ("released".into(), Origin::Application),
+        Content::Root if graph.is_change => ("grew".into(), Origin::Application),
+        Content::Root => ("all".into(), Origin::Unnamed),
+        Content::Remainder(count) => (format!("[{count} smaller]").into(), Origin::Unnamed),
+        Content::Function(id) => match &graph.stacks.names[id as usize] {
+            (name, origin) if name.len() <= layout::MAX_NAME_CHARS => (Cow::Borrowed(name), *origin),
+            (name, origin) => (name.chars().take(layout::MAX_NAME_CHARS).collect(), *origin),
+        },
     }
+}
+
+fn value_of(graph: &Graph<'_>, block: &Block) -> String {
+    let sign = match (graph.is_change, block.is_release) {
+        (false, _) => "",
+        (true, false) => "+",
+        (true, true) => "-",
+    };
+    format!("{sign}{}", graph.view.metric().format(i64::try_from(block.width).unwrap_or(i64::MAX)))
 }
 
 fn write_block(
     graph: &Graph<'_>,
     svg: &mut String,
     block: &Block,
-    (name, origin): (String, Origin),
+    (name, origin): (Cow<'_, str>, Origin),
+    value: &str,
     y: usize,
     attributes: &str,
 ) -> fmt::Result {
-    let (sign, class) = match (graph.is_change, block.is_release, origin) {
-        (true, true, Origin::Application) => ("-", "shrank"),
-        (true, true, _) => ("-", "shrank faint"),
-        (true, false, Origin::Application) => ("+", "grew"),
-        (true, false, _) => ("+", "grew faint"),
-        (false, _, Origin::Application) => ("", "own"),
-        (false, _, Origin::Dependency) => ("", "dependency"),
-        (false, _, Origin::Standard) => ("", "standard"),
-        (false, _, Origin::Unnamed) => ("", "unnamed"),
+    let class = match (graph.is_change, block.is_release, origin) {
+        (true, true, Origin::Application) => "shrank",
+        (true, true, _) => "shrank faint",
+        (true, false, Origin::Application) => "grew",
+        (true, false, _) => "grew faint",
+        (false, _, Origin::Application) => "own",
+        (false, _, Origin::Dependency) => "dependency",
+        (false, _, Origin::Standard) => "standard",
+        (false, _, Origin::Unnamed) => "unnamed",
     };
     let share = |value: u128| value as f64 / graph.total_width.max(1) as f64;
     // An empty graph still shows its root.
     let width_share = if graph.total_width == 0 && !block.is_release { 1.0 } else { share(block.width) };
     let (x, width) =
         (MARGIN + share(block.start) * (WIDTH - 2.0 * MARGIN), width_share * (WIDTH - 2.0 * MARGIN));
-    let value =
-        format!("{sign}{}", graph.view.metric().format(i64::try_from(block.width).unwrap_or(i64::MAX)));
     write!(
         svg,
-        "<g{attributes}><title>{} ({}, {:.2}%)</title>",
+        r#"<g{attributes}><title>{} ({}, {}%)</title><rect class="{class}" x="{}" y="{y}" width="{}" height="17"/>"#,
         Escaped(&name),
-        Escaped(&value),
-        100.0 * width_share
+        Escaped(value),
+        Decimal::<2>(100.0 * width_share),
+        Decimal::<3>(x),
+        Decimal::<3>(width)
     )?;
-    write!(svg, r#"<rect class="{class}" x="{x:.3}" y="{y}" width="{width:.3}" height="17"/>"#)?;
-    if let Some(label) = fit_label(&name, &value, width) {
-        write!(svg, r#"<text x="{:.1}" y="{}">{}</text>"#, x + 3.0, y + 12, Escaped(&label))?;
+    if let Some(label) = fit_label(&name, value, width) {
+        write!(svg, r#"<text x="{}" y="{}">{}</text>"#, Decimal::<1>(x + 3.0), y + 12, Escaped(&label))?;
     }
     writeln!(svg, "</g>")
 }
