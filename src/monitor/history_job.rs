@@ -52,6 +52,9 @@ impl Job for HistoryJob {
     fn tick(&self) -> Duration {
         let mut state = lock(&self.state);
         self.catch_up(&mut state, Schedule::next_due);
+        if state.history.stacks_mut().samples.pack() {
+            own::release_memory();
+        }
         // Sampling may be switched at any time, and a new history should begin soon after.
         let soon = state.schedule.min_spacing();
         let until_due = (state.schedule.next_due() - self.age(&state)).clamp(0.0, soon);

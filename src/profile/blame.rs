@@ -15,7 +15,7 @@ use hashbrown::HashMap;
 use super::origin::Origins;
 use super::role::Role;
 use super::wrappers::Wrapper;
-use super::{Frame, LocationId, Origin, Pattern, Profile};
+use super::{Frame, Location, LocationId, Origin, Pattern, Profile};
 
 /// Stands for a stack that has no frame outside the allocator.
 pub(crate) const NO_STACK: &str = "[no stack]";
@@ -32,6 +32,8 @@ pub(crate) struct Blame<'a> {
     starts: Vec<u32>,
     /// For each location: how many of its frames, from the innermost, are the allocator's.
     allocator_frames: Vec<u16>,
+    /// Whether any frame is [`NO_STACK`].
+    has_no_stack_frame: bool,
 }
 
 /// A frame's place in a stack: its location, and its place among that location's frames. Both count from the
@@ -65,8 +67,14 @@ enum Rank {
 impl<'a> Blame<'a> {
     pub(crate) fn new(profile: &'a Profile, skip: Option<&Pattern>) -> Self {
         let (origins, skip) = (Origins::new(profile), skip.map(|skip| skip.for_profile(profile)));
-        let mut blame =
-            Self { profile, frame_infos: Vec::new(), starts: vec![0], allocator_frames: Vec::new() };
+        let has_no_stack_frame = profile.locations.iter().any(is_no_stack);
+        let mut blame = Self {
+            has_no_stack_frame,
+            profile,
+            frame_infos: Vec::new(),
+            starts: vec![0],
+            allocator_frames: Vec::new(),
+        };
         let mut known = HashMap::new();
         for location in &profile.locations {
             let first = blame.frame_infos.len();
@@ -128,10 +136,11 @@ impl<'a> Blame<'a> {
 
     /// Whether `stack` has nothing but the allocator, or was tidied from such a stack.
     pub(super) fn has_no_caller(&self, stack: &[LocationId]) -> bool {
-        let first = stack.get(self.outside_allocator(stack).depth);
-        first.is_none_or(|&id| {
-            self.profile.location(id).frames.iter().any(|frame| &*frame.function == NO_STACK)
-        })
+        // Unless the profile was tidied, the root decides.
+        let stack = if self.has_no_stack_frame { stack } else { &stack[stack.len().saturating_sub(1)..] };
+        stack
+            .get(self.outside_allocator(stack).depth)
+            .is_none_or(|&id| is_no_stack(self.profile.location(id)))
     }
 
     /// A `skip` that matches nothing is most likely misspelt.
@@ -153,9 +162,9 @@ impl<'a> Blame<'a> {
 
     /// May lie past the end of the stack.
     pub(super) fn outside_allocator(&self, stack: &[LocationId]) -> Position {
-        let Some(depth) = stack.iter().rposition(|id| self.allocator_frames[id.index()] > 0) else {
-            return Position::default();
-        };
+        // Forwards, although it wants the last: stacks lie end to end, and are then read ahead from memory.
+        let in_allocator = (0..stack.len()).filter(|&depth| self.allocator_frames[stack[depth].index()] > 0);
+        let Some(depth) = in_allocator.max() else { return Position::default() };
         let frame = usize::from(self.allocator_frames[stack[depth].index()]);
         self.after(stack, Position { depth, frame: frame - 1 })
     }
@@ -260,6 +269,10 @@ impl<'a> Blame<'a> {
     fn rank_at(&self, stack: &[LocationId], at: Position) -> Rank {
         self.frame_infos(stack[at.depth])[at.frame].rank
     }
+}
+
+fn is_no_stack(location: &Location) -> bool {
+    location.frames.iter().any(|frame| &*frame.function == NO_STACK)
 }
 
 impl Rank {

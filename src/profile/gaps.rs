@@ -34,6 +34,9 @@ impl Profile {
 
     /// How much of `metric` has a frame without a name, and what to do about it.
     pub(super) fn why_names_are_missing(&self, metric: usize) -> Option<String> {
+        if self.locations.iter().all(|location| !location.frames.is_empty()) {
+            return None;
+        }
         let (mut unnamed, mut all) = (0.0, 0.0);
         let mut paths: Vec<&str> = Vec::new();
         for sample in self.samples.iter() {

@@ -12,14 +12,15 @@ use super::{Blame, Location, LocationId, Origin, Pattern, Profile};
 pub(super) struct Tidier<'a> {
     from: &'a Profile,
     blame: Blame<'a>,
-    origins: Origins<'a>,
+    /// For each location: whether it is left out where it is a stack's root.
+    is_start_up: Vec<bool>,
     cuts_allocator: bool,
     has_skip: bool,
     keeps_all: bool,
     /// For each location, once it is decided: its tidy form as a caller, or `None` if it is folded away.
     callers: Vec<Option<Option<LocationId>>>,
-    /// The tidy forms at either end of a stack, where those differ from the form as a caller.
-    ends: HashMap<(LocationId, End), LocationId>,
+    /// The tidy forms at either end of a stack, once they are decided.
+    ends: HashMap<(LocationId, End), Option<LocationId>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -32,10 +33,16 @@ struct End {
 
 impl<'a> Tidier<'a> {
     pub(super) fn new(from: &'a Profile, skip: Option<&Pattern>, keeps_all: bool) -> Self {
+        let (blame, origins) = (Blame::new(from, skip), Origins::new(from));
+        let is_start_up = |(location, id): (&Location, u32)| {
+            // libc's thread start has no exported name, but at the root it can be nothing else.
+            location.frames.is_empty() && origins.of_module(location.mapping) == Some(Origin::Standard)
+                || blame.frame_infos(LocationId(id)).iter().all(|info| info.role.is_runtime())
+        };
         Self {
             from,
-            blame: Blame::new(from, skip),
-            origins: Origins::new(from),
+            is_start_up: from.locations.iter().zip(0..).map(is_start_up).collect(),
+            blame,
             // In a CPU profile, time in the allocator is a finding.
             cuts_allocator: from.measures_memory(),
             has_skip: skip.is_some(),
@@ -57,8 +64,7 @@ impl<'a> Tidier<'a> {
     /// Appends the tidy form of `stack` to `tidy`, adding the locations it needs to `into`.
     pub(super) fn apply(&mut self, stack: &[LocationId], into: &mut Profile, tidy: &mut Vec<LocationId>) {
         if self.keeps_all {
-            tidy.extend(stack.iter().filter_map(|&id| self.caller(id, into)));
-            return;
+            return self.add_callers(stack, into, tidy);
         }
         let mut start = self.outside_allocator(stack);
         if self.has_skip {
@@ -66,22 +72,24 @@ impl<'a> Tidier<'a> {
         }
         let Some((&leaf, mut callers)) = stack[start.depth..].split_first() else { return };
         while let [inner @ .., root] = callers
-            && (self.is_unnamed_libc(*root)
-                || self.blame.frame_infos(*root).iter().all(|info| info.role.is_runtime()))
+            && self.is_start_up[root.index()]
         {
             callers = inner;
         }
         tidy.extend(self.end(leaf, End { leaf_frame: Some(start.frame), is_root: callers.is_empty() }, into));
         if let [inner @ .., root] = callers {
-            tidy.extend(inner.iter().filter_map(|&id| self.caller(id, into)));
+            self.add_callers(inner, into, tidy);
             tidy.extend(self.end(*root, End { leaf_frame: None, is_root: true }, into));
         }
     }
 
-    /// libc's thread start has no exported name, but at the root it can be nothing else.
-    fn is_unnamed_libc(&self, id: LocationId) -> bool {
-        let location = self.from.location(id);
-        location.frames.is_empty() && self.origins.of_module(location.mapping) == Some(Origin::Standard)
+    fn add_callers(&mut self, callers: &[LocationId], into: &mut Profile, tidy: &mut Vec<LocationId>) {
+        for &id in callers {
+            // Nearly every frame is decided, and is spared the call.
+            if let Some(made) = self.callers[id.index()].unwrap_or_else(|| self.caller(id, into)) {
+                tidy.push(made);
+            }
+        }
     }
 
     fn caller(&mut self, id: LocationId, into: &mut Profile) -> Option<LocationId> {
@@ -94,14 +102,15 @@ impl<'a> Tidier<'a> {
 
     fn end(&mut self, id: LocationId, end: End, into: &mut Profile) -> Option<LocationId> {
         if let Some(made) = self.ends.get(&(id, end)) {
-            return Some(*made);
+            return *made;
         }
-        if self.kept(id, end).eq(self.kept(id, End::default())) {
-            return self.caller(id, into);
-        }
-        let made = into.add_location(self.make(id, end)?);
+        let made = if self.kept(id, end).eq(self.kept(id, End::default())) {
+            self.caller(id, into)
+        } else {
+            self.make(id, end).map(|location| into.add_location(location))
+        };
         self.ends.insert((id, end), made);
-        Some(made)
+        made
     }
 
     /// Which of a location's frames stay.

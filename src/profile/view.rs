@@ -1,5 +1,7 @@
 //! What a person asked to see of a profile: one metric of the matching stacks, tidied.
 
+use std::borrow::Cow;
+
 use hashbrown::HashMap;
 
 use super::blame::Position;
@@ -43,22 +45,34 @@ impl ViewOptions {
 
 impl View {
     pub(crate) fn new(from: &Profile, options: &ViewOptions) -> Result<Self> {
+        Self::build(from, Cow::Borrowed(from), options)
+    }
+
+    /// Takes about half the memory of [`View::new`], since `from` is freed while the view grows.
+    pub(crate) fn consuming(from: Profile, options: &ViewOptions) -> Result<Self> {
+        let outline = Profile { locations: from.locations.clone(), ..from.emptied() };
+        Self::build(&outline, Cow::Owned(from), options)
+    }
+
+    /// `from` is `whole`, with or without its samples.
+    fn build(from: &Profile, whole: Cow<'_, Profile>, options: &ViewOptions) -> Result<Self> {
         let metric = from.choose_metric(options.metric.as_deref())?;
         let mut tidier = Tidier::new(from, options.skip.as_ref(), options.all_frames);
         let matcher = |pattern| Matcher::new(pattern, from, options.group_by);
         let (focus, ignore) = (options.focus.as_ref().map(matcher), options.ignore.as_ref().map(matcher));
+        let (count, unblamed) = (whole.samples.len(), whole.why_nobody_is_blamed(metric, tidier.blame()));
 
         let mut profile = Profile { program: from.known_program(), ..from.emptied() };
         if focus.is_none() {
-            profile.samples.reserve_like(&from.samples);
+            profile.samples.reserve(count);
             profile.locations.reserve_exact(from.locations.len() + 1);
         }
         let mut headings = HashMap::new();
         let mut stack = Vec::new();
-        for sample in from.samples.iter() {
+        let add = |sample: Sample<'_>| {
             let matches = |matcher: &Matcher| matcher.matches(sample, tidier.outside_allocator(sample.stack));
             if !focus.as_ref().is_none_or(matches) || ignore.as_ref().is_some_and(matches) {
-                continue;
+                return;
             }
             stack.clear();
             tidier.apply(sample.stack, &mut profile, &mut stack);
@@ -69,19 +83,19 @@ impl View {
                 stack.push(*heading.or_insert_with_key(|name| profile.add_location(Location::named(name))));
             }
             profile.samples.add(&stack, sample.labels, sample.values);
+        };
+        match whole {
+            Cow::Borrowed(whole) => whole.samples.iter().for_each(add),
+            Cow::Owned(whole) => whole.samples.consume(add),
         }
 
         profile.notes.retain(|note| note.kind != NoteKind::Gap);
-        if profile.samples.len() == 0 && from.samples.len() > 0 {
+        if profile.samples.len() == 0 && count > 0 {
             profile.note("No stack is left after focus and ignore; they match function and span names.");
         } else {
             let blame = tidier.blame();
             let skip = options.skip.as_ref().filter(|_| !from.is_change);
-            let gaps = [
-                from.why_nobody_is_blamed(metric, blame),
-                profile.why_names_are_missing(metric),
-                from.why_lines_are_missing(),
-            ];
+            let gaps = [unblamed, profile.why_names_are_missing(metric), from.why_lines_are_missing()];
             profile.notes.extend(gaps.into_iter().flatten().map(|text| Note::new(NoteKind::Gap, text)));
             profile.notes.extend(skip.and_then(|skip| blame.unmatched_skip_note(skip)).map(Note::from));
         }
@@ -166,7 +180,10 @@ mod tests {
     }
 
     fn stacks(profile: &Profile, options: &ViewOptions) -> Vec<(String, i64)> {
-        View::new(profile, options).unwrap().profile.to_stacks(0)
+        let view = View::new(profile, options).unwrap().profile;
+        let consumed = View::consuming(profile.clone(), options).unwrap().profile;
+        assert_eq!((consumed.to_stacks(0), consumed.notes), (view.to_stacks(0), view.notes.clone()));
+        view.to_stacks(0)
     }
 
     #[test]

@@ -67,8 +67,7 @@ fn with_default_metric(mut profile: Profile, metric: &str) -> Result<Profile> {
 }
 
 pub(super) fn for_scrapers(profile: Profile, skip: Option<Pattern>) -> Result<Reply> {
-    let view = View::new(&profile, &ViewOptions { skip, ..ViewOptions::default() })?;
-    drop(profile);
+    let view = View::consuming(profile, &ViewOptions { skip, ..ViewOptions::default() })?;
     Ok(Reply::pprof(pprof::write_for_scrapers(&view.profile)))
 }
 

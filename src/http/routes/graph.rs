@@ -70,8 +70,7 @@ impl Graph {
     }
 
     pub(super) fn draw(&self, app: &App, profile: Profile) -> Result<Reply> {
-        let mut view = View::new(&profile, &self.options).map_err(|error| error.about("metric"))?;
-        drop(profile);
+        let mut view = View::consuming(profile, &self.options).map_err(|error| error.about("metric"))?;
         Ok(match self.format {
             Format::Svg => {
                 Reply::new("image/svg+xml; charset=utf-8", self.renderer.draw(&view, &self.style)?)
