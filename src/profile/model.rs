@@ -156,12 +156,17 @@ pub(crate) struct AddressBook(HashMap<ProcessAddress, LocationId>);
 
 impl AddressBook {
     /// A return address may already lie in the next line or function, so this steps back one byte.
+    #[inline]
     pub(crate) fn caller(&mut self, profile: &mut Profile, return_address: u64) -> LocationId {
         let address = ProcessAddress(return_address.saturating_sub(1));
-        *self
-            .0
-            .entry(address)
-            .or_insert_with(|| profile.add_location(Location { address, ..Location::default() }))
+        self.0.get(&address).copied().unwrap_or_else(|| self.add(profile, address))
+    }
+
+    #[cold]
+    fn add(&mut self, profile: &mut Profile, address: ProcessAddress) -> LocationId {
+        let id = profile.add_location(Location { address, ..Location::default() });
+        self.0.insert(address, id);
+        id
     }
 }
 
