@@ -1,5 +1,6 @@
 //! A view reduced to function names, for the outputs that show neither addresses nor lines.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use super::origin::Origins;
@@ -22,16 +23,8 @@ pub(crate) struct NamedStacks<'a> {
 pub(crate) struct Row<'a> {
     locations: &'a [LocationId],
     pub(crate) value: i64,
-}
-
-/// A row that is being sorted, and how far it has been read.
-struct Cursor<'a> {
-    row: Row<'a>,
-    locations_read: u32,
-    /// Of the next location.
-    names_read: u32,
-    /// The name that was read last, or `None` at the end.
-    name: Option<u32>,
+    /// Where a name was last found: after this many locations, which have this many names.
+    bookmark: Cell<(u32, u32)>,
 }
 
 impl<'a> NamedStacks<'a> {
@@ -63,10 +56,11 @@ impl<'a> NamedStacks<'a> {
         }
 
         let mut stacks = Self { names, rows: Vec::new(), location_names, starts, reverse };
-        let rows = profile
-            .samples
-            .iter()
-            .map(|sample| Row { locations: sample.stack, value: sample.values[metric] });
+        let rows = profile.samples.iter().map(|sample| Row {
+            locations: sample.stack,
+            value: sample.values[metric],
+            bookmark: Cell::default(),
+        });
         stacks.rows = stacks.sort_and_merge(rows.filter(|row| row.value != 0));
         stacks
     }
@@ -75,19 +69,26 @@ impl<'a> NamedStacks<'a> {
         (0..row.locations.len()).flat_map(move |depth| self.names_of(row, depth)).copied()
     }
 
-    /// The same as `stack(row).nth(depth)`, but faster.
-    pub(crate) fn name_at(&self, row: &Row<'a>, mut depth: usize) -> Option<u32> {
-        for location in 0..row.locations.len() {
+    /// The same as `stack(row).nth(depth)`, but fast when it was last asked about a depth nearby.
+    #[inline]
+    pub(crate) fn name_at(&self, row: &Row<'a>, depth: usize) -> Option<u32> {
+        let (location, before) = row.bookmark.get();
+        let (mut location, mut before) = (location as usize, before as usize);
+        while before > depth {
+            location -= 1;
+            before -= self.names_of(row, location).len();
+        }
+        for location in location..row.locations.len() {
             let names = self.names_of(row, location);
-            match names.get(depth) {
-                Some(&name) => return Some(name),
-                None => depth -= names.len(),
+            if let Some(&name) = names.get(depth - before) {
+                row.bookmark.set((location as u32, before as u32));
+                return Some(name);
             }
+            before += names.len();
         }
         None
     }
 
-    /// Every location has at least one.
     #[inline]
     fn names_of(&self, row: &Row<'_>, depth: usize) -> &[u32] {
         let index = row.locations[if self.reverse { depth } else { row.locations.len() - 1 - depth }].index();
@@ -97,42 +98,24 @@ impl<'a> NamedStacks<'a> {
     /// Sorts by one name at a time, since comparing whole stacks would read their long common start again and
     /// again.
     fn sort_and_merge(&self, rows: impl Iterator<Item = Row<'a>>) -> Vec<Row<'a>> {
-        let mut cursors: Vec<_> =
-            rows.map(|row| Cursor { row, locations_read: 0, names_read: 0, name: None }).collect();
-        let mut undecided = vec![&mut cursors[..]];
-        while let Some(group) = undecided.pop() {
-            group.iter_mut().for_each(|cursor| cursor.name = self.next_name(cursor));
-            group.sort_unstable_by_key(|cursor| cursor.name);
-            for same in group.chunk_by_mut(|a, b| a.name == b.name) {
+        let mut named: Vec<(Option<u32>, Row<'a>)> = rows.map(|row| (None, row)).collect();
+        let mut undecided = vec![(&mut named[..], 0)];
+        while let Some((group, depth)) = undecided.pop() {
+            group.iter_mut().for_each(|(name, row)| *name = self.name_at(row, depth));
+            group.sort_unstable_by_key(|(name, _)| *name);
+            for same in group.chunk_by_mut(|(a, _), (b, _)| a == b) {
                 match same {
                     [_] => {}
-                    [Cursor { name: None, row: kept, .. }, others @ ..] => {
-                        for other in others {
-                            kept.value = kept.value.saturating_add(std::mem::take(&mut other.row.value));
+                    [(None, kept), others @ ..] => {
+                        for (_, other) in others {
+                            kept.value = kept.value.saturating_add(std::mem::take(&mut other.value));
                         }
                     }
-                    _ => undecided.push(same),
+                    _ => undecided.push((same, depth + 1)),
                 }
             }
         }
-        let mut rows: Vec<_> =
-            cursors.into_iter().map(|cursor| cursor.row).filter(|row| row.value != 0).collect();
-        rows.shrink_to_fit();
-        rows
-    }
-
-    fn next_name(&self, cursor: &mut Cursor<'_>) -> Option<u32> {
-        let Cursor { row, locations_read, names_read, .. } = cursor;
-        if *locations_read as usize == row.locations.len() {
-            return None;
-        }
-        let names = self.names_of(row, *locations_read as usize);
-        let name = names[*names_read as usize];
-        *names_read += 1;
-        if *names_read as usize == names.len() {
-            (*locations_read, *names_read) = (*locations_read + 1, 0);
-        }
-        Some(name)
+        named.into_iter().map(|(_, row)| row).filter(|row| row.value != 0).collect()
     }
 }
 
