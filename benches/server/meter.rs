@@ -6,6 +6,7 @@ use std::ptr::null_mut;
 
 pub struct Cost {
     pub resident_before: f64,
+    anonymous_before: f64,
     files_before: f64,
 }
 
@@ -14,7 +15,11 @@ impl Cost {
         purge();
         // Resets the kernel's record of this process's peak.
         std::fs::write("/proc/self/clear_refs", "5").unwrap();
-        Self { resident_before: mebibytes("VmRSS:"), files_before: mebibytes("RssFile:") }
+        Self {
+            resident_before: mebibytes("VmRSS:"),
+            anonymous_before: mebibytes("RssAnon:"),
+            files_before: mebibytes("RssFile:"),
+        }
     }
 
     pub fn peak_mebibytes(&self) -> f64 {
@@ -25,12 +30,13 @@ impl Cost {
     pub fn kept_mebibytes(&self) -> f64 {
         std::thread::sleep(std::time::Duration::from_secs(2));
         purge();
-        mebibytes("VmRSS:") - self.resident_before
+        mebibytes("RssAnon:") - self.anonymous_before + self.file_mebibytes()
     }
 
-    /// The part of that which is mapped files, such as code that had not yet run. It varies with the page cache.
+    /// The part of that which is mapped files, such as code that had not yet run. It varies with the page cache,
+    /// and pages that the kernel took back meanwhile are to nobody's credit.
     pub fn file_mebibytes(&self) -> f64 {
-        mebibytes("RssFile:") - self.files_before
+        (mebibytes("RssFile:") - self.files_before).max(0.0)
     }
 }
 
