@@ -11,10 +11,10 @@ fn main() {
     }
 }
 
-/// heaplens' Cargo.toml brings in jemalloc for the same platforms.
+/// heaplens' Cargo.toml brings in jemalloc for those of them that have glibc.
 fn has_profiling_support() -> bool {
     let target = |key: &str| env::var(key).unwrap_or_default();
     target("CARGO_CFG_TARGET_OS") == "linux"
-        && target("CARGO_CFG_TARGET_ENV") == "gnu"
+        && matches!(target("CARGO_CFG_TARGET_ENV").as_str(), "gnu" | "musl")
         && matches!(target("CARGO_CFG_TARGET_ARCH").as_str(), "x86_64" | "aarch64")
 }

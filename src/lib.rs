@@ -1,4 +1,4 @@
-//! An always-on jemalloc heap profiler. It answers one question: what is eating this process's memory,
+//! An always-on heap profiler. It answers one question: what is eating this process's memory,
 //! right now?
 //!
 //! ```no_run
@@ -27,8 +27,8 @@
 //! | `jemalloc_pprof` (default) | Sampling is switched through that crate's `PROF_CTL`; holds jemalloc at 0.7 |
 //! | `cli` (default) | The `heaplens` command |
 
-// Without profiling, most of the crate is never reached.
-#![cfg_attr(not(profiling), allow(dead_code, unused_imports))]
+// Without jemalloc some of the crate is never reached, and without profiling most of it.
+#![cfg_attr(not(jemalloc), allow(dead_code, unused_imports))]
 
 mod analysis;
 mod calendar;
@@ -90,10 +90,17 @@ struct Manual;
 /// What the macro and the binary expand to. Not part of the interface.
 #[doc(hidden)]
 pub mod __private {
-    #[cfg(all(profiling, feature = "cli"))]
+    #[cfg(all(jemalloc, feature = "cli"))]
     pub use crate::cli::CommandAllocator;
     #[cfg(feature = "cli")]
     pub use crate::cli::main;
     #[cfg(profiling)]
-    pub use crate::target::local::allocator::{ALLOCATOR, Allocator, OPTIONS, before_main};
+    pub use crate::target::local::setup::before_main_on;
+    #[cfg(jemalloc)]
+    pub use crate::target::local::{
+        jemalloc::allocator::{ALLOCATOR, Allocator, PREFIXED_OPTIONS, UNPREFIXED_OPTIONS},
+        setup::before_main,
+    };
+    #[cfg(profiling)]
+    pub use heaplens_recorder::Recorded;
 }

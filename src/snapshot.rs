@@ -44,7 +44,7 @@ pub struct FlamegraphOptions {
 /// ```
 ///
 /// # Errors
-/// The process is not on profiling jemalloc, sampling is off, or the platform is not supported.
+/// The program lacks [`allocator!`](crate::allocator), sampling is off, or the platform is not supported.
 pub fn snapshot() -> Result<Snapshot, Error> {
     let _own = OwnWork::begin();
     Monitor::of_this_process().profiler.heap(Scope::Whole).map(Snapshot)

@@ -39,15 +39,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for SpanLayer {
 
 #[cfg(profiling)]
 fn tag_thread<'a, S: LookupSpan<'a>>(span: Option<SpanRef<'a, S>>) {
-    use heaplens_recorder::tags::SpanId;
-
-    // The innermost ones are kept.
-    const MAX_DEPTH: usize = 16;
-    let mut names = [None; MAX_DEPTH];
-    for (name, span) in names.iter_mut().zip(span.iter().flat_map(SpanRef::scope)) {
-        *name = Some(span.name());
-    }
-    names.into_iter().rev().flatten().fold(SpanId::NONE, SpanId::child).make_current();
+    heaplens_recorder::tags::set_spans(span.iter().flat_map(SpanRef::scope).map(|span| span.name()));
 }
 
 #[cfg(not(profiling))]

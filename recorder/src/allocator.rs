@@ -1,25 +1,46 @@
-//! The wrapper that stands in front of the host's allocator.
+//! The wrapper that stands in front of the host's allocator. Pointers and layouts pass through unchanged.
+//!
+//! An allocation pays for the countdown, and a free for one byte of the filter. All else is out of line, and
+//! whatever needs more than a few words of stack runs on a side stack.
 
 use std::alloc::{GlobalAlloc, Layout};
+use std::mem::MaybeUninit;
 
-use crate::tracker;
+use crate::filter::{self, Owner};
+use crate::origin::Caller;
+use crate::records::Resizing;
+use crate::unwind::{self, Start};
+use crate::{countdown, ledger, sampler, side_stack, tags, tracker};
 
-/// The allocator `A`, with exact tracking on demand.
+/// The allocator `A`, with sampling, and exact tracking on demand.
 pub struct Recorded<A>(pub A);
+
+/// A block that the allocator has just handed out, or null.
+struct NewBlock {
+    block: *mut u8,
+    layout: Layout,
+    /// The sampling interval, if the block is a candidate for a sample.
+    candidate_at: Option<u64>,
+    /// False for a realloc that did not grow it.
+    has_grown: bool,
+    was_tracked: Option<Resizing>,
+}
 
 // SAFETY: every call reaches `A` with the caller's arguments, and its result is returned as it is.
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Recorded<A> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's contract is passed on.
-        unsafe { if tracker::wants(layout.size()) { alloc(layout, &self.0) } else { self.0.alloc(layout) } }
+        unsafe {
+            if countdown::has_ended(layout.size()) { alloc(layout, &self.0) } else { self.0.alloc(layout) }
+        }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's contract is passed on.
         unsafe {
-            if tracker::wants(layout.size()) {
+            if countdown::has_ended(layout.size()) {
                 alloc_zeroed(layout, &self.0)
             } else {
                 self.0.alloc_zeroed(layout)
@@ -31,7 +52,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Recorded<A> {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's contract is passed on.
         unsafe {
-            if tracker::wants(layout.size()) {
+            if filter::may_be_recorded(block.addr()) {
                 dealloc(block, layout, &self.0)
             } else {
                 self.0.dealloc(block, layout)
@@ -39,11 +60,13 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Recorded<A> {
         }
     }
 
+    /// Counts as a free of the old block and an allocation of the new, so each live block has had one chance
+    /// at its present size.
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         // SAFETY: the caller's contract is passed on.
         unsafe {
-            if tracker::wants(layout.size().max(new_size)) {
+            if countdown::has_ended(new_size) || filter::may_be_recorded(block.addr()) {
                 realloc(block, layout, new_size, &self.0)
             } else {
                 self.0.realloc(block, layout, new_size)
@@ -52,25 +75,26 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Recorded<A> {
     }
 }
 
-// The tracked paths stand apart, so that the others stay a comparison and a jump. Each has the
-// contract of the `GlobalAlloc` method of its name. `inner` comes last, so that the other arguments stay in
-// their registers.
+// Each of these has the contract of the `GlobalAlloc` method of its name. `inner` comes last, so that the other
+// arguments stay in their registers. The countdown is started again first, since `inner` may itself allocate.
 
 #[cold]
 #[inline(never)]
 unsafe fn alloc(layout: Layout, inner: &impl GlobalAlloc) -> *mut u8 {
+    let candidate_at = candidate_interval(layout.size());
     // SAFETY: the caller's contract is passed on.
     let block = unsafe { inner.alloc(layout) };
-    tracker::allocated(block.addr(), layout.size());
+    NewBlock { block, layout, candidate_at, has_grown: true, was_tracked: None }.record();
     block
 }
 
 #[cold]
 #[inline(never)]
 unsafe fn alloc_zeroed(layout: Layout, inner: &impl GlobalAlloc) -> *mut u8 {
+    let candidate_at = candidate_interval(layout.size());
     // SAFETY: the caller's contract is passed on.
     let block = unsafe { inner.alloc_zeroed(layout) };
-    tracker::allocated(block.addr(), layout.size());
+    NewBlock { block, layout, candidate_at, has_grown: true, was_tracked: None }.record();
     block
 }
 
@@ -78,19 +102,109 @@ unsafe fn alloc_zeroed(layout: Layout, inner: &impl GlobalAlloc) -> *mut u8 {
 #[inline(never)]
 unsafe fn dealloc(block: *mut u8, layout: Layout, inner: &impl GlobalAlloc) {
     // First, because another thread may be given this address as soon as it is free.
-    tracker::freeing(block.addr(), layout.size());
+    if Owner::Ledger.may_have(block.addr()) || Owner::Tracker.may_have(block.addr()) {
+        forget(block.addr());
+    }
     // SAFETY: the caller's contract is passed on.
     unsafe { inner.dealloc(block, layout) }
 }
 
 #[cold]
 #[inline(never)]
-unsafe fn realloc(block: *mut u8, layout: Layout, new_size: usize, inner: &impl GlobalAlloc) -> *mut u8 {
-    let resize = tracker::Resize::begin(block.addr(), layout.size());
-    // SAFETY: the caller's contract is passed on.
-    let resized = unsafe { inner.realloc(block, layout, new_size) };
-    if !resized.is_null() {
-        resize.finish(resized.addr(), new_size);
+unsafe fn realloc(old: *mut u8, layout: Layout, new_size: usize, inner: &impl GlobalAlloc) -> *mut u8 {
+    let candidate_at = candidate_interval(new_size);
+    let (was_sampled, was_tracked) = begin_resize(old.addr());
+    // SAFETY: the caller's contract is passed on, and it makes the new layout a valid one.
+    let (block, new_layout) = unsafe {
+        (inner.realloc(old, layout, new_size), Layout::from_size_align_unchecked(new_size, layout.align()))
+    };
+    if let Some(resizing) = was_sampled {
+        aside(&mut || ledger::end_resize(resizing, !block.is_null()));
     }
-    resized
+    NewBlock { block, layout: new_layout, candidate_at, has_grown: new_size > layout.size(), was_tracked }
+        .record();
+    block
+}
+
+/// Runs `work` on a side stack, and leaves `errno` as it was.
+#[inline]
+fn aside(work: &mut dyn FnMut()) {
+    unwind::keeping_errno(|| side_stack::run(work));
+}
+
+/// heaplens' own blocks count down like any other, and are then passed over.
+#[inline(never)]
+fn candidate_interval(size: usize) -> Option<u64> {
+    let interval = sampler::candidate_interval(size);
+    if tags::is_own_work() { None } else { interval }
+}
+
+/// An allocator's own sampler takes its blocks off the ledger itself.
+#[inline]
+fn may_be_sampled(address: usize) -> bool {
+    Owner::Ledger.may_have(address) && sampler::is_started()
+}
+
+#[inline(never)]
+fn forget(address: usize) {
+    aside(&mut || {
+        if may_be_sampled(address) {
+            ledger::remove(address, None);
+        }
+        if Owner::Tracker.may_have(address) {
+            tracker::remove(address);
+        }
+    });
+}
+
+#[inline(never)]
+fn begin_resize(address: usize) -> (Option<Resizing>, Option<Resizing>) {
+    let (is_sampled, is_tracked, mut found) =
+        (may_be_sampled(address), Owner::Tracker.may_have(address), (None, None));
+    if is_sampled || is_tracked {
+        aside(&mut || {
+            found.0 = is_sampled.then(|| ledger::begin_resize(address)).flatten();
+            found.1 = is_tracked.then(|| tracker::begin_resize(address)).flatten();
+        });
+    }
+    found
+}
+
+impl NewBlock {
+    /// The stack that is recorded begins with this function's caller.
+    #[inline(never)]
+    fn record(&self) {
+        if self.candidate_at.is_some() || self.was_tracked.is_some() || self.is_newly_tracked() {
+            let start = Start::here();
+            aside(&mut || self.record_from(&start));
+        }
+    }
+
+    /// A block that grows is credited to whoever grew it.
+    fn is_newly_tracked(&self) -> bool {
+        self.has_grown && tracker::wants(self.layout.size()) && !tags::is_own_work()
+    }
+
+    fn record_from(&self, start: &Start) {
+        let Self { block, layout, was_tracked, .. } = *self;
+        if block.is_null() {
+            return was_tracked.into_iter().for_each(tracker::cancel_resize);
+        }
+        // SAFETY: the block is the allocator's, and has not been handed on yet.
+        let sample = self.candidate_at.and_then(|interval| unsafe { sampler::pick(block, layout, interval) });
+        let is_tracked = self.is_newly_tracked();
+        if sample.is_some() || is_tracked {
+            let mut frames = [MaybeUninit::uninit(); unwind::MAX_DEPTH];
+            let mut caller = Caller::here(start.callers(&mut frames));
+            if let Some(sample) = sample {
+                ledger::add(block.addr(), sample.bytes, sample.weight, &mut caller);
+            }
+            if is_tracked {
+                return tracker::add(block.addr(), layout.size(), Some(&mut caller), was_tracked);
+            }
+        }
+        if was_tracked.is_some() {
+            tracker::add(block.addr(), layout.size(), None, was_tracked);
+        }
+    }
 }

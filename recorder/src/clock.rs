@@ -7,6 +7,11 @@ pub fn now() -> Duration {
     read(libc::CLOCK_MONOTONIC)
 }
 
+/// As of the kernel's last tick, which is quicker to read.
+pub(crate) fn coarse_now() -> Duration {
+    read(libc::CLOCK_MONOTONIC_COARSE)
+}
+
 /// All the CPU time that the process has used.
 pub fn process_cpu_time() -> Duration {
     read(libc::CLOCK_PROCESS_CPUTIME_ID)

@@ -1,5 +1,6 @@
 //! CPU samples: a timer, and a signal handler that leaves each stack in a slot for another thread to take.
 
+use std::cell::UnsafeCell;
 use std::ffi::{c_int, c_void};
 use std::io;
 use std::mem::MaybeUninit;
@@ -9,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use crate::region::{Plain, Region};
-use crate::tags::{self, SpanId, ThreadId};
+use crate::tags::Tags;
 use crate::{clock, unwind};
 
 /// The first free slot is used, so only as many take memory as fill between two drains.
@@ -22,12 +23,15 @@ static SLOTS: OnceLock<Option<Region<Slot>>> = OnceLock::new();
 
 struct Slot {
     state: AtomicU64,
-    /// The kernel's thread ID, the thread's clock, its name, its span, and the depth.
-    header: [AtomicU64; 5],
+    /// The kernel's thread ID, the thread's clock, and the depth.
+    header: [AtomicU64; 3],
+    tags: UnsafeCell<MaybeUninit<Tags>>,
     frames: [AtomicU64; unwind::MAX_DEPTH],
 }
 
-// SAFETY: a slot holds only atomic integers.
+// SAFETY: `state` gives `tags` to one thread at a time.
+unsafe impl Sync for Slot {}
+// SAFETY: a slot holds only atomic integers, and tags that may be uninitialised.
 unsafe impl Plain for Slot {}
 
 /// Where one thread was when the timer fired.
@@ -38,7 +42,7 @@ pub struct CpuSample<'a> {
     /// All the CPU time that the thread had used.
     pub thread_clock: Duration,
     /// The thread's name and span.
-    pub tags: (ThreadId, SpanId),
+    pub tags: Tags,
     /// Return addresses, innermost first; the interrupted instruction is given as if it were one.
     pub stack: &'a [u64],
 }
@@ -78,14 +82,15 @@ pub fn set_timer(period: Duration) -> io::Result<()> {
 /// Hands over the waiting samples, in no particular order. Calls must not overlap.
 pub fn drain(mut visit: impl FnMut(CpuSample<'_>)) {
     for slot in slots().iter().filter(|slot| slot.state.load(Acquire) == FULL) {
-        let [kernel_thread, clock, thread, span, depth] =
-            slot.header.each_ref().map(|word| word.load(Relaxed));
+        let [kernel_thread, clock, depth] = slot.header.each_ref().map(|word| word.load(Relaxed));
         let frames = slot.frames.each_ref().map(|frame| frame.load(Relaxed));
+        // SAFETY: a full slot has tags, and no handler writes to it.
+        let tags = unsafe { (*slot.tags.get()).assume_init() };
         slot.state.store(FREE, Release);
         visit(CpuSample {
             kernel_thread,
             thread_clock: Duration::from_nanos(clock),
-            tags: (ThreadId(thread as u16), SpanId(span as u16)),
+            tags,
             stack: frames.get(..depth as usize).unwrap_or_default(),
         });
     }
@@ -107,10 +112,10 @@ extern "C" fn on_signal(_signal: c_int, _info: *mut libc::siginfo_t, context: *m
         let header = [
             unwind::kernel_thread_id() as u64,
             clock::thread_cpu_time().as_nanos() as u64,
-            tags::ask_thread_name().0.into(),
-            tags::current_span().0.into(),
             stack.len() as u64,
         ];
+        // SAFETY: the slot is this handler's until it is marked full.
+        unsafe { (*slot.tags.get()).write(Tags::ask()) };
         for (cell, &value) in slot.header.iter().zip(&header).chain(slot.frames.iter().zip(stack)) {
             cell.store(value, Relaxed);
         }

@@ -2,8 +2,8 @@
 
 /// Spreads keys that differ in few bits, such as addresses, over all 64.
 #[inline]
-pub(crate) fn mix(key: u64) -> u64 {
-    let product = u128::from(key ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
+pub(crate) const fn mix(key: u64) -> u64 {
+    let product = (key ^ 0x243f_6a88_85a3_08d3) as u128 * 0x9e37_79b9_7f4a_7c15;
     (product >> 64) as u64 ^ product as u64
 }
 

@@ -4,7 +4,7 @@
 //!
 //! Three rules hold everywhere in this crate, since any call may come from inside the allocator:
 //!
-//! - It never allocates from the host. Its tables are mapped from the kernel at a fixed size, and take
+//! - It never allocates from the host. Its tables are mapped from the kernel, are bounded, and take
 //!   memory only as they fill. Readers get iterators or callbacks, and keep their own copies.
 //! - It never panics, prints, or starts a thread. A full table makes a result less detailed, and says so.
 //! - It knows no particular allocator, so the same code can be linked into a program or loaded into one.
@@ -12,12 +12,16 @@
 #[cfg(profiling)]
 mod allocator;
 #[cfg(profiling)]
-mod blocks;
+mod chunks;
 #[cfg(profiling)]
 pub mod clock;
 #[cfg(profiling)]
+mod countdown;
+#[cfg(profiling)]
 pub mod cpu;
 pub mod elf;
+#[cfg(profiling)]
+mod filter;
 mod hash;
 #[cfg(profiling)]
 mod interner;
@@ -26,11 +30,23 @@ pub mod ledger;
 #[cfg(profiling)]
 pub mod libraries;
 #[cfg(profiling)]
+mod lock;
+#[cfg(profiling)]
+pub mod origin;
+#[cfg(profiling)]
+pub mod records;
+#[cfg(profiling)]
 mod region;
+#[cfg(profiling)]
+pub mod sampler;
 #[cfg(profiling)]
 mod setup;
 #[cfg(profiling)]
+mod side_stack;
+#[cfg(profiling)]
 pub mod sites;
+#[cfg(profiling)]
+mod table;
 #[cfg(profiling)]
 pub mod tags;
 #[cfg(profiling)]

@@ -86,16 +86,17 @@ impl Marker {
         Self { program: modules::program(), permanent: Module::NONE, marked: (0..0, 0) }
     }
 
+    /// False means only that [`Self::mark`] must look.
     #[inline(always)]
-    pub(crate) fn mark(&mut self, return_address: u64) -> u64 {
-        if self.program.holds(return_address) || self.permanent.holds(return_address) {
-            return_address
-        } else {
-            return_address | self.mark_of(return_address.wrapping_sub(1)) << ADDRESS_BITS
-        }
+    pub(crate) fn is_permanent(&self, return_address: u64) -> bool {
+        self.program.holds(return_address) || self.permanent.holds(return_address)
     }
 
     #[inline(never)]
+    pub(crate) fn mark(&mut self, return_address: u64) -> u64 {
+        return_address | self.mark_of(return_address.wrapping_sub(1)) << ADDRESS_BITS
+    }
+
     fn mark_of(&mut self, address: u64) -> u64 {
         if !self.marked.0.contains(&address) {
             if let Some(module) = modules::permanent(address) {

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-/// A fixed array that takes memory only where it has been written.
+/// An array that takes memory only where it has been written.
 pub(crate) struct Region<T: Plain> {
     start: NonNull<T>,
     length: usize,
@@ -31,6 +31,8 @@ unsafe impl<T: Plain> Send for Region<T> {}
 unsafe impl<T: Plain> Sync for Region<T> {}
 
 impl<T: Plain> Region<T> {
+    pub(crate) const EMPTY: Self = Self { start: NonNull::dangling(), length: 0 };
+
     pub(crate) fn new(length: usize) -> Option<Self> {
         let bytes = length.checked_mul(size_of::<T>())?;
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
@@ -44,18 +46,20 @@ impl<T: Plain> Region<T> {
         unsafe { libc::madvise(start, bytes, libc::MADV_NOHUGEPAGE) };
         Some(Self { start: NonNull::new(start.cast())?, length })
     }
-}
 
-impl<const N: usize> Region<[AtomicU64; N]> {
-    /// Zeroes every counter, and gives the memory back.
-    pub(crate) fn clear(&self) {
-        // SAFETY: the range is ours and holds only atomics, which may change behind a shared reference.
-        let refused =
-            unsafe { libc::madvise(self.start.as_ptr().cast(), size_of_val(&**self), libc::MADV_DONTNEED) };
-        // Locked memory cannot be given back.
-        if refused != 0 {
-            self.iter().flatten().for_each(|counter| counter.store(0, std::sync::atomic::Ordering::Relaxed));
+    /// The kernel moves the pages, so nothing is copied. `None` leaves the region as it was.
+    pub(crate) fn grow(&mut self, length: usize) -> Option<()> {
+        if self.length == 0 {
+            *self = Self::new(length)?;
+            return Some(());
         }
+        let (old_bytes, bytes) = (size_of_val(&**self), length.checked_mul(size_of::<T>())?);
+        // SAFETY: the mapping is ours, and `&mut self` rules out any reference into it. New pages are zeroed.
+        let start =
+            unsafe { libc::mremap(self.start.as_ptr().cast(), old_bytes, bytes, libc::MREMAP_MAYMOVE) };
+        self.start = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)?;
+        self.length = length;
+        Some(())
     }
 }
 
@@ -78,7 +82,9 @@ impl<T: Plain> DerefMut for Region<T> {
 
 impl<T: Plain> Drop for Region<T> {
     fn drop(&mut self) {
-        // SAFETY: this is the mapping from `new`, and no reference to it outlives `self`.
-        unsafe { libc::munmap(self.start.as_ptr().cast(), self.length * size_of::<T>()) };
+        if self.length > 0 {
+            // SAFETY: the mapping is ours, and no reference to it outlives `self`.
+            unsafe { libc::munmap(self.start.as_ptr().cast(), self.length * size_of::<T>()) };
+        }
     }
 }

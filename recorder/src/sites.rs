@@ -1,112 +1,243 @@
-//! Where allocations come from: a stack, a thread and a span, under one small number.
-//! The ledger and the tracker share these tables.
+//! Sites: each distinct stack, thread name and span path, with its totals.
+//!
+//! # Invariants
+//!
+//! - A site is idle while nothing holds it. Only idle sites are evicted, so a block's site keeps its number.
+//! - Idle sites are kept for their cumulative totals, within a count and a size of their own. However many
+//!   have come and gone, they leave room for a new one.
+//! - The sum of the cumulative totals never falls: those of an evicted site go to [`SiteId::EVICTED`].
 
-use std::iter;
-use std::sync::OnceLock;
+use crate::chunks::{Chunks, List};
+use crate::origin::{Caller, Origin};
+use crate::region::Plain;
+use crate::table::Table;
+use crate::tags::ThreadName;
 
-use crate::hash::mix;
-use crate::interner::Interner;
-use crate::libraries::Marker;
-use crate::tags::{self, SpanId, ThreadId};
-
-/// Sites and stacks are numbered below this.
-pub(crate) const CAPACITY: usize = 1 << 17;
-const MAX_ADDRESSES: usize = 1 << 18;
-const MAX_FRAMES: usize = 6 << 20;
-
-static TABLES: OnceLock<Option<Tables>> = OnceLock::new();
-
-struct Tables {
-    addresses: Interner,
-    /// Each word is a member of `addresses`.
-    stacks: Interner,
-    sites: Interner,
-}
+/// At one sample in 512 KiB, only a heap of over 100 GiB can hold this many.
+const MAX_SITES: usize = 1 << 18;
+const MAX_IDLE_SITES: usize = 1 << 15;
+const MAX_IDLE_BYTES: usize = 8 << 20;
+/// Of this many idle sites, the one that has allocated least is evicted.
+const CANDIDATES: usize = 8;
 
 /// Stands for one stack, on threads of one name, in one span.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct SiteId(pub(crate) u32);
+pub struct SiteId(u32);
 
-/// A return address. Numbers are dense, so they can index an array.
+/// What the table's owner counts for a site.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Totals {
+    /// Objects and bytes ever allocated.
+    pub(crate) ever: [u64; 2],
+    /// Objects and bytes that are live.
+    pub(crate) live: [u64; 2],
+    /// The live bytes at the tracker's last report.
+    pub(crate) reported: u64,
+}
+
 #[derive(Clone, Copy)]
-pub struct AddressId(u32);
-
-/// Maps the tables. Until then, and if that fails, every site is the overflow.
-pub(crate) fn prepare() {
-    TABLES.get_or_init(|| {
-        Some(Tables {
-            addresses: Interner::new(MAX_ADDRESSES, 0)?,
-            stacks: Interner::new(CAPACITY, MAX_FRAMES)?,
-            sites: Interner::new(CAPACITY, 0)?,
-        })
-    });
+struct Site {
+    key: u64,
+    totals: Totals,
+    origin: List,
+    holders: u32,
 }
 
-fn tables() -> Option<&'static Tables> {
-    TABLES.get()?.as_ref()
-}
+// SAFETY: a site holds only integers.
+unsafe impl Plain for Site {}
 
-/// Every site in use, the overflow first.
-pub(crate) fn all() -> impl ExactSizeIterator<Item = SiteId> {
-    (0..tables().map_or(0, |tables| tables.sites.len() as u32) + 1).map(SiteId)
-}
-
-impl Tables {
-    fn site(&self, stack: &[u64], thread: ThreadId, span: SpanId) -> Option<u32> {
-        let mut marker = Marker::new();
-        let hash = stack.iter().fold(stack.len() as u64, |hash, &address| mix(hash ^ marker.mark(address)));
-        let frames =
-            stack.iter().map(|&address| self.addresses.find_or_add(marker.mark(address), iter::empty()));
-        let stack = self.stacks.find_or_add(hash, frames)?;
-        let key = |thread: ThreadId| u64::from(stack) << 32 | u64::from(thread.0) << 16 | u64::from(span.0);
-        self.sites.find(key(thread)).or_else(|| {
-            // Many threads multiply the sites. When the table runs short, stacks matter more than thread names.
-            let is_crowded = self.sites.len() > CAPACITY / 2 && self.sites.len() > 2 * self.stacks.len();
-            self.sites.find_or_add(key(if is_crowded { ThreadId::OTHER } else { thread }), iter::empty())
-        })
-    }
+pub(crate) struct Sites {
+    table: Table<Site, MAX_SITES>,
+    origins: Chunks,
+    overflow: Totals,
+    evicted: Totals,
+    idle_count: usize,
+    idle_bytes: usize,
+    /// Goes round the table in search of sites to evict.
+    hand: u32,
 }
 
 impl SiteId {
-    /// Stands for every site that found the tables full.
+    /// Stands for every site that found the table full of others that hold memory.
     pub const OVERFLOW: Self = Self(0);
+    /// Stands for the past of the sites that gave way.
+    pub const EVICTED: Self = Self(u32::MAX);
+}
 
-    /// The site of `stack` (return addresses, innermost first) on this thread, in its current span.
-    pub(crate) fn here(stack: &[u64]) -> Self {
-        let found =
-            tables().and_then(|tables| tables.site(stack, tags::current_thread(), tags::current_span()));
-        found.map_or(Self::OVERFLOW, Self)
+impl Sites {
+    pub(crate) const fn new() -> Self {
+        let none = Totals { ever: [0; 2], live: [0; 2], reported: 0 };
+        Self {
+            table: Table::new(),
+            origins: Chunks::new(),
+            overflow: none,
+            evicted: none,
+            idle_count: 0,
+            idle_bytes: 0,
+            hand: 0,
+        }
     }
 
-    pub(crate) fn index(self) -> usize {
-        self.0 as usize
+    /// The caller's site, which stays until [`Self::release`].
+    #[inline]
+    pub(crate) fn find_and_hold(&mut self, caller: &mut Caller<'_>, may_evict: bool) -> SiteId {
+        let site =
+            self.find(caller.key()).or_else(|| self.add(caller, may_evict)).map_or(SiteId::OVERFLOW, SiteId);
+        self.hold(site);
+        site
     }
 
-    fn key(self) -> u64 {
-        tables().map_or(0, |tables| tables.sites.key(self.0))
+    #[inline]
+    pub(crate) fn hold(&mut self, site: SiteId) {
+        if site != SiteId::OVERFLOW {
+            let site = &mut self.table[site.0];
+            if site.holders == 0 {
+                (self.idle_count, self.idle_bytes) =
+                    (self.idle_count - 1, self.idle_bytes - site.origin.bytes());
+            }
+            site.holders += 1;
+        }
     }
 
-    /// Innermost first. The overflow has none.
-    pub fn stack(self) -> impl Iterator<Item = AddressId> {
-        let stack = (self.key() >> 32) as u32;
-        tables().into_iter().flat_map(move |tables| tables.stacks.words(stack)).map(AddressId)
+    #[inline]
+    pub(crate) fn release(&mut self, site: SiteId) {
+        if site != SiteId::OVERFLOW {
+            let site = &mut self.table[site.0];
+            site.holders -= 1;
+            if site.holders == 0 {
+                (self.idle_count, self.idle_bytes) =
+                    (self.idle_count + 1, self.idle_bytes + site.origin.bytes());
+            }
+        }
     }
 
-    /// The thread and the span.
-    pub fn tags(self) -> (ThreadId, SpanId) {
-        let key = self.key();
-        (ThreadId((key >> 16) as u16), SpanId(key as u16))
+    /// `site` is held.
+    #[inline]
+    pub(crate) fn totals_mut(&mut self, site: SiteId) -> &mut Totals {
+        if site == SiteId::OVERFLOW { &mut self.overflow } else { &mut self.table[site.0].totals }
+    }
+
+    /// The site at `place`, if there is one. Places count from zero up to [`Self::places`].
+    pub(crate) fn at(&self, place: u32) -> Option<(SiteId, Totals)> {
+        match place {
+            0 => Some((SiteId::OVERFLOW, self.overflow)),
+            1 => Some((SiteId::EVICTED, self.evicted)),
+            _ => self.table.get(place - 1).map(|site| (SiteId(place - 1), site.totals)),
+        }
+    }
+
+    pub(crate) fn places(&self) -> u32 {
+        self.table.last_id() + 2
+    }
+
+    pub(crate) fn read(&self, site: SiteId, into: &mut Origin) {
+        into.read(self.origins.words(self.table.get(site.0).map(|site| site.origin).unwrap_or_default()));
+    }
+
+    #[inline]
+    fn find(&self, key: u64) -> Option<u32> {
+        self.table.find(key as u32, |site| site.key == key)
+    }
+
+    #[cold]
+    fn add(&mut self, caller: &mut Caller<'_>, may_evict: bool) -> Option<u32> {
+        // Many threads multiply the sites. When the table runs short, stacks matter more than thread names.
+        if self.table.len() - self.idle_count > MAX_SITES / 2 {
+            caller.tags.thread = ThreadName::OTHER;
+            if let Some(id) = self.find(caller.key()) {
+                return Some(id);
+            }
+        }
+        // Two for one, so that an excess goes away.
+        for _ in 0..2 {
+            if may_evict && (self.idle_count >= MAX_IDLE_SITES || self.idle_bytes >= MAX_IDLE_BYTES) {
+                self.evict();
+            }
+        }
+        loop {
+            if let Some(id) = self.insert(caller) {
+                return Some(id);
+            }
+            (may_evict && self.idle_count > 0).then(|| self.evict())?;
+        }
+    }
+
+    fn insert(&mut self, caller: &Caller<'_>) -> Option<u32> {
+        let (key, mut origin) = (caller.key(), List::default());
+        let written = caller.write(|word| self.origins.push(&mut origin, word));
+        let site = Site { key, totals: Totals::default(), origin, holders: 0 };
+        let Some(id) = written.and_then(|()| self.table.insert(key as u32, site)) else {
+            self.origins.free(origin);
+            return None;
+        };
+        (self.idle_count, self.idle_bytes) = (self.idle_count + 1, self.idle_bytes + origin.bytes());
+        Some(id)
+    }
+
+    /// There is an idle site.
+    fn evict(&mut self) {
+        let (mut smallest, mut seen) = ((u64::MAX, u32::MAX), 0);
+        while seen < CANDIDATES.min(self.idle_count) {
+            self.hand = self.hand % self.table.last_id() + 1;
+            if let Some(site) = self.table.get(self.hand).filter(|site| site.holders == 0) {
+                (smallest, seen) = (smallest.min((site.totals.ever[1], self.hand)), seen + 1);
+            }
+        }
+        let Site { totals, origin, .. } = self.table.remove(smallest.1);
+        self.origins.free(origin);
+        (self.idle_count, self.idle_bytes) = (self.idle_count - 1, self.idle_bytes - origin.bytes());
+        for (sum, amount) in self.evicted.ever.iter_mut().zip(totals.ever) {
+            *sum = sum.wrapping_add(amount);
+        }
     }
 }
 
-impl AddressId {
-    /// The number.
-    pub fn index(self) -> usize {
-        self.0 as usize
+#[cfg(test)]
+#[allow(clippy::disallowed_types, clippy::disallowed_macros, reason = "tests may allocate")]
+mod tests {
+    use super::*;
+
+    fn stack(seed: u64, depth: u64) -> Vec<u64> {
+        (1..=depth).map(|frame| 0x1000 + seed * frame).collect()
     }
 
-    /// With the mark of its library, if that can be unloaded.
-    pub fn return_address(self) -> u64 {
-        tables().map_or(0, |tables| tables.addresses.key(self.0))
+    fn allocate(sites: &mut Sites, mut stack: Vec<u64>, bytes: u64) -> SiteId {
+        let site = sites.find_and_hold(&mut Caller::here(&mut stack), true);
+        sites.totals_mut(site).ever[1] += bytes;
+        site
+    }
+
+    #[test]
+    fn idle_sites_give_way_while_held_and_large_ones_stay_and_the_total_is_kept() {
+        for (count, depth) in [(40_000, 3), (12_000, 120)] {
+            let mut sites = Sites::new();
+            let [held, large] =
+                [(1, 1), (2, 1000)].map(|(seed, bytes)| allocate(&mut sites, stack(seed, depth), bytes));
+            sites.release(large);
+            for seed in 3..count {
+                let site = allocate(&mut sites, stack(seed, depth), 1);
+                sites.release(site);
+            }
+            let late = allocate(&mut sites, stack(count, depth), 1);
+            assert!(sites.evicted.ever[1] > 0 && sites.overflow.ever[1] == 0);
+            assert!(sites.idle_count <= MAX_IDLE_SITES && sites.idle_bytes <= MAX_IDLE_BYTES);
+            let all = (0..sites.places()).filter_map(|place| sites.at(place));
+            assert_eq!(all.map(|(_, totals)| totals.ever[1]).sum::<u64>(), count + 999);
+            for (site, seed) in [(held, 1), (large, 2), (late, count)] {
+                let mut origin = Origin::default();
+                sites.read(site, &mut origin);
+                assert_eq!(origin.stack(), stack(seed, depth));
+            }
+        }
+    }
+
+    #[test]
+    fn a_table_full_of_held_sites_overflows_until_one_is_released() {
+        let mut sites = Sites::new();
+        let held: Vec<SiteId> =
+            (0..MAX_SITES as u64).map(|seed| allocate(&mut sites, stack(seed, 1), 1)).collect();
+        assert_eq!(held.iter().position(|&site| site == SiteId::OVERFLOW), Some(MAX_SITES - 1));
+        sites.release(held[7]);
+        assert_eq!(allocate(&mut sites, stack(1, 2), 1), held[7]);
     }
 }

@@ -25,6 +25,8 @@ pub(crate) struct Readings {
     pub(crate) surely_foreign: u64,
     /// C's `malloc` goes to another allocator, as in a Rust service without the `unprefixed` feature.
     pub(crate) is_malloc_unseen: bool,
+    /// The allocator is not jemalloc, and `allocated` is the sampled total.
+    pub(crate) is_estimate: bool,
 }
 
 /// The memory that counts against a limit, beside that limit.
@@ -154,7 +156,7 @@ impl Breakdown {
             swapped: readings.swapped,
             cgroup,
         };
-        breakdown.explain(readings.is_malloc_unseen);
+        breakdown.explain(readings);
         breakdown
     }
 
@@ -165,7 +167,7 @@ impl Breakdown {
         (u128::from(resident) * u128::from(readings.unreturned)).checked_div(claims).unwrap_or(0) as u64
     }
 
-    fn explain(&mut self, is_malloc_unseen: bool) {
+    fn explain(&mut self, readings: Readings) {
         let live = self.parts.live_heap;
         let untouched = Part { key: "untouched", label: "", bytes: self.untouched };
         // Without a limit, the cgroup may be a whole machine's, and says nothing about this process.
@@ -173,10 +175,11 @@ impl Breakdown {
         let gaps = self.parts.list().into_iter().chain([untouched]);
         let largest = gaps
             .chain(beyond_rss.flat_map(|cgroup| cgroup.parts.list()))
-            .filter_map(|part| Some((part, advice(part.key, is_malloc_unseen)?)))
+            .filter_map(|part| Some((part, advice(part.key, readings)?)))
             .max_by_key(|(part, _)| part.bytes)
             .filter(|(part, _)| part.bytes >= MIN_GAP.max(live / 5));
-        let (rss, live) = (format_bytes(self.rss), format_bytes(live));
+        let about = if readings.is_estimate { "about " } else { "" };
+        let (rss, live) = (format_bytes(self.rss), format!("{about}{}", format_bytes(live)));
         self.largest_gap = largest.map(|(part, _)| part.key.to_owned());
         self.summary = match largest {
             Some((part, advice)) => format!(
@@ -191,7 +194,7 @@ impl Breakdown {
 }
 
 /// The words after a gap's size in the summary: what the gap is, and what to try.
-fn advice(key: &str, is_malloc_unseen: bool) -> Option<&'static str> {
+fn advice(key: &str, readings: Readings) -> Option<&'static str> {
     Some(match key {
         "fragmentation" => {
             "of fragmentation, where a few surviving objects pin pages that are mostly free: rebuild long-lived \
@@ -203,7 +206,12 @@ fn advice(key: &str, is_malloc_unseen: bool) -> Option<&'static str> {
         }
         "allocator_metadata" => "of allocator metadata: give jemalloc fewer arenas, such as `narenas:4`",
         "profiler" => "that heaplens holds: sample less often, with POST /sampling/start?interval=2MiB",
-        "outside_jemalloc" if !is_malloc_unseen => {
+        "outside_jemalloc" if readings.is_estimate => {
+            "of anonymous memory that the samples do not account for: what the allocator keeps free, mmap, thread \
+             stacks, a C library's malloc, or blocks from before sampling began. On jemalloc, with \
+             `heaplens::allocator!();`, these are told apart"
+        }
+        "outside_jemalloc" if !readings.is_malloc_unseen => {
             "of anonymous memory outside jemalloc (mmap, thread stacks or a runtime's own heap), which no heap \
              profile shows: look at /proc/PID/smaps"
         }
@@ -278,6 +286,7 @@ mod tests {
             let readings = Readings {
                 allocated, profiler, fragmentation, unreturned, metadata,
                 anonymous, mapped_files, shared, swapped, surely_foreign, is_malloc_unseen: true,
+            is_estimate: false,
             };
             let breakdown = Breakdown::new(readings, None, NO_LIMIT);
             assert_eq!(sum(&breakdown.parts.list()), breakdown.rss, "{readings:?}");

@@ -3,7 +3,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
-use crate::target::local::allocator::ALLOCATOR;
+use crate::target::local::jemalloc::allocator::ALLOCATOR;
 
 /// jemalloc keeps the address space of each size that a growing table has had, which `ulimit -v` counts. The C
 /// library grows a block of this size in place, and gives it back.

@@ -68,6 +68,8 @@ pub(super) struct Constants {
     pub(super) jemalloc_with_prefix: bool,
     pub(super) options_that_sample: bool,
     pub(super) heaplens_server: bool,
+    /// It has `heaplens::allocator!(A)`.
+    pub(super) heaplens_wrapper: bool,
 }
 
 impl Linkage {
@@ -143,6 +145,8 @@ impl Constants {
             found.jemalloc_with_profiling |= has("heap_v2/%");
             found.jemalloc_with_prefix |= has("_RJEM_MALLOC_CONF");
             found.heaplens_server |= has("HEAPLENS_LISTEN");
+            // In two parts, or this program would have the text too.
+            found.heaplens_wrapper |= has(&["HEAPLENS_WRAPS", "AN_ALLOCATOR"].join("_"));
             // The library's own advice has these words too, in a sentence.
             let option = "prof:true";
             found.options_that_sample |= memmem::find_iter(&piece, option)

@@ -1,20 +1,20 @@
 //! The `heaplens` command, and all that only it needs.
 
-#[cfg(profiling)]
+#[cfg(jemalloc)]
 mod allocator;
 mod commands;
 mod demo;
 mod input;
-#[cfg(profiling)]
+#[cfg(jemalloc)]
 mod launch;
 mod linkage;
 mod listen;
 mod output;
 mod ranking;
-#[cfg(profiling)]
+#[cfg(jemalloc)]
 mod remote;
 mod stop_signal;
 
-#[cfg(profiling)]
+#[cfg(jemalloc)]
 pub use self::allocator::CommandAllocator;
 pub use self::commands::main;

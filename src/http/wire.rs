@@ -65,6 +65,7 @@ pub(crate) struct Status {
     pub(crate) ok: bool,
     pub(crate) version: String,
     pub(crate) sampling: Option<Sampling>,
+    pub(crate) sampler: Option<String>,
     pub(crate) unwinder: Option<String>,
     #[serde(default)]
     pub(crate) tracking: bool,

@@ -82,6 +82,7 @@ impl Gauge {
             swapped: process.swapped,
             surely_foreign: mappings.surely_foreign(stats.mapped),
             is_malloc_unseen: stats.is_malloc_unseen,
+            is_estimate: stats.is_estimate,
         };
         let cgroup = cgroup.map(|cgroup| {
             let claims = CgroupParts {

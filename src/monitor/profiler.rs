@@ -180,7 +180,7 @@ impl Profiler {
         self.dwarf_loads.load(Ordering::Relaxed)
     }
 
-    /// jemalloc's own text, and then our trailer.
+    /// The heap in jemalloc's format, and then our trailer.
     pub(crate) fn dump(&self) -> Result<Vec<u8>> {
         let (heap, is_active, identity) = (self.target.heap()?, self.sampling()?.active, self.identity()?);
         let last_heap = self.last_switch(identity.process).and_then(|switch| switch.last_heap);
@@ -224,10 +224,8 @@ impl Profiler {
         self.sampling()
     }
 
-    /// jemalloc gives each sampled block a page of its own, however small the block is.
     fn check_budget_for_samples(&self, interval: u64) -> Result<()> {
-        const BYTES_PER_SAMPLE: u64 = 4608;
-        let cost = self.target.statistics()?.read()?.allocated / interval * BYTES_PER_SAMPLE;
+        let cost = self.target.statistics()?.read()?.allocated / interval * self.target.heap()?.sample_cost();
         let Some(budget) = self.budget().filter(|&budget| cost > budget) else { return Ok(()) };
         let [interval, cost, budget] = [interval, cost, budget].map(format_bytes);
         Err(Error::unavailable(format!(

@@ -62,8 +62,7 @@ const ALLOCATOR_PATHS: &[&str] = &[
     "tikv_jemallocator::",
     "jemallocator::",
     "heaplens_recorder::",
-    "heaplens::target::local::allocator::",
-    "heaplens::target::local::hooks::",
+    "heaplens::target::local::jemalloc::",
     // Their names in stored profiles of format version 1.
     "heaplens::sys::allocator::",
     "heaplens::sys::hooks::",

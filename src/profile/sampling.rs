@@ -1,6 +1,6 @@
 //! The arithmetic of sampling: scaling counts up, and how far the result may be off.
 //!
-//! jemalloc samples bytes as a Poisson process, so a block is picked with a chance that depends only
+//! Both our sampler and jemalloc's pick bytes as a Poisson process, so a block is picked with a chance that depends only
 //! on its size.
 
 /// Standard deviations in a 95% margin.

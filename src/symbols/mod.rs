@@ -16,7 +16,7 @@ pub(crate) mod resolve;
 pub(crate) mod stripped;
 mod symbol_table;
 mod symbolizer;
-#[cfg(all(test, profiling))]
+#[cfg(all(test, jemalloc))]
 mod tests;
 
 pub(crate) use self::build::Build;

@@ -63,7 +63,7 @@ impl Symbolizer {
         self.dwarf_loads
     }
 
-    #[cfg(all(test, profiling))]
+    #[cfg(all(test, jemalloc))]
     pub(super) fn symbolize(&mut self, profile: &mut Profile, max_bytes: Option<u64>) {
         self.symbolize_until(profile, max_bytes, Urgency::LastChance, || false);
     }

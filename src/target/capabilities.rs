@@ -13,6 +13,8 @@ use crate::error::{Error, Result};
 use crate::finding::Finding;
 use crate::profile::{Mapping, ProcessId, Profile};
 
+pub(super) const JEMALLOC_SAMPLE_BYTES: u64 = 4608;
+
 /// A running process. For a capability that it lacks, the error gives the cause and the fix.
 pub(crate) trait Target: Send + Sync {
     /// `/proc/self` or `/proc/PID`.
@@ -44,6 +46,9 @@ pub(crate) trait Target: Send + Sync {
     /// What walks the stacks of heap samples, as `/status` names it.
     fn unwinder(&self) -> &'static str;
 
+    /// What picks the blocks, as `/status` names it.
+    fn sampler(&self) -> &'static str;
+
     fn heap(&self) -> Result<&dyn Heap>;
 
     fn statistics(&self) -> Result<&dyn Statistics>;
@@ -67,11 +72,16 @@ pub(crate) trait Heap {
     /// With addresses, and no names.
     fn profile(&self, scope: Scope, budget: Option<u64>) -> Result<Profile>;
 
-    /// jemalloc's heap_v2 text.
+    /// In jemalloc's heap_v2 format.
     fn dump(&self) -> Result<Vec<u8>>;
 
     /// About how much memory [`Heap::dump`] would take.
     fn dump_cost(&self) -> u64;
+
+    /// About how much memory a live sample takes. jemalloc's own sampler gives each a page, however small it is.
+    fn sample_cost(&self) -> u64 {
+        JEMALLOC_SAMPLE_BYTES
+    }
 
     /// Fails unless samples say which thread and span they are from.
     fn check_labels(&self) -> Result<()> {
@@ -152,4 +162,6 @@ pub(crate) struct AllocatorStats {
     pub(crate) own: u64,
     /// C's `malloc` goes to another allocator.
     pub(crate) is_malloc_unseen: bool,
+    /// The allocator gives no account, so `allocated` is the sampled total, and nothing else is known.
+    pub(crate) is_estimate: bool,
 }

@@ -65,6 +65,10 @@ impl Target for FakeTarget {
         "none"
     }
 
+    fn sampler(&self) -> &'static str {
+        "none"
+    }
+
     fn heap(&self) -> Result<&dyn Heap> {
         Ok(self)
     }

@@ -13,7 +13,7 @@ fn unsupported() -> Finding {
     Finding::new(
         Severity::Error,
         "Heap profiling is not supported on this platform.",
-        "Build for Linux with glibc, on x86-64 or AArch64.",
+        "Build for Linux, on x86-64 or AArch64.",
     )
 }
 
@@ -40,6 +40,10 @@ impl Target for ThisProcess {
         "none"
     }
 
+    fn sampler(&self) -> &'static str {
+        "none"
+    }
+
     fn heap(&self) -> Result<&dyn Heap> {
         Err(unsupported().into())
     }
@@ -57,7 +61,7 @@ impl Target for ThisProcess {
     }
 }
 
-/// Without jemalloc there is nothing to keep apart.
+/// Without the recorder there is nothing to keep apart.
 pub(crate) mod own {
     pub(crate) struct OwnWork;
 

@@ -1,5 +1,5 @@
 //! The viewing commands, run as a user runs them.
-#![cfg(profiling)]
+#![cfg(jemalloc)]
 
 mod blame;
 #[path = "../common/mod.rs"]

@@ -1,5 +1,5 @@
 //! The leak verdict, the memory breakdown, the profiles saved near the limit, and the page.
-#![cfg(profiling)]
+#![cfg(jemalloc)]
 
 #[path = "../common/mod.rs"]
 mod common;

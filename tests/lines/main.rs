@@ -1,5 +1,5 @@
 //! A process near its limit gets lines and inlined calls, however much DWARF it has.
-#![cfg(profiling)]
+#![cfg(jemalloc)]
 
 #[path = "../common/mod.rs"]
 mod common;

@@ -1,5 +1,5 @@
 //! `heaplens run`, on real programs.
-#![cfg(all(feature = "cli", profiling))]
+#![cfg(all(feature = "cli", jemalloc))]
 
 mod advice;
 mod channel;

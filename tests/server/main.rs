@@ -1,5 +1,5 @@
 //! The library, from the outside: real jemalloc, real sockets.
-#![cfg(profiling)]
+#![cfg(jemalloc)]
 
 #[path = "../common/mod.rs"]
 mod common;

@@ -14,6 +14,7 @@
 //!   does not inherit its rules.
 
 mod cache;
+mod libgcc;
 pub(crate) mod modules;
 mod registers;
 mod rule;
@@ -21,6 +22,7 @@ mod stack;
 
 use std::hint::black_box;
 use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use self::modules::Module;
 pub use self::modules::follows_late_libraries;
@@ -32,17 +34,47 @@ pub(crate) use self::stack::{keeping_errno, kernel_thread_id};
 /// As in jemalloc. A deeper stack loses its outermost frames.
 pub(crate) const MAX_DEPTH: usize = 128;
 
+static USES_LIBGCC: AtomicBool = AtomicBool::new(false);
+
+/// A frame whose callers are wanted. It may be walked from another stack, for as long as the frame lives.
+pub(crate) struct Start(Registers);
+
+impl Start {
+    #[inline(always)]
+    pub(crate) fn here() -> Self {
+        Self(Registers::here())
+    }
+
+    /// Return addresses, innermost first.
+    #[inline]
+    pub(crate) fn callers<'a>(&self, frames: &'a mut [MaybeUninit<u64>]) -> &'a mut [u64] {
+        let depth = if USES_LIBGCC.load(Ordering::Relaxed) {
+            libgcc::walk(self.0.sp, frames)
+        } else {
+            walk(self.0, frames)
+        };
+        // SAFETY: the walk wrote that many.
+        unsafe { std::slice::from_raw_parts_mut(frames.as_mut_ptr().cast(), depth) }
+    }
+}
+
+/// From now on, libgcc walks the stacks of blocks.
+pub fn use_libgcc() {
+    USES_LIBGCC.store(true, Ordering::Relaxed);
+}
+
 /// Call before the first walk. False if memory cannot be probed here, as under some emulators.
 pub(crate) fn prepare() -> bool {
     modules::prepare(false);
     stack::prepare()
 }
 
-/// The return addresses above the calling function, innermost first.
+/// The return addresses above the calling function, innermost first. The walk itself runs on a side stack.
 #[inline(always)]
 pub fn callers(frames: &mut [MaybeUninit<u64>]) -> &[u64] {
-    let depth = walk(Registers::here(), frames);
-    // SAFETY: `walk` wrote that many.
+    let (start, mut depth) = (Start::here(), 0);
+    keeping_errno(|| crate::side_stack::run(&mut || depth = start.callers(frames).len()));
+    // SAFETY: the walk wrote that many.
     unsafe { std::slice::from_raw_parts(frames.as_ptr().cast(), depth) }
 }
 

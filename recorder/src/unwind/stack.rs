@@ -67,12 +67,12 @@ impl StackReader {
 fn probe_own_stack(sp: u64) {
     if TOP.get() == 0 {
         // SAFETY: these calls only return values. The kernel puts the random bytes above the main
-        // stack's frames, and glibc puts any other thread's descriptor above that thread's.
+        // stack's frames, and the C library puts any other thread's descriptor above that thread's.
         let above_frames = unsafe {
             if kernel_thread_id() == libc::getpid() {
                 libc::getauxval(libc::AT_RANDOM)
             } else {
-                libc::pthread_self()
+                libc::pthread_self() as u64
             }
         };
         TOP.set(above_frames.next_multiple_of(PAGE));

@@ -46,6 +46,10 @@ impl Target for Remote {
         "jemalloc"
     }
 
+    fn sampler(&self) -> &'static str {
+        "jemalloc"
+    }
+
     fn heap(&self) -> Result<&dyn Heap> {
         Ok(self)
     }

@@ -1,4 +1,4 @@
-//! A dump's first line.
+//! A dump's headings.
 
 use std::io::BufRead;
 
@@ -6,6 +6,7 @@ use crate::error::{Error, Result};
 use crate::format::lines::Lines;
 
 pub(crate) const MAGIC: &[u8] = b"heap_v2/";
+pub(super) const MAPS_HEADING: &[u8] = b"MAPPED_LIBRARIES:";
 
 /// Skips whatever was pasted above the dump.
 pub(super) fn read_interval(lines: &mut Lines<impl BufRead>) -> Result<u64> {

@@ -15,18 +15,18 @@
 pub(crate) mod heading;
 mod stacks;
 mod trailer;
+mod write;
 
 use std::io::BufRead;
 
-use self::heading::{check_not_another_dump, read_interval};
+use self::heading::{MAPS_HEADING, check_not_another_dump, read_interval};
 use self::stacks::Stacks;
 pub(crate) use self::trailer::append_trailer;
+pub(crate) use self::write::write;
 use super::limits;
 use super::lines::Lines;
 use crate::error::{Error, Result};
 use crate::profile::Profile;
-
-const MAPS_HEADING: &[u8] = b"MAPPED_LIBRARIES:";
 
 /// A dump that is cut off gives what it has, with a note.
 pub(crate) fn read(dump: &[u8]) -> Result<Profile> {

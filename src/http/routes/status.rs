@@ -13,6 +13,7 @@ pub(super) fn status(app: &App, _call: &Call) -> Result<Reply> {
         ok: findings.iter().all(|finding| finding.severity < Severity::Error),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         sampling: Some(app.profiler().sampling().unwrap_or_default()),
+        sampler: Some(target.sampler().to_owned()),
         unwinder: Some(target.unwinder().to_owned()),
         tracking: target.tracking().is_ok_and(|tracking| tracking.is_on()),
         cpu_profiles: target.cpu().map_or(0, |cpu| cpu.recordings()),

@@ -1,14 +1,26 @@
-//! The heap as the ledger has it. Where the ledger falls short, live values come from jemalloc's dump.
+//! The heap as the ledger has it. Where heaplens came too late for that, live values come from jemalloc's dump.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use heaplens_recorder::elf::ADDRESS_BITS;
 use heaplens_recorder::ledger;
 use heaplens_recorder::sites::SiteId;
 
+use super::backend::{Backend, Feed};
 use super::site_reader::{BYTES_PER_STACK, MIN_STACKS, SiteReader, split_by_budget};
-use super::{jemalloc, switch};
 use crate::error::{Error, Result};
 use crate::format::heap_v2;
-use crate::profile::{Metric, Period, Profile};
+use crate::profile::{Metric, Note, NoteKind, Period, Profile};
+use crate::target::capabilities::JEMALLOC_SAMPLE_BYTES;
 use crate::target::{Heap, Sampling, Scope};
+
+/// The cause and the fix.
+pub(super) const MISSED_SAMPLES: (&str, &str) = (
+    "There was no room for some samples, so live totals are too low.",
+    "Start afresh with a larger interval, as in POST /sampling/start?interval=2MiB.",
+);
+/// Its entry in the ledger, and a site of its own.
+const SAMPLE_BYTES: u64 = 384;
 
 // Places in an entry's values, which are in the order of `Metric::whole_heap`.
 const ALL_BYTES: usize = 1;
@@ -17,53 +29,89 @@ const LIVE_BYTES: usize = 3;
 
 type Entry = (SiteId, [i64; 4]);
 
-pub(super) struct LocalHeap;
+pub(super) struct LocalHeap {
+    backend: &'static dyn Backend,
+    has_gap: AtomicBool,
+}
+
+impl LocalHeap {
+    pub(super) fn new(backend: &'static dyn Backend, started_sampling: bool) -> Self {
+        Self { backend, has_gap: AtomicBool::new(!started_sampling) }
+    }
+
+    /// Whether sampling is known to have been off, so that some live blocks never had their chance.
+    pub(super) fn has_gap(&self) -> bool {
+        self.sampling().is_err() || self.has_gap.load(Ordering::Relaxed)
+    }
+
+    fn pause_and_reset(&self, interval: u64) -> Result<()> {
+        self.backend.set_active(false)?;
+        self.has_gap.store(true, Ordering::Relaxed);
+        self.backend.reset(interval)
+    }
+
+    fn dump_scope(&self) -> Scope {
+        if self.backend.wants_cumulative_dumps() { Scope::Whole } else { Scope::Live }
+    }
+
+    /// `edit` sees each entry's values first.
+    fn read_ledger(&self, scope: Scope, budget: Option<u64>, edit: fn(&mut [i64; 4])) -> Result<Profile> {
+        let (ledger, mut entries) = (ledger::reader(), Vec::<Entry>::new());
+        ledger::for_each_entry(&ledger, |site, mut values| {
+            edit(&mut values);
+            entries.extend((scope == Scope::Whole || values[LIVE_BYTES] > 0).then_some((site, values)));
+        });
+        let (metrics, first) = if scope == Scope::Live {
+            (Metric::live_heap(), LIVE_OBJECTS)
+        } else {
+            (Metric::whole_heap(), 0)
+        };
+        let period = Some(Period::bytes(self.backend.sampling().interval));
+        let mut profile = Profile { period, ..Profile::new(metrics) };
+        let size = |(_, values): &Entry| (values[LIVE_BYTES], values[ALL_BYTES]);
+        let (largest, rest) = split_by_budget(&mut entries, budget, size, &mut profile);
+        profile.add_remainder(rest.iter().map(|(_, values)| &values[first..]));
+        let mut sites = SiteReader::new(&ledger);
+        for (site, values) in largest {
+            let (stack, labels) = sites.read(*site, &mut profile);
+            profile.samples.add(stack, labels, &values[first..]);
+        }
+        if has_missed_samples() {
+            profile
+                .note(Note::new(NoteKind::LostStacks, format!("{} {}", MISSED_SAMPLES.0, MISSED_SAMPLES.1)));
+        }
+        if ledger.was_cleared() {
+            return Err(Error::busy("the samples were cleared meanwhile").with_fix("ask again"));
+        }
+        Ok(profile)
+    }
+}
 
 impl Heap for LocalHeap {
     fn sampling(&self) -> Result<Sampling> {
-        Ok(Sampling { active: jemalloc::is_sampling(), interval: jemalloc::interval() })
+        let sampling = self.backend.sampling();
+        self.has_gap.fetch_or(!sampling.active, Ordering::Relaxed);
+        Ok(sampling)
     }
 
     fn start_sampling(&self, interval: Option<u64>) -> Result<()> {
-        if let Some(interval) = interval {
-            switch::set_sampling(false)?;
-            clear_samples(interval)?;
-        }
-        switch::set_sampling(true)
+        interval.map_or(Ok(()), |interval| self.pause_and_reset(interval))?;
+        self.backend.set_active(true)
     }
 
     fn stop_sampling(&self) -> Result<()> {
-        switch::set_sampling(false)?;
-        clear_samples(jemalloc::interval())
+        self.pause_and_reset(self.backend.sampling().interval)
     }
 
     fn profile(&self, scope: Scope, budget: Option<u64>) -> Result<Profile> {
-        let mut entries: Vec<Entry> =
-            ledger::entries().filter(|(_, values)| scope == Scope::Whole || values[LIVE_BYTES] > 0).collect();
-        let live_bytes =
-            |entries: &[Entry]| entries.iter().map(|(_, values)| values[LIVE_BYTES]).sum::<i64>();
-        let overflowed =
-            live_bytes(&entries[..entries.partition_point(|(site, _)| *site == SiteId::OVERFLOW)]);
-        // A leak that begins after the ledger has filled must still get a name.
-        let hides_too_much =
-            overflowed > live_bytes(&entries) / 20 && budget.is_none_or(|budget| self.dump_cost() <= budget);
-        if ledger::is_complete() && !hides_too_much {
-            return Ok(to_profile(entries, scope, budget));
-        }
-
-        let mut dump = heap_v2::read(&self.dump()?)?;
-        if hides_too_much {
-            dump.note(
-                "The ledger is full, so live memory is read from jemalloc's dump, which has no spans or threads.",
-            );
-        }
-        if scope == Scope::Live || !ledger::is_in_use() {
+        let Some(dump) = self.backend.better_dump() else { return self.read_ledger(scope, budget, |_| {}) };
+        let mut dump = heap_v2::read(&dump?)?;
+        if scope == Scope::Live || self.backend.feed() == Feed::Nothing {
             return Ok(dump);
         }
-        entries.iter_mut().for_each(|(_, values)| values[LIVE_OBJECTS..].fill(0));
         // The ledger's addresses have no mappings yet, and the dump has no labels. Equal stacks must still meet.
         dump.set_mappings(Vec::new());
-        let cumulative = to_profile(entries, scope, budget);
+        let cumulative = self.read_ledger(scope, budget, |values| values[LIVE_OBJECTS..].fill(0))?;
         let mut merged = cumulative.emptied();
         merged.merge(&cumulative, &Metric::whole_heap(), &[]);
         merged.merge(&dump, &Metric::live_heap(), &[]);
@@ -71,34 +119,37 @@ impl Heap for LocalHeap {
     }
 
     fn dump(&self) -> Result<Vec<u8>> {
-        jemalloc::dump().map_err(|cause| {
-            Error::io("take jemalloc's dump (it needs /proc, two spare descriptors and some memory)", &cause)
-        })
+        if let Some(dump) = self.backend.better_dump() {
+            return dump;
+        }
+        let mut heap = self.read_ledger(self.dump_scope(), None, |_| {})?;
+        // The format has no place for a library's mark.
+        heap.locations.iter_mut().for_each(|location| location.address.0 &= (1 << ADDRESS_BITS) - 1);
+        let maps = std::fs::read("/proc/self/maps")
+            .map_err(|cause| Error::io("read /proc/self/maps (is /proc mounted?)", &cause))?;
+        Ok(heap_v2::write(&heap, &maps))
     }
 
     fn dump_cost(&self) -> u64 {
-        let live_stacks = ledger::entries().filter(|(_, values)| values[LIVE_BYTES] > 0).count();
-        if live_stacks <= MIN_STACKS { 0 } else { live_stacks as u64 * BYTES_PER_STACK }
+        let (scope, mut stacks) = (self.dump_scope(), 0);
+        ledger::for_each_entry(&ledger::reader(), |_, values| {
+            stacks += usize::from(scope == Scope::Whole || values[LIVE_BYTES] > 0);
+        });
+        if stacks <= MIN_STACKS { 0 } else { stacks as u64 * BYTES_PER_STACK }
+    }
+
+    fn sample_cost(&self) -> u64 {
+        if self.backend.samples_too() { JEMALLOC_SAMPLE_BYTES } else { SAMPLE_BYTES }
     }
 }
 
-fn clear_samples(interval: u64) -> Result<()> {
-    jemalloc::reset_samples(interval).map_err(|cause| Error::io("clear jemalloc's samples", &cause))?;
-    ledger::clear();
-    Ok(())
+/// The ledger's estimate of the live heap.
+pub(super) fn sampled_bytes() -> u64 {
+    let mut bytes = 0;
+    ledger::for_each_entry(&ledger::reader(), |_, values| bytes += values[LIVE_BYTES] as u64);
+    bytes
 }
 
-fn to_profile(mut entries: Vec<Entry>, scope: Scope, budget: Option<u64>) -> Profile {
-    let (metrics, first) =
-        if scope == Scope::Live { (Metric::live_heap(), LIVE_OBJECTS) } else { (Metric::whole_heap(), 0) };
-    let mut profile = Profile { period: Some(Period::bytes(jemalloc::interval())), ..Profile::new(metrics) };
-    let size = |(_, values): &Entry| (values[LIVE_BYTES], values[ALL_BYTES]);
-    let (largest, rest) = split_by_budget(&mut entries, budget, size, &mut profile);
-    profile.add_remainder(rest.iter().map(|(_, values)| &values[first..]));
-    let mut reader = SiteReader::default();
-    for (site, values) in largest {
-        let (stack, labels) = reader.read(*site, &mut profile);
-        profile.samples.add(stack, labels, &values[first..]);
-    }
-    profile
+pub(super) fn has_missed_samples() -> bool {
+    ledger::reader().missed()[0] > 0
 }

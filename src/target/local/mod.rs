@@ -1,14 +1,16 @@
-//! This process, on jemalloc and the recorder.
+//! This process, on the recorder.
 
-pub(crate) mod allocator;
+mod backend;
 mod cpu;
 mod heap;
-mod hooks;
-mod jemalloc;
+#[cfg(jemalloc)]
+pub(crate) mod jemalloc;
+mod other_allocator;
 pub(crate) mod own;
 mod self_check;
+pub(crate) mod setup;
 mod site_reader;
-mod switch;
+mod size_classes;
 mod tracking;
 
 use std::fs::File;
@@ -17,9 +19,10 @@ use std::path::Path;
 
 use heaplens_recorder::libraries::{self, Library};
 
+use self::backend::{ADD_THE_MACRO, Feed};
 use self::cpu::LocalCpu;
 use self::heap::LocalHeap;
-use self::hooks::Unwinder;
+use self::setup::Setup;
 use self::tracking::LocalTracking;
 use super::{AllocatorStats, Cpu, Heap, Statistics, Target, Tracking};
 use crate::error::{Error, Result};
@@ -28,6 +31,8 @@ use crate::profile::{FileOffset, Mapping, ProcessAddress, ProcessId};
 use crate::symbols::Build;
 
 pub(crate) struct ThisProcess {
+    setup: &'static Setup,
+    heap: LocalHeap,
     /// Why there can be no heap profile, if that is so.
     obstacle: Option<Finding>,
     /// Makes the random part of the process's ID. A forked child has the same, and another PID.
@@ -37,9 +42,11 @@ pub(crate) struct ThisProcess {
 
 impl ThisProcess {
     pub(crate) fn new() -> Self {
-        hooks::install(false);
+        let setup = setup::get();
         Self {
-            obstacle: self_check::obstacle(),
+            setup,
+            heap: LocalHeap::new(&*setup.backend, setup.started_sampling),
+            obstacle: setup.backend.obstacle(),
             hasher: RandomState::new(),
             tracking: LocalTracking::default(),
         }
@@ -72,18 +79,25 @@ impl Target for ThisProcess {
     }
 
     fn findings(&self) -> Vec<Finding> {
-        self.obstacle.iter().cloned().chain(self_check::shortcomings()).collect()
+        let backend = &*self.setup.backend;
+        let totals = self.obstacle.clone().or_else(|| self_check::totals(backend, self.heap.has_gap()));
+        totals.into_iter().chain(backend.findings()).chain(self_check::unwinding()).collect()
     }
 
     fn unwinder(&self) -> &'static str {
-        match hooks::install(false) {
-            Unwinder::Heaplens => "heaplens",
-            Unwinder::Jemalloc => "jemalloc",
+        if self.setup.has_own_unwinder { "heaplens" } else { "jemalloc" }
+    }
+
+    fn sampler(&self) -> &'static str {
+        match (&self.obstacle, self.setup.backend.feed()) {
+            (Some(_), _) => "none",
+            (None, Feed::Wrapper) => "heaplens",
+            (None, _) => "jemalloc",
         }
     }
 
     fn heap(&self) -> Result<&dyn Heap> {
-        self.obstacle.clone().map_or(Ok(&LocalHeap), |obstacle| Err(obstacle.into()))
+        self.obstacle.clone().map_or(Ok(&self.heap), |obstacle| Err(obstacle.into()))
     }
 
     fn statistics(&self) -> Result<&dyn Statistics> {
@@ -95,9 +109,9 @@ impl Target for ThisProcess {
     }
 
     fn tracking(&self) -> Result<&dyn Tracking> {
-        if !allocator::is_declared() {
+        if !self.setup.is_declared {
             let cause = "Tracking comes with heaplens' allocator.";
-            return Err(Error::unavailable(cause).with_fix(self_check::ADD_THE_MACRO));
+            return Err(Error::unavailable(cause).with_fix(ADD_THE_MACRO));
         }
         Ok(&self.tracking)
     }
@@ -105,6 +119,10 @@ impl Target for ThisProcess {
 
 impl Statistics for ThisProcess {
     fn read(&self) -> Result<AllocatorStats> {
-        jemalloc::stats(own::arena()).map_err(|cause| Error::io("read jemalloc's statistics", &cause))
+        self.setup.backend.statistics().unwrap_or_else(|| {
+            let allocated = heap::sampled_bytes();
+            // Nothing is known of which mappings are the allocator's.
+            Ok(AllocatorStats { allocated, mapped: u64::MAX, is_estimate: true, ..AllocatorStats::default() })
+        })
     }
 }

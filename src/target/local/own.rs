@@ -1,30 +1,24 @@
-//! Keeps heaplens' own memory apart: unsampled, untracked, and in an arena that can be given back.
+//! Keeps heaplens' own memory apart: unsampled, untracked, and on jemalloc in an arena that can be given back.
 #![allow(unsafe_code)]
 
-use std::ffi::c_uint;
 use std::marker::PhantomData;
-use std::sync::OnceLock;
 
 use heaplens_recorder::tags;
 
-use super::jemalloc;
+use super::backend::ThreadState;
+use super::setup;
 
 /// While this lives, what its thread allocates is heaplens' own.
 pub(crate) struct OwnWork {
     was_own: bool,
-    was_sampled: Option<bool>,
-    earlier_arena: Option<c_uint>,
+    before: ThreadState,
     _on_this_thread: PhantomData<*const ()>,
 }
 
 impl OwnWork {
     pub(crate) fn begin() -> Self {
-        Self {
-            was_own: tags::set_own_work(true),
-            was_sampled: jemalloc::sample_this_thread(false),
-            earlier_arena: arena().and_then(jemalloc::use_arena),
-            _on_this_thread: PhantomData,
-        }
+        let was_own = tags::set_own_work(true);
+        Self { was_own, before: setup::get().backend.begin_own_work(), _on_this_thread: PhantomData }
     }
 }
 
@@ -33,22 +27,14 @@ impl Drop for OwnWork {
         if !self.was_own {
             release_memory();
         }
-        self.earlier_arena.map(jemalloc::use_arena);
-        self.was_sampled.map(jemalloc::sample_this_thread);
+        setup::get().backend.end_own_work(self.before);
         tags::set_own_work(self.was_own);
     }
 }
 
-pub(super) fn arena() -> Option<c_uint> {
-    static ARENA: OnceLock<Option<c_uint>> = OnceLock::new();
-    *ARENA.get_or_init(jemalloc::create_arena)
-}
-
-/// Gives what heaplens has freed back to the kernel.
+/// Gives what heaplens has freed back to the kernel, where the allocator can do that without stalling the application.
 pub(crate) fn release_memory() {
-    if let Some(arena) = arena() {
-        jemalloc::purge(arena);
-    }
+    setup::get().backend.release_memory();
 }
 
 /// Leaves signals that are sent to the process to the application's threads, which may be waiting for them.

@@ -1,61 +1,27 @@
-//! The self-check of this process's allocator.
+//! The self-check of this process's stacks and samples.
 
 use std::env;
-use std::hint::black_box;
 
-use heaplens_recorder::{ledger, unwind};
+use heaplens_recorder::unwind;
 
-use super::{allocator, jemalloc};
+use super::backend::Backend;
+use super::heap::{self, MISSED_SAMPLES};
 use crate::finding::{Finding, Severity};
+use crate::profile::sampling;
+use crate::units::{MIB, format_bytes};
 
-pub(super) const ADD_THE_MACRO: &str =
-    "Put `heaplens::allocator!();` in the program's main.rs, in place of any other #[global_allocator].";
+/// Twice the 95% margin, since the check is made again and again and must not cry wolf.
+const MARGINS: i64 = 2;
+/// For what was allocated before the recorder started, and what heaplens holds outside its arena.
+const SLACK_BYTES: u64 = 8 * MIB;
 
-/// What rules out any profile for as long as the process lives.
-pub(super) fn obstacle() -> Option<Finding> {
-    let before = jemalloc::bytes_allocated_by_this_thread();
-    drop(black_box(Box::new(0_u64)));
-    if jemalloc::bytes_allocated_by_this_thread() == before {
-        return Some(Finding::new(
-            Severity::Error,
-            "The program's global allocator is not jemalloc.",
-            ADD_THE_MACRO,
-        ));
-    }
-    let variable = jemalloc::options_variable();
-    let cause = "jemalloc started with profiling off, and it cannot be switched on later.";
-    let fix = match (allocator::is_declared(), ignored_variable()) {
-        (true, _) => format!("Take prof:false out of {variable}, and restart."),
-        (false, Some(ignored)) => {
-            format!("This build ignores {ignored}: set {variable}=prof:true, and restart.")
-        }
-        (false, None) => format!("Restart with {variable}=prof:true, or use `heaplens::allocator!();`."),
-    };
-    (!jemalloc::can_sample()).then(|| Finding::new(Severity::Error, cause, fix))
-}
-
-pub(super) fn shortcomings() -> Vec<Finding> {
-    let variable = jemalloc::options_variable();
+pub(super) fn unwinding() -> Vec<Finding> {
     let mut findings = Vec::new();
-    if let Some(ignored) = ignored_variable() {
-        let cause = format!("{ignored} is set, and this build of jemalloc ignores it.");
-        findings.push(Finding::new(Severity::Warning, cause, format!("Put those options in {variable}.")));
-    }
-    if jemalloc::keeps_every_stack() {
-        let cause = "prof_accum is on, so jemalloc's own records grow without bound.";
-        let fix = format!("Take prof_accum:true out of {variable}; heaplens counts alloc_space without it.");
-        findings.push(Finding::new(Severity::Warning, cause, fix));
-    }
     if env::var_os("HEAPLENS_UNWINDER")
         .is_some_and(|choice| !["", "heaplens", "jemalloc"].iter().any(|known| choice == *known))
     {
         let cause = "HEAPLENS_UNWINDER names no unwinder, so the default is in use.";
         findings.push(Finding::new(Severity::Warning, cause, "Set it to heaplens or jemalloc."));
-    }
-    if jemalloc::can_sample() && !allocator::is_declared() && !ledger::is_complete() {
-        let cause = "heaplens did not see this process from its start, so live memory is read from jemalloc's dump: \
-                     slower, without spans, and with odd large blocks counted up to 25% high.";
-        findings.push(Finding::new(Severity::Hint, cause, ADD_THE_MACRO));
     }
     if unwind::misses_frames() {
         let cause = "Stacks miss frames, because the program lacks unwind tables. Rust before 1.92 leaves them out \
@@ -63,7 +29,7 @@ pub(super) fn shortcomings() -> Vec<Finding> {
         let fix = "Build with RUSTFLAGS=\"-C force-unwind-tables=yes\", or with a newer Rust.";
         findings.push(Finding::new(Severity::Warning, cause, fix));
     }
-    if !unwind::follows_late_libraries() {
+    if cfg!(target_env = "gnu") && !unwind::follows_late_libraries() {
         let cause = "This glibc is older than 2.35, so a stack may end early in a library that is loaded after the start.";
         let fix = "Build such libraries with frame pointers, or set HEAPLENS_UNWINDER=jemalloc.";
         findings.push(Finding::new(Severity::Hint, cause, fix));
@@ -71,10 +37,28 @@ pub(super) fn shortcomings() -> Vec<Finding> {
     findings
 }
 
-fn ignored_variable() -> Option<&'static str> {
-    let is_set = |name: &str| env::var_os(name).is_some_and(|value| !value.is_empty());
-    let read = jemalloc::options_variable();
-    ["MALLOC_CONF", "_RJEM_MALLOC_CONF"]
-        .into_iter()
-        .find(|name| *name != read && is_set(name) && !is_set(read))
+/// Holds the sampled total against the allocator's own. `has_gap` says that older blocks may be unsampled.
+pub(super) fn totals(backend: &dyn Backend, has_gap: bool) -> Option<Finding> {
+    if heap::has_missed_samples() {
+        let (cause, fix) = MISSED_SAMPLES;
+        return Some(Finding::new(Severity::Warning, cause, fix));
+    }
+    // A heap that changes quickly may differ between any two readings. A true difference is in every one.
+    let mut differences = (0..3).map(|_| {
+        let (counted, sampled) = (backend.live_bytes()?, heap::sampled_bytes());
+        let variance = sampling::byte_variance(0.0, counted.max(sampled) as f64, backend.sampling().interval);
+        let allowed = (MARGINS * sampling::margin(variance)) as u64 + SLACK_BYTES;
+        (counted.abs_diff(sampled) > allowed && !(has_gap && sampled < counted)).then_some((counted, sampled))
+    });
+    let (counted, sampled) = differences.try_fold((0, 0), |_, difference| difference)?;
+    Some(Finding::new(
+        Severity::Warning,
+        format!(
+            "The samples add up to {}, but jemalloc holds {} for the application, so profiles are off by more than \
+             their margins.",
+            format_bytes(sampled),
+            format_bytes(counted)
+        ),
+        backend.fix_for_wrong_total(),
+    ))
 }

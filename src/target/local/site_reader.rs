@@ -1,8 +1,10 @@
 //! Turns the recorder's numbered sites and tags into a profile's stacks and labels.
 
 use hashbrown::HashMap;
+use heaplens_recorder::origin::Origin;
+use heaplens_recorder::records::Reader;
 use heaplens_recorder::sites::SiteId;
-use heaplens_recorder::tags::{SpanId, ThreadId};
+use heaplens_recorder::tags::ThreadName;
 
 use crate::profile::{
     AddressBook, Label, Location, LocationId, ProcessAddress, Profile, SPAN_LABEL, THREAD_LABEL,
@@ -10,6 +12,7 @@ use crate::profile::{
 };
 
 pub(super) const OVERFLOW_FRAME: &str = "[overflow: too many distinct stacks]";
+const EVICTED_FRAME: &str = "[evicted stacks]";
 const SHORT_OF_MEMORY: &str =
     "Memory is short, so only the largest stacks are shown apart. The total is whole.";
 /// About what one stack costs on its way through a dump, or through a profile and a graph.
@@ -17,18 +20,18 @@ pub(super) const BYTES_PER_STACK: u64 = 2048;
 /// However small the budget is, this many stacks are shown.
 pub(super) const MIN_STACKS: usize = 1000;
 
+/// By thread, and then by span path.
 #[derive(Default)]
-pub(super) struct Labels(HashMap<(ThreadId, SpanId), Vec<Label>>);
+pub(super) struct Labels(HashMap<ThreadName, HashMap<Vec<u8>, Vec<Label>>>);
 
 /// Reads sites into one profile.
-#[derive(Default)]
-pub(super) struct SiteReader {
+pub(super) struct SiteReader<'a, const MAX_BLOCKS: usize> {
+    records: &'a Reader<MAX_BLOCKS>,
+    origin: Origin,
     book: AddressBook,
-    /// By address number, which is quicker than asking the book.
-    locations: Vec<Option<LocationId>>,
     labels: Labels,
     stack: Vec<LocationId>,
-    overflow: Option<LocationId>,
+    made_up: HashMap<SiteId, LocationId>,
 }
 
 /// Moves as many rows to the front as `budget` allows, the largest by `size`. The others belong in the
@@ -47,46 +50,33 @@ pub(super) fn split_by_budget<'a, T, S: Ord>(
 }
 
 impl Labels {
-    pub(super) fn of(&mut self, (thread, span): (ThreadId, SpanId)) -> &[Label] {
-        self.0.entry((thread, span)).or_insert_with(|| {
-            let span = (span != SpanId::NONE).then(|| Label::new(SPAN_LABEL, &span_path(span)));
-            let thread = thread.name().map_or_else(|| "[other threads]".to_owned(), text);
-            span.into_iter().chain([Label::new(THREAD_LABEL, &thread)]).collect()
+    pub(super) fn of(&mut self, thread: ThreadName, span_path: &[u8]) -> &[Label] {
+        self.0.entry(thread).or_default().entry_ref(span_path).or_insert_with(|| {
+            let label = |key, bytes| Label::new(key, &String::from_utf8_lossy(bytes));
+            let span = (!span_path.is_empty()).then(|| label(SPAN_LABEL, span_path));
+            span.into_iter().chain([label(THREAD_LABEL, thread.bytes())]).collect()
         })
     }
 }
 
-/// Outermost first.
-fn span_path(span: SpanId) -> String {
-    match span.split_last() {
-        None => "[other spans]".to_owned(),
-        Some((SpanId::NONE, name)) => text(name),
-        Some((parent, name)) => format!("{} > {}", span_path(parent), text(name)),
+impl<'a, const MAX_BLOCKS: usize> SiteReader<'a, MAX_BLOCKS> {
+    pub(super) fn new(records: &'a Reader<MAX_BLOCKS>) -> Self {
+        let (origin, book, labels, stack, made_up) = Default::default();
+        Self { records, origin, book, labels, stack, made_up }
     }
-}
 
-fn text(bytes: impl Iterator<Item = u8>) -> String {
-    String::from_utf8_lossy(&Vec::from_iter(bytes)).into_owned()
-}
-
-impl SiteReader {
     /// Adds the locations that the site needs to `profile`.
     pub(super) fn read(&mut self, site: SiteId, profile: &mut Profile) -> (&[LocationId], &[Label]) {
         self.stack.clear();
-        if site == SiteId::OVERFLOW {
-            // Scrapers tell stacks apart by address, and other made-up frames have zero.
-            let location = || Location { address: ProcessAddress(1), ..Location::named(OVERFLOW_FRAME) };
-            self.stack.push(*self.overflow.get_or_insert_with(|| profile.add_location(location())));
+        // Scrapers tell stacks apart by address, and other made-up frames have zero.
+        let made_up = [(SiteId::OVERFLOW, 1, OVERFLOW_FRAME), (SiteId::EVICTED, 3, EVICTED_FRAME)];
+        if let Some((_, address, name)) = made_up.into_iter().find(|(own, ..)| *own == site) {
+            let location = || Location { address: ProcessAddress(address), ..Location::named(name) };
+            self.stack.push(*self.made_up.entry(site).or_insert_with(|| profile.add_location(location())));
             return (&self.stack, &[]);
         }
-        for address in site.stack() {
-            if address.index() >= self.locations.len() {
-                self.locations.resize(address.index() + 1, None);
-            }
-            let known = &mut self.locations[address.index()];
-            self.stack
-                .push(*known.get_or_insert_with(|| self.book.caller(profile, address.return_address())));
-        }
-        (&self.stack, self.labels.of(site.tags()))
+        self.records.read_origin(site, &mut self.origin);
+        self.stack.extend(self.origin.stack().iter().map(|&address| self.book.caller(profile, address)));
+        (&self.stack, self.labels.of(self.origin.thread(), self.origin.span_path()))
     }
 }

@@ -8,7 +8,7 @@ use heaplens_recorder::sites::SiteId;
 use heaplens_recorder::{clock, tracker};
 
 use super::site_reader::{SiteReader, split_by_budget};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::profile::{Label, Location, Metric, Profile, REMAINDER};
 use crate::sync::lock;
 use crate::target::{AGE_LABEL, Growth, GrowthReports, Holding, TrackedBlocks, Tracking, TrackingOptions};
@@ -45,27 +45,28 @@ impl Tracking for LocalTracking {
 
     fn start(&self, options: TrackingOptions) -> Result<()> {
         let started = clock::now();
-        tracker::start(options.min_alloc_size as usize, options.backtrace_every).ok_or_else(|| {
-            Error::busy("there is no memory for the tracking tables").with_fix("try again later")
-        })?;
+        tracker::start(options.min_alloc_size as usize, options.backtrace_every);
         (*lock(&self.started), *lock(&self.at_stop)) = (started, None);
         Ok(())
     }
 
     fn stop(&self) {
         tracker::stop();
-        *lock(&self.at_stop) = Some(Totals::read(clock::now()));
-        tracker::free_tables();
+        *lock(&self.at_stop) = Some(Totals::read(&tracker::reader()));
+        tracker::drop_blocks();
     }
 
     fn blocks(&self, budget: Option<u64>) -> TrackedBlocks {
-        let totals = lock(&self.at_stop).clone().unwrap_or_else(|| Totals::read(clock::now()));
-        totals.into_blocks(*lock(&self.started), budget)
+        let records = tracker::reader();
+        let totals = lock(&self.at_stop).clone().unwrap_or_else(|| Totals::read(&records));
+        totals.into_blocks(&records, *lock(&self.started), budget)
     }
 
     fn take_reports(&self) -> GrowthReports {
-        let (reports, started) = (tracker::take_reports(), *lock(&self.started));
-        let (mut profile, mut reader) = (Profile::new(vec![Metric::inuse_space()]), SiteReader::default());
+        let records = tracker::reader();
+        let (reports, started) = (tracker::take_reports(&records), *lock(&self.started));
+        let (mut profile, mut reader) =
+            (Profile::new(vec![Metric::inuse_space()]), SiteReader::new(&records));
         let add = |report: &tracker::Report| {
             let (stack, labels) = reader.read(report.site, &mut profile);
             let sample = profile.samples.add(stack, labels, &[1]);
@@ -77,9 +78,9 @@ impl Tracking for LocalTracking {
 }
 
 impl Totals {
-    fn read(at: Duration) -> Self {
-        let mut holdings = BTreeMap::new();
-        tracker::for_each_block(|block| {
+    fn read(records: &tracker::Reader) -> Self {
+        let (at, mut holdings) = (clock::now(), BTreeMap::new());
+        records.for_each_block(|block| {
             let age = at.saturating_sub(Duration::from_nanos(block.detail));
             let seconds = age.as_millis() as f64 / 1000.0;
             let one =
@@ -89,16 +90,21 @@ impl Totals {
                 .and_modify(|held: &mut Holding| held.add(one))
                 .or_insert(one);
         });
-        Self { at, holdings: holdings.into_iter().collect(), missed: tracker::missed() }
+        Self { at, holdings: holdings.into_iter().collect(), missed: records.missed() }
     }
 
-    fn into_blocks(mut self, started: Duration, budget: Option<u64>) -> TrackedBlocks {
+    fn into_blocks(
+        mut self,
+        records: &tracker::Reader,
+        started: Duration,
+        budget: Option<u64>,
+    ) -> TrackedBlocks {
         let mut profile = Profile::new(Metric::live_heap());
         profile.duration = Some(self.at.saturating_sub(started));
         let (largest, rest) =
             split_by_budget(&mut self.holdings, budget, |(_, held)| held.bytes, &mut profile);
         let remainder = (!rest.is_empty()).then(|| profile.add_location(Location::named(REMAINDER)));
-        let (mut reader, mut holdings) = (SiteReader::default(), Vec::<Holding>::new());
+        let (mut reader, mut holdings) = (SiteReader::new(records), Vec::<Holding>::new());
         for (rank, &((site, band), holding)) in largest.iter().chain(rest).enumerate() {
             // The remainder keeps its age bands.
             let (stack, labels) = if rank < largest.len() {

@@ -57,6 +57,9 @@ fn has_jemalloc_built_in(linkage: &Linkage) -> bool {
 }
 
 fn judge_allocator(linkage: &Linkage, is_program: bool, run: &str) -> (&'static str, Vec<Finding>) {
+    if linkage.constants.heaplens_wrapper {
+        return ("the program's own choice, behind heaplens", vec![ask_the_service()]);
+    }
     if has_jemalloc_built_in(linkage) {
         return ("jemalloc, built in", judge_built_in(linkage.constants, is_program));
     }
@@ -78,7 +81,9 @@ fn judge_allocator(linkage: &Linkage, is_program: bool, run: &str) -> (&'static 
                 .to_owned()
         }
         (true, true) => format!("{ADD_HEAPLENS} Or, with no rebuild, start it with `{run}`."),
-        (true, false) => format!("Build it for a -linux-gnu target. {ADD_HEAPLENS}"),
+        (true, false) => {
+            "Put `heaplens::allocator!(std::alloc::System);` in main.rs, and call `heaplens::serve` in main.".to_owned()
+        }
         (false, true) => format!("Start it with `{run}`, which needs no rebuild."),
         (false, false) => "Link it dynamically against glibc, and start it with `heaplens run`.".to_owned(),
     };
@@ -104,13 +109,17 @@ fn judge_built_in(constants: Constants, is_program: bool) -> Vec<Finding> {
         ));
     }
     if constants.heaplens_server {
-        findings.push(Finding::new(
-            Severity::Hint,
-            "The file has heaplens in it, but only the running service can show that sampling is on.",
-            "Start it, and run `heaplens doctor` on its URL.",
-        ));
+        findings.push(ask_the_service());
     } else if is_program && constants.rust {
         findings.push(Finding::new(Severity::Hint, "The program does not serve its profiles.", ADD_HEAPLENS));
     }
     findings
+}
+
+fn ask_the_service() -> Finding {
+    Finding::new(
+        Severity::Hint,
+        "The file has heaplens in it, but only the running service can show that sampling is on.",
+        "Start it, and run `heaplens doctor` on its URL.",
+    )
 }

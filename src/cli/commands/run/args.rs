@@ -11,7 +11,7 @@ use std::path::PathBuf;
 #[command(
     after_help = "Examples:\n  heaplens run -- redis-server --port 6380\n  heaplens run -o exit.svg -- ./batch input.csv"
 )]
-#[cfg_attr(not(profiling), allow(dead_code))]
+#[cfg_attr(not(jemalloc), allow(dead_code))]
 pub(crate) struct Args {
     /// Where to serve, or `off` [default: HEAPLENS_LISTEN, or 127.0.0.1:9334]
     #[arg(long, value_name = "ADDR")]

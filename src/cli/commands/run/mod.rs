@@ -1,13 +1,13 @@
 //! `heaplens run`: starts a detached helper, and then becomes the program.
 
 mod args;
-#[cfg(profiling)]
+#[cfg(jemalloc)]
 mod exit_profile;
-#[cfg(profiling)]
+#[cfg(jemalloc)]
 mod helper;
-#[cfg(profiling)]
+#[cfg(jemalloc)]
 mod launcher;
-#[cfg(profiling)]
+#[cfg(jemalloc)]
 mod outlets;
 
 use std::process::ExitCode;
@@ -15,7 +15,7 @@ use std::process::ExitCode;
 pub(super) use self::args::Args;
 use crate::error::Result;
 
-#[cfg(profiling)]
+#[cfg(jemalloc)]
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     match args.helper_of[..] {
         [pid, key] => helper::run(crate::cli::remote::Channel { program: pid as u32, key }, args),
@@ -23,7 +23,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     }
 }
 
-#[cfg(not(profiling))]
+#[cfg(not(jemalloc))]
 pub(super) fn run(_args: Args) -> Result<ExitCode> {
     Err(crate::error::Error::unavailable("`heaplens run` needs Linux with glibc, on x86-64 or AArch64"))
 }

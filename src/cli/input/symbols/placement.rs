@@ -73,7 +73,7 @@ impl Elf {
     }
 }
 
-#[cfg(profiling)]
+#[cfg(jemalloc)]
 impl ProcessFiles {
     /// A dump's mapping of moved code has no file offset. This adds mappings that do.
     pub(crate) fn place_moved_code(&self, profile: &mut Profile) {

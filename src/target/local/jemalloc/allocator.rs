@@ -2,20 +2,22 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout};
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use heaplens_recorder::Recorded;
-use tikv_jemalloc_sys::{malloc, sdallocx};
+use tikv_jemalloc_sys::{malloc, sallocx, sdallocx};
 use tikv_jemallocator::Jemalloc;
 
-use super::hooks;
+/// jemalloc's options where only the wrapper calls it. The environment can override each. `prof.active` and the
+/// interval steer our sampler, and jemalloc's own stays silent, unless jemalloc_pprof may ask for its dump.
+pub const PREFIXED_OPTIONS: &u8 = if cfg!(feature = "jemalloc_pprof") {
+    UNPREFIXED_OPTIONS
+} else {
+    &b"prof:true,prof_active:true,lg_prof_sample:19,prof_thread_active_init:false\0".as_slice()[0]
+};
+/// Its options where it is also C's `malloc`. Only its own sampler sees those blocks.
+pub const UNPREFIXED_OPTIONS: &u8 = &b"prof:true,prof_active:true,lg_prof_sample:19\0".as_slice()[0];
 
-/// jemalloc's options. The environment can override each.
-pub const OPTIONS: &u8 = &b"prof:true,prof_active:true,lg_prof_sample:19\0".as_slice()[0];
-
-static IS_DECLARED: AtomicBool = AtomicBool::new(false);
-
-/// jemalloc, with exact tracking on demand.
+/// jemalloc, with sampling, and exact tracking on demand.
 pub type Allocator = Recorded<FastJemalloc>;
 /// The one value of [`Allocator`].
 pub const ALLOCATOR: Allocator = Recorded(FastJemalloc);
@@ -23,18 +25,15 @@ pub const ALLOCATOR: Allocator = Recorded(FastJemalloc);
 /// jemalloc, with a shorter path for ordinary alignments.
 pub struct FastJemalloc;
 
-/// Runs before `main`, so that the ledger sees the process from its start.
-pub extern "C" fn before_main() {
-    IS_DECLARED.store(true, Ordering::Relaxed);
-    hooks::install(true);
-}
-
-pub(super) fn is_declared() -> bool {
-    IS_DECLARED.load(Ordering::Relaxed)
+/// # Safety
+/// `block` must be a live block of jemalloc's.
+pub(in crate::target::local) unsafe fn usable_size(block: *mut u8, _layout: Layout) -> usize {
+    // SAFETY: the caller vouches for the block.
+    unsafe { sallocx(block.cast(), 0) }
 }
 
 /// Every size class is a multiple of eight. Where the call is not inlined, this test is shorter than
-/// tikv-jemallocator's own by as much as the test for tracking adds.
+/// tikv-jemallocator's own.
 #[inline]
 fn has_ordinary_alignment(layout: Layout) -> bool {
     layout.align() <= 8

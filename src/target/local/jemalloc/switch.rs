@@ -4,7 +4,7 @@ use crate::error::{Error, Result};
 
 #[cfg(not(feature = "jemalloc_pprof"))]
 pub(super) fn set_sampling(active: bool) -> Result<()> {
-    super::jemalloc::set_sampling(active).map_err(|cause| Error::io("switch sampling", &cause))
+    super::controls::set_sampling(active).map_err(|cause| Error::io("switch sampling", &cause))
 }
 
 /// Goes through `PROF_CTL`, so that an application which uses it too sees the same state.

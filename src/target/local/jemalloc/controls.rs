@@ -62,6 +62,22 @@ pub(super) fn keeps_every_stack() -> bool {
     read(c"opt.prof_accum")
 }
 
+/// Whether an option makes jemalloc write dumps by itself, which need its own samples.
+pub(super) fn writes_dumps() -> bool {
+    // SAFETY: the option is an `ssize_t`, and nothing is written.
+    let has_interval = unsafe { raw::read::<isize>(b"opt.lg_prof_interval\0") }.is_ok_and(|lg| lg >= 0);
+    has_interval || [c"opt.prof_final", c"opt.prof_gdump", c"opt.prof_leak"].into_iter().any(read::<bool>)
+}
+
+/// Whether jemalloc's own sampler runs on new threads.
+pub(super) fn samples_new_threads() -> bool {
+    read(c"prof.thread_active_init")
+}
+
+pub(super) fn sample_new_threads() {
+    let _ = update(c"prof.thread_active_init", true);
+}
+
 #[cfg(not(feature = "jemalloc_pprof"))]
 pub(super) fn set_sampling(active: bool) -> io::Result<()> {
     update(c"prof.active", active).map(drop)
@@ -124,10 +140,19 @@ pub(super) fn bytes_allocated_by_this_thread() -> u64 {
     read(c"thread.allocated")
 }
 
+/// Whether jemalloc is also C's `malloc`, which any crate in the program can ask for.
+pub(super) fn is_unprefixed() -> bool {
+    std::hint::black_box(tikv_jemalloc_sys::malloc as *const ()) == libc::malloc as *const ()
+}
+
 /// The environment variable that this build of jemalloc reads its options from.
 pub(super) fn options_variable() -> &'static str {
-    let replaces_malloc = tikv_jemalloc_sys::malloc as *const () == libc::malloc as *const ();
-    if std::hint::black_box(replaces_malloc) { "MALLOC_CONF" } else { "_RJEM_MALLOC_CONF" }
+    if is_unprefixed() { "MALLOC_CONF" } else { "_RJEM_MALLOC_CONF" }
+}
+
+/// Freed blocks in threads' caches, which `stats.allocated` counts. As of the last call of [`stats`].
+pub(super) fn cached_bytes() -> u64 {
+    read(&c_string(format!("stats.arenas.{ALL_ARENAS}.tcache_bytes")))
 }
 
 pub(super) fn stats(own_arena: Option<c_uint>) -> io::Result<AllocatorStats> {
@@ -145,7 +170,8 @@ pub(super) fn stats(own_arena: Option<c_uint>) -> io::Result<AllocatorStats> {
         muzzy: of_arena(ALL_ARENAS, "pmuzzy") * page,
         own: own_arena
             .map_or(0, |arena| of_arena(arena, "small.allocated") + of_arena(arena, "large.allocated")),
-        is_malloc_unseen: !cfg!(feature = "unprefixed"),
+        is_malloc_unseen: !is_unprefixed(),
+        is_estimate: false,
     })
 }
 

@@ -1,0 +1,80 @@
+//! The one test that an allocation pays: has this thread allocated enough to look closer?
+//!
+//! Each thread has a position, which every allocation moves towards one limit that all threads share. A thread
+//! sets its distance by placing itself below the limit. Lowering the limit ends every thread's countdown at its
+//! next allocation, so a change of settings takes effect at once, though no thread is told.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+/// An allocation counts this much more than its size, since the smallest blocks are rounded up the most.
+const EXTRA_BYTES: u64 = 24;
+/// A longer distance is covered in several steps.
+const MAX_STEP: u64 = 1 << 30;
+/// Leaves room above for any size, and below for four billion changes.
+const FIRST_LIMIT: u64 = 1 << 62;
+
+static LIMIT: AtomicU64 = AtomicU64::new(FIRST_LIMIT);
+static ALWAYS_ENDS_AT: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+thread_local! {
+    /// A new thread's countdown ends at its first allocation.
+    static POSITION: Cell<u64> = const { Cell::new(FIRST_LIMIT) };
+    /// The limit that this thread last placed itself by, and the distance beyond the current step.
+    static PLAN: Cell<(u64, u64)> = const { Cell::new((0, 0)) };
+}
+
+/// A countdown that has ended, and must be started again.
+pub(crate) struct Ended {
+    limit: u64,
+    /// What was left before the allocation that ended it. `None` in a new thread, and after a change.
+    pub(crate) distance: Option<u64>,
+}
+
+/// How far an allocation moves its thread.
+#[inline(always)]
+pub(crate) fn charge(size: usize) -> u64 {
+    size as u64 + EXTRA_BYTES
+}
+
+/// Counts an allocation. If this is true, [`end`] must follow before the thread's next one.
+#[inline(always)]
+pub(crate) fn has_ended(size: usize) -> bool {
+    let position = POSITION.get().wrapping_add(charge(size));
+    POSITION.set(position);
+    position > LIMIT.load(Relaxed)
+}
+
+/// Settings that are read after this are at least as new as the countdown's.
+#[inline]
+pub(crate) fn end(size: usize) -> Ended {
+    let (limit, (planned_by, beyond)) = (LIMIT.load(Acquire), PLAN.get());
+    let step = limit.wrapping_sub(POSITION.get().wrapping_sub(charge(size)));
+    Ended { limit, distance: if planned_by == limit { Some(step.saturating_add(beyond)) } else { None } }
+}
+
+impl Ended {
+    #[inline]
+    pub(crate) fn start_again(self, distance: u64) {
+        let step = distance.min(MAX_STEP).min(always_ends_at() as u64);
+        PLAN.set((self.limit, distance - step));
+        POSITION.set(self.limit - step);
+    }
+}
+
+/// Voids every thread's countdown. Call it after a setting has changed.
+pub(crate) fn restart_all() {
+    LIMIT.fetch_sub(MAX_STEP, Release);
+}
+
+/// From now on, a countdown also ends at each allocation of `size` or more.
+pub(crate) fn always_end_at(size: usize) {
+    ALWAYS_ENDS_AT.store(size, Relaxed);
+    restart_all();
+}
+
+#[inline]
+pub(crate) fn always_ends_at() -> usize {
+    ALWAYS_ENDS_AT.load(Relaxed)
+}

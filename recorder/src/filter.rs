@@ -1,0 +1,77 @@
+//! Tells `free`, by one byte and without a lock, that a block is not recorded.
+//!
+//! Each address has one byte, which it shares with others. A recorded block sets a bit there before its
+//! address is handed out, and the last block with that bit clears it. So a clear bit is certain, and a set one
+//! is checked against the exact table.
+
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::table::MAX_BUCKET_BITS;
+
+/// With the samples of a 16 GiB heap, three frees in a hundred find a bit set.
+static BYTES: [AtomicU8; 1 << MAX_BUCKET_BITS] = [const { AtomicU8::new(0) }; 1 << MAX_BUCKET_BITS];
+
+/// Whose bits they are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Owner {
+    /// Has seven, and an address picks one. So most false alarms end without the lock.
+    Ledger,
+    Tracker,
+}
+
+/// The byte's index is its leading bits, so that blocks which share a byte share a chain in the table. With 32
+/// bits, the constant fits into the instruction.
+#[inline(always)]
+pub(crate) fn hash(address: usize) -> u32 {
+    (address as u32).wrapping_mul(0x9e37_79b1)
+}
+
+#[inline(always)]
+fn byte(address: usize) -> &'static AtomicU8 {
+    &BYTES[(hash(address) >> (32 - MAX_BUCKET_BITS)) as usize]
+}
+
+#[inline(always)]
+pub(crate) fn may_be_recorded(address: usize) -> bool {
+    byte(address).load(Relaxed) != 0
+}
+
+impl Owner {
+    #[inline(always)]
+    fn bit(self, address: usize) -> u8 {
+        match self {
+            Self::Ledger => 1 << (((address as u64).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32) * 7 >> 32),
+            Self::Tracker => 1 << 7,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn may_have(self, address: usize) -> bool {
+        byte(address).load(Relaxed) & self.bit(address) != 0
+    }
+
+    #[inline]
+    pub(crate) fn is_same_bit(self, a: usize, b: usize) -> bool {
+        std::ptr::eq(byte(a), byte(b)) && self.bit(a) == self.bit(b)
+    }
+
+    #[inline]
+    pub(crate) fn set(self, address: usize) {
+        byte(address).fetch_or(self.bit(address), Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn clear(self, address: usize) {
+        byte(address).fetch_and(!self.bit(address), Relaxed);
+    }
+
+    pub(crate) fn clear_all(self) {
+        let tracker = Self::Tracker.bit(0);
+        let bits = if self == Self::Tracker { tracker } else { !tracker };
+        // A page that is only read takes no memory.
+        for byte in BYTES.iter().filter(|byte| byte.load(Relaxed) & bits != 0) {
+            byte.fetch_and(!bits, Relaxed);
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Live blocks by address, and their sites. The ledger and the tracker have one such set each, behind a lock.
+//!
+//! # Invariants
+//!
+//! - Each listed block holds its site, and has its bit set in the filter.
+//! - A block that is being resized stays listed, since copying it can take long. Its address may already be
+//!   another block's, so until the resize ends it is found only by its number.
+//! - While a [`Reader`] lives, no site is evicted. So it sees every byte once, and the numbers that it has
+//!   seen keep their meaning, unless it says that the set was cleared.
+
+use crate::filter::{self, Owner};
+use crate::lock::Lock;
+use crate::origin::{Caller, Origin};
+use crate::region::Plain;
+use crate::sites::{SiteId, Sites, Totals};
+use crate::table::Table;
+
+/// A reader copies this many rows at a time, so that an allocation never waits long for it.
+const BATCH: u32 = 128;
+
+/// A live block that was sampled or is tracked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Block {
+    /// Where it was allocated.
+    pub site: SiteId,
+    /// Its size.
+    pub bytes: u64,
+    /// The ledger keeps the sample's weight here, and the tracker the time of allocation in nanoseconds.
+    pub detail: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    address: usize,
+    bytes: u64,
+    detail: u64,
+    site: SiteId,
+    is_resizing: bool,
+}
+
+// SAFETY: an entry holds only integers and a `bool`.
+unsafe impl Plain for Entry {}
+
+pub(crate) struct Records<const MAX_BLOCKS: usize> {
+    owner: Owner,
+    blocks: Table<Entry, MAX_BLOCKS>,
+    pub(crate) sites: Sites,
+    /// The allocations that found the table full, and their bytes.
+    pub(crate) missed: [u64; 2],
+    /// Changes whenever the blocks are dropped.
+    block_generation: u64,
+    /// Changes whenever the sites are.
+    site_generation: u64,
+    readers: usize,
+}
+
+/// A listed block whose realloc is in flight.
+#[derive(Clone, Copy)]
+pub(crate) struct Resizing {
+    id: u32,
+    generation: u64,
+}
+
+/// Reads a set while allocations go on.
+pub struct Reader<const MAX_BLOCKS: usize> {
+    records: &'static Lock<Records<MAX_BLOCKS>>,
+    generation: u64,
+}
+
+impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
+    pub(crate) const fn new(owner: Owner) -> Self {
+        Self {
+            owner,
+            blocks: Table::new(),
+            sites: Sites::new(),
+            missed: [0; 2],
+            block_generation: 0,
+            site_generation: 0,
+            readers: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn hold_site(&mut self, caller: &mut Caller<'_>) -> SiteId {
+        self.sites.find_and_hold(caller, self.readers == 0)
+    }
+
+    /// Takes over a hold on the block's site. `None` if the table is full: the hold is then still the caller's.
+    #[inline]
+    pub(crate) fn insert(&mut self, address: usize, Block { site, bytes, detail }: Block) -> Option<()> {
+        let entry = Entry { address, bytes, detail, site, is_resizing: false };
+        if self.blocks.insert(filter::hash(address), entry).is_none() {
+            self.missed = [self.missed[0] + 1, self.missed[1].saturating_add(bytes)];
+            return None;
+        }
+        self.owner.set(address);
+        Some(())
+    }
+
+    /// The caller takes over the block's hold on its site. With `bytes`, only a block of that size is found.
+    #[inline]
+    pub(crate) fn remove(&mut self, address: usize, bytes: Option<u64>) -> Option<Block> {
+        let id = self.find(address, bytes)?;
+        Some(self.remove_entry(id))
+    }
+
+    pub(crate) fn begin_resize(&mut self, address: usize) -> Option<Resizing> {
+        let id = self.find(address, None)?;
+        self.blocks[id].is_resizing = true;
+        Some(Resizing { id, generation: self.block_generation })
+    }
+
+    /// If the realloc succeeded, this removes the old block, as [`Self::remove`] does.
+    pub(crate) fn end_resize(&mut self, resizing: Resizing, has_succeeded: bool) -> Option<Block> {
+        if resizing.generation != self.block_generation {
+            return None;
+        }
+        self.blocks[resizing.id].is_resizing = false;
+        has_succeeded.then(|| self.remove_entry(resizing.id))
+    }
+
+    #[inline]
+    fn find(&self, address: usize, bytes: Option<u64>) -> Option<u32> {
+        self.blocks.find(filter::hash(address), |entry| {
+            entry.address == address && !entry.is_resizing && bytes.is_none_or(|bytes| bytes == entry.bytes)
+        })
+    }
+
+    #[inline]
+    fn remove_entry(&mut self, id: u32) -> Block {
+        let entry = self.blocks.remove(id);
+        let shares_bit = |other: &Entry| self.owner.is_same_bit(entry.address, other.address);
+        if self.blocks.find(filter::hash(entry.address), shares_bit).is_none() {
+            self.owner.clear(entry.address);
+        }
+        entry.block()
+    }
+
+    /// Forgets the blocks. Their sites stay held, and so readable, until [`Self::clear`].
+    pub(crate) fn drop_blocks(&mut self) {
+        if self.blocks.len() > 0 {
+            self.owner.clear_all();
+        }
+        (self.blocks, self.missed) = (Table::new(), [0; 2]);
+        self.block_generation += 1;
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.drop_blocks();
+        self.sites = Sites::new();
+        self.site_generation += 1;
+    }
+
+    /// The readers' threads are gone.
+    pub(crate) fn after_fork_in_child(&mut self) {
+        self.readers = 0;
+    }
+}
+
+impl Entry {
+    fn block(&self) -> Block {
+        Block { site: self.site, bytes: self.bytes, detail: self.detail }
+    }
+}
+
+impl<const MAX_BLOCKS: usize> Reader<MAX_BLOCKS> {
+    pub(crate) fn new(records: &'static Lock<Records<MAX_BLOCKS>>) -> Self {
+        let generation = records.with(|records| {
+            records.readers += 1;
+            records.site_generation
+        });
+        Self { records, generation }
+    }
+
+    /// Whether the set was cleared since this began, which makes all that it has read void.
+    pub fn was_cleared(&self) -> bool {
+        self.records.with(|records| records.site_generation != self.generation)
+    }
+
+    /// The allocations that found the table full, and their bytes.
+    pub fn missed(&self) -> [u64; 2] {
+        self.records.with(|records| records.missed)
+    }
+
+    /// Overwrites `into`.
+    pub fn read_origin(&self, site: SiteId, into: &mut Origin) {
+        self.records.with(|records| records.sites.read(site, into));
+    }
+
+    /// Visits every listed block. `visit` may allocate.
+    pub fn for_each_block(&self, visit: impl FnMut(Block)) {
+        let end = self.records.with(|records| records.blocks.last_id() + 1);
+        self.for_each(end, |records, id| records.blocks.get(id).map(Entry::block), visit);
+    }
+
+    pub(crate) fn for_each_site(&self, visit: impl FnMut((SiteId, Totals))) {
+        let end = self.records.with(|records| records.sites.places());
+        self.for_each(end, |records, place| records.sites.at(place), visit);
+    }
+
+    fn for_each<T: Copy>(
+        &self,
+        end: u32,
+        copy: impl Fn(&Records<MAX_BLOCKS>, u32) -> Option<T>,
+        mut visit: impl FnMut(T),
+    ) {
+        let mut rows = [None; BATCH as usize];
+        for first in (0..end).step_by(BATCH as usize) {
+            self.records.with(|records| {
+                rows.iter_mut().zip(first..).for_each(|(row, place)| *row = copy(records, place));
+            });
+            rows.iter().flatten().copied().for_each(&mut visit);
+        }
+    }
+}
+
+impl<const MAX_BLOCKS: usize> Drop for Reader<MAX_BLOCKS> {
+    fn drop(&mut self) {
+        self.records.with(|records| records.readers = records.readers.saturating_sub(1));
+    }
+}

@@ -1,0 +1,166 @@
+//! Stacks of the recorder's own. The host's may be a coroutine's, or a signal stack, with little to spare.
+//!
+//! A thread borrows one for the length of a call, so there are only as many as were ever in use at once.
+
+use std::arch::naked_asm;
+use std::ptr::{self, null_mut};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+
+/// The recorder needs a tenth of this. The rest is for a signal handler of the host's that runs meanwhile, and
+/// takes no memory until then.
+const STACK_BYTES: usize = 256 << 10;
+/// A whole page on every platform.
+const GUARD_BYTES: usize = 64 << 10;
+const MAX_STACKS: usize = 64;
+
+static SLOTS: [Slot; MAX_STACKS] =
+    [const { Slot { is_taken: AtomicBool::new(false), top: AtomicPtr::new(null_mut()) } }; MAX_STACKS];
+
+#[repr(align(64))]
+struct Slot {
+    is_taken: AtomicBool,
+    /// Null until the stack is mapped.
+    top: AtomicPtr<u8>,
+}
+
+/// Why nothing was run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum NoStack {
+    AllTaken,
+    OutOfMemory,
+}
+
+/// Maps the first stack, while address space is still plentiful.
+pub(crate) fn prepare() {
+    run(&mut || {});
+}
+
+/// Runs `work` on a side stack, and waits for one if need be. It always runs: on the caller's stack, if no
+/// side stack can be mapped at all.
+pub(crate) fn run(work: &mut dyn FnMut()) {
+    loop {
+        match try_run(work) {
+            Ok(()) => return,
+            Err(NoStack::OutOfMemory) if SLOTS[0].top.load(Relaxed).is_null() => return work(),
+            // Sleeping, since a thread of real-time priority would not yield to those that it waits for.
+            // SAFETY: the call has no effect on memory.
+            Err(_) => unsafe { libc::usleep(50) },
+        };
+    }
+}
+
+/// Never waits, so it is safe in a signal handler. It may change `errno`. `work` must not panic.
+pub(crate) fn try_run(mut work: &mut dyn FnMut()) -> Result<(), NoStack> {
+    extern "C" fn call(work: *mut &mut dyn FnMut()) {
+        // SAFETY: this is the reference from below, whose frame waits for this call.
+        unsafe { (*work)() }
+    }
+    let slot = take_slot()?;
+    // SAFETY: the stack is mapped, aligned, and this thread's until the flag is cleared.
+    unsafe { call_on_stack(&raw mut work, call, slot.top.load(Relaxed)) };
+    slot.is_taken.store(false, Release);
+    Ok(())
+}
+
+/// A plain loop, since each adapter of an iterator is a frame on the host's stack in a debug build.
+fn take_slot() -> Result<&'static Slot, NoStack> {
+    let mut index = 0;
+    while index < MAX_STACKS {
+        let slot = &SLOTS[index];
+        if !slot.is_taken.swap(true, Acquire) {
+            if slot.top.load(Relaxed).is_null() && !map_stack(slot) {
+                slot.is_taken.store(false, Release);
+                return Err(NoStack::OutOfMemory);
+            }
+            return Ok(slot);
+        }
+        index += 1;
+    }
+    Err(NoStack::AllTaken)
+}
+
+#[cold]
+fn map_stack(slot: &Slot) -> bool {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    let (bytes, access) = (GUARD_BYTES + STACK_BYTES, libc::PROT_READ | libc::PROT_WRITE);
+    // SAFETY: a new anonymous mapping overlaps nothing, and the guard lies inside it.
+    unsafe {
+        let start = libc::mmap(ptr::null_mut(), bytes, access, flags, -1, 0);
+        if start == libc::MAP_FAILED {
+            return false;
+        }
+        libc::mprotect(start, GUARD_BYTES, libc::PROT_NONE);
+        slot.top.store(start.cast::<u8>().add(bytes), Relaxed);
+    }
+    true
+}
+
+/// The threads that held stacks are gone.
+pub(crate) fn after_fork_in_child() {
+    SLOTS.iter().for_each(|slot| slot.is_taken.store(false, Relaxed));
+}
+
+/// Calls `function(argument)` with the stack pointer at `top`. The frame pointer keeps the way back, and the
+/// unwind tables say so, for debuggers and for libgcc's unwinder.
+#[unsafe(naked)]
+unsafe extern "C" fn call_on_stack<T>(argument: *mut T, function: extern "C" fn(*mut T), top: *mut u8) {
+    #[cfg(target_arch = "x86_64")]
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "mov rsp, rdx",
+        "call rsi",
+        "mov rsp, rbp",
+        "pop rbp",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+    );
+    #[cfg(target_arch = "aarch64")]
+    naked_asm!(
+        ".cfi_startproc",
+        "stp x29, x30, [sp, #-16]!",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset x29, -16",
+        ".cfi_offset x30, -8",
+        "mov x29, sp",
+        ".cfi_def_cfa_register x29",
+        "mov sp, x2",
+        "blr x1",
+        "mov sp, x29",
+        ".cfi_def_cfa_register sp",
+        "ldp x29, x30, [sp], #16",
+        ".cfi_def_cfa_offset 0",
+        ".cfi_restore x29",
+        ".cfi_restore x30",
+        "ret",
+        ".cfi_endproc",
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stack_address() -> usize {
+        let local = 0_u8;
+        std::hint::black_box(&raw const local).addr()
+    }
+
+    #[test]
+    fn nested_calls_each_get_a_stack_of_their_own() {
+        let mut places = [stack_address(), 0, 0];
+        run(&mut || {
+            places[1] = stack_address();
+            run(&mut || places[2] = stack_address());
+        });
+        for (a, b) in [(0, 1), (0, 2), (1, 2)] {
+            assert!(places[a].abs_diff(places[b]) > GUARD_BYTES, "{places:x?}");
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Any other allocator behind the recorder, as `allocator!(A)` declares it.
+
+use std::alloc::Layout;
+
+use heaplens_recorder::ledger;
+use heaplens_recorder::sampler::{self, Host, Settings};
+
+use super::backend::{Backend, Feed};
+use crate::error::Result;
+use crate::finding::{Finding, Severity};
+use crate::target::Sampling;
+
+/// The same settings mean the same on every allocator. `MALLOC_CONF` is left to whatever jemalloc may be C's `malloc`.
+const VARIABLE: &str = "_RJEM_MALLOC_CONF";
+const DEFAULT_INTERVAL: u64 = 512 << 10;
+
+pub(super) enum OtherAllocator {
+    Sampled,
+    SwitchedOff,
+    /// Where there is no jemalloc, `allocator!()` does nothing.
+    #[cfg(not(jemalloc))]
+    Undeclared,
+}
+
+impl OtherAllocator {
+    pub(super) fn start(usable_size: unsafe fn(*mut u8, Layout) -> usize) -> Self {
+        let Some(settings) = parse_options(&std::env::var(VARIABLE).unwrap_or_default()) else {
+            return Self::SwitchedOff;
+        };
+        sampler::start(Host { usable_size, settings: None }, settings);
+        Self::Sampled
+    }
+}
+
+/// `None` for `prof:false`. As in jemalloc, the last value counts, and one that cannot be used is passed over.
+fn parse_options(options: &str) -> Option<Settings> {
+    let values = |name| options.split(',').rev().filter_map(move |option| option.strip_prefix(name));
+    let flag = |name| values(name).find_map(|value| value.parse().ok()).unwrap_or(true);
+    let exponent = values("lg_prof_sample:").find_map(|value| value.parse::<u32>().ok());
+    let interval = exponent.map_or(DEFAULT_INTERVAL, |exponent| 1 << exponent.min(62));
+    flag("prof:").then(|| Settings { is_active: flag("prof_active:"), interval })
+}
+
+impl Backend for OtherAllocator {
+    fn obstacle(&self) -> Option<Finding> {
+        let (cause, fix) = match self {
+            Self::Sampled => return None,
+            Self::SwitchedOff => (
+                "The program started with profiling off.",
+                format!("Take prof:false out of {VARIABLE}, and restart."),
+            ),
+            #[cfg(not(jemalloc))]
+            Self::Undeclared => (
+                "On musl, heaplens brings no allocator of its own.",
+                "Name one in the program's main.rs, as in `heaplens::allocator!(std::alloc::System);`."
+                    .to_owned(),
+            ),
+        };
+        Some(Finding::new(Severity::Error, cause, fix))
+    }
+
+    fn findings(&self) -> Vec<Finding> {
+        let is_misplaced = std::env::var_os(VARIABLE).is_none()
+            && std::env::var("MALLOC_CONF").is_ok_and(|options| options.contains("prof"));
+        let cause = "MALLOC_CONF is set, and heaplens does not read it here.";
+        Vec::from_iter(
+            is_misplaced
+                .then(|| Finding::new(Severity::Warning, cause, format!("Put those options in {VARIABLE}."))),
+        )
+    }
+
+    fn feed(&self) -> Feed {
+        if matches!(self, Self::Sampled) { Feed::Wrapper } else { Feed::Nothing }
+    }
+
+    fn sampling(&self) -> Sampling {
+        let Settings { is_active, interval } = sampler::settings();
+        Sampling { active: is_active, interval }
+    }
+
+    fn set_active(&self, is_active: bool) -> Result<()> {
+        sampler::set(Settings { is_active, ..sampler::settings() });
+        Ok(())
+    }
+
+    fn reset(&self, interval: u64) -> Result<()> {
+        sampler::set(Settings { interval, ..sampler::settings() });
+        ledger::clear();
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn options_read_as_in_jemalloc() {
+        let settings = |is_active, interval| Some(Settings { is_active, interval });
+        assert_eq!(parse_options(""), settings(true, 1 << 19));
+        assert_eq!(
+            parse_options("lg_prof_sample:9,narenas:2,lg_prof_sample:17,lg_prof_sample:x"),
+            settings(true, 1 << 17)
+        );
+        assert_eq!(parse_options("prof:false,prof_active:false,prof:true"), settings(false, 1 << 19));
+        assert_eq!(parse_options("prof:false"), None);
+    }
+}

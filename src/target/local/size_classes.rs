@@ -1,0 +1,45 @@
+//! What the allocators that we know set aside for a block. `GlobalAlloc` has no way to ask.
+#![allow(unsafe_code)]
+
+use std::alloc::{Layout, System};
+use std::any::{TypeId, type_name};
+
+type UsableSize = unsafe fn(*mut u8, Layout) -> usize;
+
+// A weak reference, which stable Rust has no attribute for. It is null in a program without mimalloc.
+std::arch::global_asm!(
+    ".weak mi_good_size",
+    ".pushsection .data.rel.ro.heaplens_mi_good_size, \"aw\"",
+    ".balign 8",
+    ".globl heaplens_mi_good_size",
+    ".hidden heaplens_mi_good_size",
+    "heaplens_mi_good_size:",
+    ".8byte mi_good_size",
+    ".popsection",
+);
+
+unsafe extern "C" {
+    safe static heaplens_mi_good_size: Option<extern "C" fn(usize) -> usize>;
+}
+
+/// For any other allocator, a block counts as the size that was asked for.
+pub(super) fn of<A: 'static>() -> UsableSize {
+    #[cfg(jemalloc)]
+    if TypeId::of::<A>() == TypeId::of::<tikv_jemallocator::Jemalloc>() {
+        return super::jemalloc::allocator::usable_size;
+    }
+    if TypeId::of::<A>() == TypeId::of::<System>() {
+        of_system
+    } else if type_name::<A>().ends_with("::MiMalloc") {
+        |_, layout| heaplens_mi_good_size.map_or(layout.size(), |good_size| good_size(layout.size()))
+    } else {
+        |_, layout| layout.size()
+    }
+}
+
+/// # Safety
+/// `block` must be a live block of [`System`]'s, which on Linux is C's `malloc`.
+unsafe fn of_system(block: *mut u8, _layout: Layout) -> usize {
+    // SAFETY: the caller vouches for the block.
+    unsafe { libc::malloc_usable_size(block.cast()) }
+}
