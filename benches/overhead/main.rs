@@ -1,4 +1,6 @@
 //! What leaving heaplens on costs, beside plain tikv-jemallocator. Needs valgrind and wrk.
+//!
+//! Run it with `--no-default-features`: under `jemalloc_pprof`, jemalloc's own sampler runs too.
 
 #[path = "../../tests/common/mod.rs"]
 mod common;
@@ -33,6 +35,9 @@ fn main() {
     if is_wanted("allocations") {
         compare_allocations(&stock.with(OFF), &stock, &ours);
     }
+    if is_wanted("pairs") {
+        compare_pairs(&stock, &ours);
+    }
     if is_wanted("instructions") {
         service::compare_instructions(&stock, &ours);
     }
@@ -51,17 +56,24 @@ fn compare_allocations(off: &Subject, stock: &Subject, ours: &Subject) {
         let [base, theirs, own] = time_loops([off, stock, ours], size, count);
         println!("Only allocating {size} B: off {base:.1} ns, stock {theirs:.1} ns, heaplens {own:.1} ns");
     }
+}
 
-    // Samples are kept out, or the cheaper ones would hide the cost of the check for tracking.
-    let [theirs, own] = [stock, ours].map(|subject| {
-        let subject = subject.with("prof:true,lg_prof_sample:50");
-        let [few, many] = ["1000000", "2000000"].map(|count| {
-            let report = subject.counting().args(["loop", "64", count]).output().expect("valgrind");
-            instructions(&report.stderr)
+fn compare_pairs(stock: &Subject, ours: &Subject) {
+    for (gibibytes, threads) in [("0", "1"), ("1", "1"), ("16", "1"), ("16", "64")] {
+        let [theirs, own] = [stock, ours].map(|subject| {
+            let [few, many] = ["2560000", "12800000"].map(|count| {
+                let report =
+                    subject.counting().args(["pairs", gibibytes, threads, count]).output().expect("valgrind");
+                assert!(report.status.success(), "{}", String::from_utf8_lossy(&report.stderr));
+                instructions(&report.stderr)
+            });
+            (many - few) / 10_240_000.0
         });
-        (many - few) / 1e6
-    });
-    println!("Instructions for an allocation and its free: stock {theirs:.1}, heaplens {own:.1}");
+        println!(
+            "Instructions for an unsampled pair, {gibibytes} GiB, {threads} threads: stock {theirs:.1}, heaplens {own:.1} ({:+.1})",
+            own - theirs
+        );
+    }
 }
 
 /// The least time of several rounds, in which the subjects take turns.
@@ -77,7 +89,8 @@ fn time_loops(subjects: [&Subject; 3], size: usize, count: usize) -> [f64; 3] {
 }
 
 fn build_stock() -> PathBuf {
-    let build = ["bench", "--bench", "overhead_stock", "--no-run", "--message-format=json"];
+    let build =
+        ["bench", "--bench", "overhead_stock", "--no-default-features", "--no-run", "--message-format=json"];
     let messages = output_of(Command::new(env!("CARGO")).args(build));
     let messages = messages.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
     let built = messages.into_iter().find(|message| message["target"]["name"] == "overhead_stock").unwrap();

@@ -15,7 +15,8 @@ struct Service {
     profiler: Option<SocketAddr>,
 }
 
-/// The compiler inlines differently in each program, by a few percent, so each is compared with itself.
+/// The compiler inlines differently in each program, by a few percent, so each is compared with itself, and
+/// then with plain jemalloc.
 pub fn compare_instructions(stock: &Subject, ours: &Subject) {
     let count = |subject: &Subject, is_tracking: bool| {
         let [few, many] = [12_000, 32_000].map(|requests| {
@@ -31,15 +32,17 @@ pub fn compare_instructions(stock: &Subject, ours: &Subject) {
         });
         (many - few) / 20_000.0
     };
+    let plain = count(&stock.with(OFF), false);
     for (name, subject, tracking) in [("stock", stock, &[false][..]), ("heaplens", ours, &[false, true])] {
-        let base = count(&subject.with(OFF), false);
+        let base = if name == "stock" { plain } else { count(&subject.with(OFF), false) };
         println!("Instructions a request, {name}, profiling off: {base:.0}");
         for &is_tracking in tracking {
             let (state, count) =
                 (if is_tracking { "tracking" } else { "sampling" }, count(subject, is_tracking));
             println!(
-                "Instructions a request, {name}, {state}: {count:.0} ({:+.2}%)",
-                100.0 * (count / base - 1.0)
+                "Instructions a request, {name}, {state}: {count:.0} ({:+.2}%; {:+.2}% on plain jemalloc)",
+                100.0 * (count / base - 1.0),
+                100.0 * (count / plain - 1.0)
             );
         }
     }

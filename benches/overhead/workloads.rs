@@ -10,7 +10,7 @@ use axum::http::HeaderMap;
 use axum::routing::get;
 use serde_json::json;
 
-/// With the runtime's and the allocator's own, a sample has about 36 frames.
+/// With the runtime's and jemalloc's own, a sample has about 36 frames.
 const LOOP_DEPTH: usize = 26;
 const CACHED_ORDERS: u64 = 10_000;
 /// One request in this many makes a buffer that tracking at 64 KiB records.
@@ -22,6 +22,9 @@ pub fn run(on_serve: impl FnOnce() -> String) -> bool {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["loop", size, count] => {
             allocate_in_a_loop(LOOP_DEPTH, size.parse().unwrap(), count.parse().unwrap())
+        }
+        ["pairs", gibibytes, threads, count] => {
+            allocate_unsampled(gibibytes.parse().unwrap(), threads.parse().unwrap(), count.parse().unwrap())
         }
         ["serve"] => serve(&on_serve()),
         _ => return false,
@@ -42,6 +45,29 @@ fn allocate_in_a_loop(depth: usize, size: usize, count: u32) {
         black_box(Vec::<u8>::with_capacity(black_box(size)));
     }
     println!("{}", started.elapsed().as_nanos() as f64 / f64::from(count));
+}
+
+/// `count` allocations and their frees, at many addresses, beside a heap that was sampled as usual. Samples are
+/// kept out of them, or the cheaper ones would hide the cost of the fast path.
+fn allocate_unsampled(gibibytes: usize, threads: usize, count: usize) {
+    const BATCH: usize = 2000;
+    let heap: Vec<Vec<u8>> = (0..gibibytes << 14).map(|_| Vec::with_capacity(64 << 10)).collect();
+    #[allow(unsafe_code)]
+    // SAFETY: `prof.reset` takes a `size_t`.
+    unsafe { tikv_jemalloc_ctl::raw::write(b"prof.reset\0", 50_usize) }.unwrap();
+    let all_have_started = std::sync::Barrier::new(threads);
+    std::thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| {
+                let mut held: Vec<Vec<u8>> = (0..BATCH).map(|_| Vec::with_capacity(64)).collect();
+                all_have_started.wait();
+                for _ in 0..count / threads / BATCH {
+                    held.iter_mut().for_each(|block| *block = black_box(Vec::with_capacity(black_box(64))));
+                }
+            });
+        }
+    });
+    black_box(heap).leak();
 }
 
 #[derive(Default)]
