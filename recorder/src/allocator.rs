@@ -101,10 +101,22 @@ unsafe fn alloc_zeroed(layout: Layout, inner: &impl GlobalAlloc) -> *mut u8 {
 #[cold]
 #[inline(never)]
 unsafe fn dealloc(block: *mut u8, layout: Layout, inner: &impl GlobalAlloc) {
-    // First, because another thread may be given this address as soon as it is free.
-    if Owner::Ledger.may_have(block.addr()) || Owner::Tracker.may_have(block.addr()) {
-        forget(block.addr());
+    // SAFETY: the caller's contract is passed on.
+    unsafe {
+        if filter::may_have_owner(block.addr()) {
+            forget_and_dealloc(block, layout, inner)
+        } else {
+            inner.dealloc(block, layout)
+        }
     }
+}
+
+/// Apart, so that a false alarm saves no registers.
+#[cold]
+#[inline(never)]
+unsafe fn forget_and_dealloc(block: *mut u8, layout: Layout, inner: &impl GlobalAlloc) {
+    // First, because another thread may be given this address as soon as it is free.
+    forget(block.addr());
     // SAFETY: the caller's contract is passed on.
     unsafe { inner.dealloc(block, layout) }
 }

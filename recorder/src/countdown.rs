@@ -41,9 +41,41 @@ pub(crate) fn charge(size: usize) -> u64 {
 /// Counts an allocation. If this is true, [`end`] must follow before the thread's next one.
 #[inline(always)]
 pub(crate) fn has_ended(size: usize) -> bool {
-    let position = POSITION.get().wrapping_add(charge(size));
-    POSITION.set(position);
-    position > LIMIT.load(Relaxed)
+    // Unlike `get` and `with`, this is inlined whichever codegen unit the caller is in.
+    let Ok(position) = POSITION.try_with(|position| position.as_ptr()) else { return false };
+    // SAFETY: the cell is this thread's and has no destructor, and nothing else refers to it meanwhile.
+    unsafe {
+        *position = advance(*position, size);
+        is_past_limit(*position)
+    }
+}
+
+// On x86-64, the compiler needs three more instructions for these two.
+
+#[inline(always)]
+fn advance(mut position: u64, size: usize) -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: this only adds.
+    unsafe {
+        std::arch::asm!("lea {0}, [{0} + {1} + {2}]", inout(reg) position, in(reg) size, const EXTRA_BYTES,
+            options(pure, nomem, nostack, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    {
+        position = position.wrapping_add(charge(size));
+    }
+    position
+}
+
+#[inline(always)]
+fn is_past_limit(position: u64) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: this reads the aligned word, as a relaxed load does.
+    unsafe {
+        std::arch::asm!("cmp {}, qword ptr [rip + {}]", "ja {}", in(reg) position, sym LIMIT, label { return true },
+            options(readonly, nostack));
+    }
+    cfg!(not(target_arch = "x86_64")) && position > LIMIT.load(Relaxed)
 }
 
 /// Settings that are read after this are at least as new as the countdown's.

@@ -29,19 +29,37 @@ pub(crate) fn hash(address: usize) -> u32 {
 
 #[inline(always)]
 fn byte(address: usize) -> &'static AtomicU8 {
-    &BYTES[(hash(address) >> (32 - MAX_BUCKET_BITS)) as usize]
+    &BYTES[index(address)]
+}
+
+#[inline(always)]
+fn index(address: usize) -> usize {
+    (hash(address) >> (32 - MAX_BUCKET_BITS)) as usize
 }
 
 #[inline(always)]
 pub(crate) fn may_be_recorded(address: usize) -> bool {
-    byte(address).load(Relaxed) != 0
+    // The compiler would load the byte first, which is one more instruction.
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: this reads one of the bytes, as a relaxed load does.
+    unsafe {
+        std::arch::asm!("cmp byte ptr [{} + {}], 0", "jne {}", in(reg) BYTES.as_ptr(), in(reg) index(address),
+            label { return true }, options(readonly, nostack));
+    }
+    cfg!(not(target_arch = "x86_64")) && byte(address).load(Relaxed) != 0
+}
+
+/// A closer look, for an address that [`may_be_recorded`].
+#[inline(always)]
+pub(crate) fn may_have_owner(address: usize) -> bool {
+    byte(address).load(Relaxed) & (Owner::Ledger.bit(address) | Owner::Tracker.bit(address)) != 0
 }
 
 impl Owner {
     #[inline(always)]
     fn bit(self, address: usize) -> u8 {
         match self {
-            Self::Ledger => 1 << (((address as u64).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32) * 7 >> 32),
+            Self::Ledger => 1 << ((((address as u64).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32) * 7) >> 32),
             Self::Tracker => 1 << 7,
         }
     }

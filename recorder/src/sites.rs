@@ -202,6 +202,7 @@ mod tests {
     }
 
     fn allocate(sites: &mut Sites, mut stack: Vec<u64>, bytes: u64) -> SiteId {
+        crate::unwind::modules::prepare(false);
         let site = sites.find_and_hold(&mut Caller::here(&mut stack), true);
         sites.totals_mut(site).ever[1] += bytes;
         site

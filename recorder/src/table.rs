@@ -8,7 +8,7 @@ const MIN_NODES: usize = 1 << 10;
 /// Members whose hashes agree in this many leading bits always share a chain.
 pub(crate) const MAX_BUCKET_BITS: u32 = 20;
 
-/// Members are numbered from 1 up to, and not including, `CAPACITY`, which is a power of two.
+/// Members are numbered from 1 up to, and not including, `CAPACITY`.
 pub(crate) struct Table<T: Plain + Copy, const CAPACITY: usize> {
     /// The first node of each chain. Zero ends a chain.
     buckets: Region<u32>,
@@ -114,8 +114,10 @@ impl<T: Plain + Copy, const CAPACITY: usize> Table<T, CAPACITY> {
     /// Every node is in use.
     #[cold]
     fn grow(&mut self) -> Option<()> {
-        let length = Some((2 * self.nodes.len()).max(MIN_NODES)).filter(|&length| length <= CAPACITY)?;
-        let buckets = if length <= 1 << MAX_BUCKET_BITS { Some(Region::new(length)?) } else { None };
+        let length =
+            Some((2 * self.nodes.len()).clamp(MIN_NODES, CAPACITY)).filter(|&new| new > self.nodes.len())?;
+        let chains = 1 << length.ilog2().min(MAX_BUCKET_BITS);
+        let buckets = if chains > self.buckets.len() { Some(Region::new(chains)?) } else { None };
         self.nodes.grow(length)?;
         if let Some(buckets) = buckets {
             self.buckets = buckets;

@@ -25,7 +25,7 @@ pub use crate::records::Block;
 use crate::records::{self, Records, Resizing};
 use crate::sites::SiteId;
 
-const MAX_BLOCKS: usize = 1 << 19;
+const MAX_BLOCKS: usize = 5 << 16;
 const MAX_PENDING_REPORTS: usize = 64;
 const OFF: usize = usize::MAX;
 
