@@ -286,7 +286,7 @@ mod tests {
             let readings = Readings {
                 allocated, profiler, fragmentation, unreturned, metadata,
                 anonymous, mapped_files, shared, swapped, surely_foreign, is_malloc_unseen: true,
-            is_estimate: false,
+                is_estimate: false,
             };
             let breakdown = Breakdown::new(readings, None, NO_LIMIT);
             assert_eq!(sum(&breakdown.parts.list()), breakdown.rss, "{readings:?}");

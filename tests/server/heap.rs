@@ -59,7 +59,6 @@ fn a_vec_that_grows_in_place_is_not_lost() {
     assert!((folded_total(&folded("focus=grows_in_place"), "") - (64 << 20)).abs() < 2 << 20);
 }
 
-/// jemalloc still reports the end of a sample that was cleared, after the new one at the same address.
 #[test]
 fn a_vec_from_before_a_restart_is_seen_when_it_grows_in_place() {
     in_own_process(&[], || {
@@ -76,7 +75,6 @@ fn a_vec_from_before_a_restart_is_seen_when_it_grows_in_place() {
     });
 }
 
-/// The ledger relies on jemalloc giving a block the same size at its end as at its start.
 #[test]
 fn blocks_of_any_size_and_alignment_leave_the_ledger() {
     #[repr(align(256))]

@@ -102,7 +102,7 @@ fn an_unloaded_library_keeps_its_blocks_and_its_names() {
                 "{stacks}"
             );
         }
-        // jemalloc's dump cannot tell the two apart, and says so.
+        // A dump cannot tell the two apart, and says so.
         assert!(
             get(server(), "/hprof")
                 .text()

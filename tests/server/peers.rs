@@ -34,7 +34,7 @@ fn cumulative(table: &str, function: &str) -> f64 {
 }
 
 #[test]
-fn the_ledger_agrees_with_jemallocs_dump_as_jemalloc_pprof_reads_it() {
+fn the_ledger_agrees_with_its_dump_as_jemalloc_pprof_reads_it() {
     in_own_process(&[], || {
         let _held = hold_mixed_sizes();
         drop(hold_mixed_sizes());
