@@ -91,6 +91,9 @@ pub(crate) struct TrackingState {
     pub(crate) active: bool,
     #[serde(flatten)]
     pub(crate) options: Option<TrackingOptions>,
+    /// Only for the request that began tracking with a lease, and for its renewals.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) lease_id: Option<String>,
 }
 
 /// `/saved`.

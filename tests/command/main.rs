@@ -18,3 +18,4 @@ mod samples;
 mod service;
 mod symbols;
 mod top;
+mod track;

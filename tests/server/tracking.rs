@@ -188,3 +188,27 @@ fn near_the_limit_the_smallest_sites_merge_and_the_total_is_kept() {
         assert!(tracked("along")["notes"].to_string().contains("Memory is short"));
     });
 }
+
+#[test]
+fn a_lease_belongs_to_the_request_that_began_tracking() {
+    in_own_process(&[], || {
+        let start = |query: &str| post(server(), &format!("/tracking/start?{query}"));
+        let leased = || start("lease=1h").json()["lease_id"].as_str().map(|id| format!("renew={id}"));
+        let first = leased().unwrap();
+        assert_eq!(leased(), None);
+        assert_eq!(start(&first).json()["active"], true);
+        start(&format!("{first}&lease=2h")).assert_refusal(400, "give renew alone");
+
+        post(server(), "/tracking/stop").ok();
+        start(&first).assert_refusal(409, "lease has ended");
+        let stopped = tracked("nothing");
+        assert!(stopped["active"] == false && !stopped["notes"].to_string().contains("lease"), "{stopped}");
+        let second = leased().unwrap();
+        start(&first).assert_refusal(409, "lease has ended");
+
+        assert_eq!(start("").json().get("lease_id"), None);
+        start(&second).assert_refusal(409, "taken over");
+        assert_eq!(leased(), None);
+        start("lease=0").assert_refusal(400, "out of range");
+    });
+}

@@ -12,6 +12,7 @@ mod serve;
 mod site_args;
 mod top;
 mod track;
+mod track_lease;
 mod view_args;
 
 use std::process::ExitCode;

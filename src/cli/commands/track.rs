@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::track_lease::{Claim, RENEWALS_PER_LEASE};
 use super::view_args::SkipArgs;
 use crate::cli::input::client::{Client, TokenArgs};
 use crate::cli::input::fetch;
@@ -28,7 +29,7 @@ const MAX_ROWS: usize = 20;
   heaplens track http://127.0.0.1:9334 --for 60s
   heaplens track http://127.0.0.1:9334 --min-alloc-size 4KiB -o tracked.svg
 
-Tracking that was already on is read, and left on.")]
+Tracking that was already on is read, and left on. If this command is killed, what it began ends within 30 s.")]
 pub(super) struct Args {
     /// The service, which must use `heaplens::allocator!()`
     #[arg(value_parser = Url::parse_argument)]
@@ -42,6 +43,9 @@ pub(super) struct Args {
     /// Report a site each time it has grown by this much [default: 1GiB]
     #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
     backtrace_every: Option<u64>,
+    /// How long tracking outlives this command, if that is killed
+    #[arg(long, hide = true, default_value = "30s", value_parser = units::parse_duration)]
+    lease: Duration,
     /// Print the whole result as JSON
     #[arg(long)]
     json: bool,
@@ -58,6 +62,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     let inputs = Vec::from_iter(args.token.file());
     let output = args.output.as_deref().map(|path| Output::new(path, &inputs)).transpose()?;
     let client = args.token.client()?;
+    let hasty_client = args.token.client()?.with_timeout(args.lease / RENEWALS_PER_LEASE);
     let is_on = |url: &Url| {
         let state = TrackingState::deserialize(result(&client, url, &args.skip)?);
         state.map(|state| state.active).map_err(|_| not_tracking(url))
@@ -69,15 +74,16 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         sizes.iter().filter_map(|(name, size)| Some(format!("{name}={}", (*size)?))).collect();
     // Before the start, so that Ctrl-C cannot leave tracking on.
     let interrupted = StopSignal::catch()?;
-    if !was_on || !form.is_empty() {
-        client.post(&url.join(Route::StartTracking), form.join("&").as_bytes())?;
-    }
-    terminal::wait_unless(args.span, "while allocations are tracked", || interrupted.has_arrived());
-    if was_on {
-        terminal::hint("tracking was already on, and stays on; POST /tracking/stop ends it");
+    let claim = if was_on && form.is_empty() {
+        Claim::SomebodyElses
     } else {
-        client.post(&url.join(Route::StopTracking), &[])?;
-    }
+        Claim::start(&client, url, &form, args.lease, was_on)?
+    };
+    terminal::wait_unless(args.span, "while allocations are tracked", || {
+        claim.renew_if_due(&hasty_client, url);
+        interrupted.has_arrived()
+    });
+    claim.stop(&client, url)?;
 
     if let Some(output) = &output {
         output.write(client.get(&args.skip.added_to(url.join(Route::Tracking)))?)?;

@@ -67,7 +67,12 @@ impl Client {
     }
 
     pub(crate) fn post(&self, url: &Url, body: &[u8]) -> Result<Vec<u8>> {
-        self.send(&Method::POST, url, body)?.successful()?.bytes()
+        self.submit(url, body)?.successful()?.bytes()
+    }
+
+    /// A POST, for a caller that judges the status.
+    pub(crate) fn submit(&self, url: &Url, body: &[u8]) -> Result<Response> {
+        self.send(&Method::POST, url, body)
     }
 
     /// A GET, for a caller that judges the status or streams the body.

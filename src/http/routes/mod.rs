@@ -50,7 +50,7 @@ pub(super) fn endpoint(route: Route) -> Endpoint {
         Route::StartSampling => (Change, &[&["interval"]], Work(heap::start_sampling)),
         Route::StopSampling => (Change, &[], Work(heap::stop_sampling)),
         Route::Tracking => (Read, &[graph::PARAMS], Work(tracking::show)),
-        Route::StartTracking => (Change, &[&["min_alloc_size", "backtrace_every"]], Work(tracking::start)),
+        Route::StartTracking => (Change, &[tracking::START_PARAMS], Work(tracking::start)),
         Route::StopTracking => (Change, &[], Work(tracking::stop)),
         Route::GoHeap => (Read, &[go::PARAMS], Timed(go::heap)),
         Route::GoAllocs => (Read, &[go::PARAMS], Timed(go::allocs)),

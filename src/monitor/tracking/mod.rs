@@ -1,13 +1,17 @@
 //! Exact tracking: starting, stopping, and reporting sites as they grow.
 
+mod lease;
 pub(crate) mod listing;
 mod reports;
+mod session;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use self::lease::Lease;
 use self::listing::Listing;
-use self::reports::ReportJob;
+use self::reports::Reports;
+use self::session::{Session, TrackJob};
 use super::Profiler;
 use super::job::Running;
 use crate::error::{Error, Result};
@@ -18,15 +22,7 @@ use crate::units::{format_bytes, format_count, format_duration};
 
 pub(crate) struct TrackingControl {
     profiler: Arc<Profiler>,
-    latest: Mutex<Option<Session>>,
-}
-
-/// From a start of tracking until the next one.
-struct Session {
-    options: TrackingOptions,
-    reports: ReportJob,
-    /// `None` after the stop.
-    thread: Option<Running<ReportJob>>,
+    latest: Arc<Mutex<Option<Session>>>,
 }
 
 /// What tracking has found.
@@ -39,14 +35,18 @@ pub(crate) struct Tracked {
 
 impl TrackingControl {
     pub(super) fn new(profiler: Arc<Profiler>) -> Self {
-        Self { profiler, latest: Mutex::new(None) }
+        Self { profiler, latest: Arc::default() }
     }
 
-    /// Starting again with the same options changes nothing.
-    pub(crate) fn start(&self, options: TrackingOptions) -> Result<()> {
+    /// Gives the ID of the lease, if this call began tracking with one. Starting again with the same options
+    /// keeps what has been tracked. It never adds a lease, and without one it asks for tracking to stay on.
+    pub(crate) fn start(&self, options: TrackingOptions, lease: Option<Duration>) -> Result<Option<String>> {
         let (tracking, mut latest) = (self.profiler.target().tracking()?, lock(&self.latest));
-        match latest.as_ref().filter(|session| session.thread.is_some()) {
-            Some(session) if session.options == options => return Ok(()),
+        match latest.as_mut().filter(|session| session.is_on()) {
+            Some(session) if session.options == options => {
+                session.lease.take_if(|_| lease.is_none());
+                return Ok(None);
+            }
             Some(Session { options, .. }) => {
                 return Err(Error::unavailable(format!(
                     "tracking is already on, with min_alloc_size={} and backtrace_every={}",
@@ -59,19 +59,35 @@ impl TrackingControl {
         }
         tracking.start(options)?;
         *latest = None;
-        let reports = ReportJob::new(self.profiler.clone());
-        let thread = Running::start("heaplens-track", reports.clone()).inspect_err(|_| tracking.stop())?;
-        *latest = Some(Session { options, reports, thread: Some(thread) });
-        Ok(())
+        let (profiler, reports) = (self.profiler.clone(), Reports::new(self.profiler.clone()));
+        let job = TrackJob { profiler, reports: reports.clone(), latest: Arc::downgrade(&self.latest) };
+        let thread = Running::start("heaplens-track", job).inspect_err(|_| tracking.stop())?;
+        let lease = lease.map(|length| Lease::new(length, self.profiler.clock.now()));
+        let id = lease.as_ref().map(|lease| lease.id.clone());
+        *latest = Some(Session { options, reports, lease, thread: Some(thread) });
+        Ok(id)
+    }
+
+    /// Never starts tracking again, since the result would then have a gap.
+    pub(crate) fn renew(&self, id: &str) -> Result<TrackingOptions> {
+        match lock(&self.latest).as_mut().filter(|session| session.is_on()) {
+            Some(Session { options, lease: Some(lease), .. }) if lease.id == id => {
+                lease.renew(self.profiler.clock.now());
+                Ok(*options)
+            }
+            _ => Err(Error::unavailable(
+                "that lease has ended: it ran out, or tracking was stopped or taken over",
+            )
+            .with_fix("POST /tracking/start with lease= for a new one")),
+        }
     }
 
     /// The result stays readable until the next start.
     pub(crate) fn stop(&self) -> Result<()> {
         let tracking = self.profiler.target().tracking()?;
-        if let Some(session) = lock(&self.latest).as_mut().filter(|session| session.thread.is_some()) {
-            tracking.stop();
-            session.thread = None;
-            session.reports.finish();
+        if let Some(session) = lock(&self.latest).as_mut().filter(|session| session.is_on()) {
+            session.lease = None;
+            session.stop(tracking);
         }
         Ok(())
     }
@@ -83,7 +99,7 @@ impl TrackingControl {
         let (reports, reports_dropped) = session.reports.latest();
         let mut blocks = tracking.blocks(self.profiler.budget());
         let summary = Listing {
-            active: session.thread.is_some(),
+            active: session.is_on(),
             options: session.options,
             seconds: blocks.profile.duration.unwrap_or_default().as_millis() as f64 / 1000.0,
             missed_objects: blocks.missed_objects,
@@ -97,6 +113,11 @@ impl TrackingControl {
         };
         let oldest = blocks.holdings.iter().map(|holding| holding.oldest_seconds).fold(0.0, f64::max);
         describe(&mut blocks.profile, &summary, Duration::from_secs_f64(oldest));
+        if !session.is_on() && session.lease.is_some() {
+            blocks
+                .profile
+                .note("Tracking ended by itself, because whoever began it stopped renewing its lease.");
+        }
         self.profiler.stamp(&mut blocks.profile)?;
         self.profiler.symbolize(&mut blocks.profile);
         Ok(Some(Tracked { blocks, summary }))

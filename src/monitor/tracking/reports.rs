@@ -2,21 +2,18 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use super::listing::{Report, SiteDetails, indexed_samples, indexed_view};
 use crate::monitor::Profiler;
-use crate::monitor::job::Job;
 use crate::profile::ViewOptions;
 use crate::sync::lock;
 use crate::target::{Growth, GrowthReports};
 
 const MAX_REPORTS: usize = 100;
-const COLLECT_EVERY: Duration = Duration::from_millis(100);
 
 /// Clones share their reports.
 #[derive(Clone)]
-pub(super) struct ReportJob {
+pub(super) struct Reports {
     profiler: Arc<Profiler>,
     log: Arc<Mutex<Log>>,
 }
@@ -29,16 +26,13 @@ struct Log {
     is_finished: bool,
 }
 
-impl Job for ReportJob {
-    fn tick(&self) -> Duration {
-        self.collect(&mut lock(&self.log));
-        COLLECT_EVERY
-    }
-}
-
-impl ReportJob {
+impl Reports {
     pub(super) fn new(profiler: Arc<Profiler>) -> Self {
         Self { profiler, log: Arc::default() }
+    }
+
+    pub(super) fn catch_up(&self) {
+        self.collect(&mut lock(&self.log));
     }
 
     /// Call it after tracking has stopped.
