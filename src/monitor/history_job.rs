@@ -49,6 +49,14 @@ struct Summary {
 }
 
 impl Job for HistoryJob {
+    const PURPOSE: &str = "keeps the history";
+
+    /// Sampling that is off or has just been switched is no failure.
+    fn failure(&self) -> Option<Error> {
+        let state = lock(&self.state);
+        state.failure.clone().filter(|_| state.key.is_some() && self.key().ok() == state.key)
+    }
+
     fn tick(&self) -> Duration {
         let mut state = lock(&self.state);
         self.catch_up(&mut state, Schedule::next_due);
@@ -155,7 +163,10 @@ impl HistoryJob {
         }
         let used = self.profiler.gauge.read().ok().map(|reading| reading.pressure().used);
         let recorded = self.snapshot(state.key).map(|heap| {
-            state.history.record(time, &heap, used);
+            // A panic must not leave half a snapshot to be judged.
+            let mut history = std::mem::take(&mut state.history);
+            history.record(time, &heap, used);
+            state.history = history;
             state.notes = heap.notes;
         });
         state.failure = recorded.err();

@@ -30,9 +30,17 @@ pub(super) struct LimitJob {
     prepared: Once,
     /// Why the latest attempt to write failed.
     failure: Mutex<Option<Error>>,
+    /// Why there was nothing to write at the latest mark.
+    missed: Mutex<Option<Error>>,
 }
 
 impl Job for LimitJob {
+    const PURPOSE: &str = "saves profiles near the limit";
+
+    fn failure(&self) -> Option<Error> {
+        lock(&self.missed).clone()
+    }
+
     /// Saves a profile if a mark has been crossed.
     fn tick(&self) -> Duration {
         self.prepare();
@@ -43,10 +51,12 @@ impl Job for LimitJob {
             return marks.wait(used, limit);
         };
 
+        *lock(&self.missed) = None;
         let percent = 100.0 * used as f64 / limit as f64;
         let level = format!("{percent:.0}% of the {} limit", format_bytes(limit));
         if reading.headroom_before_kill().is_some_and(|left| left < MIN_HEADROOM) {
             log::warn!(target: "heaplens", "Memory is at {level}, which leaves too little to save a profile.");
+            *lock(&self.missed) = Some(Error::busy(format!("at {level}, too little memory was left")));
             marks.retry(mark);
         } else if !self.save(mark, &level) {
             marks.retry(mark);
@@ -58,8 +68,8 @@ impl Job for LimitJob {
 
 impl LimitJob {
     pub(super) fn new(profiler: Arc<Profiler>, dir: PathBuf) -> Self {
-        let (marks, failure) = Default::default();
-        Self { profiler, dump_dir: DumpDir::new(dir), marks, prepared: Once::new(), failure }
+        let (marks, failure, missed) = Default::default();
+        Self { profiler, dump_dir: DumpDir::new(dir), marks, prepared: Once::new(), failure, missed }
     }
 
     pub(super) fn finding(&self) -> Option<Finding> {
@@ -69,7 +79,16 @@ impl LimitJob {
             let fix = "Point HEAPLENS_DUMP_DIR at a directory that this user can write to, with 64 MiB free.";
             return Some(Finding::new(Severity::Warning, cause, fix));
         }
-        self.profiler.gauge.read().ok()?.pressure().limit.is_none().then(|| {
+        let reading = self.profiler.gauge.read();
+        if let Err(error) = &reading {
+            let cause = format!("Profiles are not saved near the limit: {error}.");
+            return Some(Finding::new(
+                Severity::Warning,
+                cause,
+                "Check that /proc is mounted and can be read.",
+            ));
+        }
+        reading.ok()?.pressure().limit.is_none().then(|| {
             let cause =
                 "HEAPLENS_DUMP_DIR is set, but there is no memory limit, so no profile will be saved.";
             Finding::new(
@@ -92,6 +111,7 @@ impl LimitJob {
             Ok(heap) => heap,
             Err(error) => {
                 log::warn!(target: "heaplens", "Memory is at {level}, and there is no profile to save: {error}");
+                *lock(&self.missed) = Some(error);
                 return false;
             }
         };

@@ -20,7 +20,7 @@ use std::time::Duration;
 
 pub(crate) use self::dump_dir::{DumpDir, FileName};
 use self::history_job::HistoryJob;
-use self::job::Running;
+use self::job::{Health, Running};
 use self::limit_job::LimitJob;
 pub(crate) use self::profiler::Profiler;
 use self::tracking::TrackingControl;
@@ -57,6 +57,7 @@ pub(crate) struct Settings {
 pub(crate) struct Jobs {
     history: Option<Arc<Running<HistoryJob>>>,
     limit: Option<Arc<Running<LimitJob>>>,
+    tracking: Health,
     /// This holder's values of the shared settings.
     _interval: Option<Arc<Duration>>,
     _memory_limit: Option<Arc<u64>>,
@@ -90,7 +91,7 @@ impl Monitor {
         let is_taken_over =
             |kept: &Jobs| kept.limit.iter().zip(&limit).any(|(old, new)| Arc::ptr_eq(old, new));
         lock(&self.unserved).retain(|kept| !is_taken_over(kept));
-        Ok(Jobs { history, limit, _interval, _memory_limit })
+        Ok(Jobs { history, limit, tracking: self.tracking.health.clone(), _interval, _memory_limit })
     }
 
     /// For when nothing is served: profiles are still saved near the limit. Nobody can ask for the history, so
@@ -103,7 +104,10 @@ impl Monitor {
 
     fn history_job(&self, interval: Duration) -> Result<(Arc<Running<HistoryJob>>, Arc<Duration>)> {
         let mut history = lock(&self.history);
-        let start = || Running::start("heaplens-trend", HistoryJob::new(self.profiler.clone())).map(Arc::new);
+        let start = || {
+            Running::start("heaplens-trend", HistoryJob::new(self.profiler.clone()), Health::default())
+                .map(Arc::new)
+        };
         let job = history.upgrade().map_or_else(start, Ok)?;
         *history = Arc::downgrade(&job);
         let interval = job.interval.give(interval);
@@ -118,7 +122,8 @@ impl Monitor {
         if let Some(job) = jobs.iter().filter_map(Weak::upgrade).find(|job| job.dump_dir.path() == dir) {
             return Ok(job);
         }
-        let job = Arc::new(Running::start("heaplens-limit", LimitJob::new(self.profiler.clone(), dir))?);
+        let job = LimitJob::new(self.profiler.clone(), dir);
+        let job = Arc::new(Running::start("heaplens-limit", job, Health::default())?);
         jobs.push(Arc::downgrade(&job));
         Ok(job)
     }
@@ -140,7 +145,9 @@ impl Jobs {
 
     /// Never waits for a snapshot or a verdict.
     pub(crate) fn findings(&self) -> Vec<Finding> {
-        let history = self.history.iter().flat_map(|job| job.finding());
-        history.chain(self.limit.iter().flat_map(|job| job.finding())).collect()
+        let history =
+            self.history.iter().flat_map(|job| job.health.findings().into_iter().chain(job.finding()));
+        let limit = self.limit.iter().flat_map(|job| job.health.findings().into_iter().chain(job.finding()));
+        history.chain(limit).chain(self.tracking.findings()).collect()
     }
 }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::history_job::HistoryJob;
-use super::job::Job;
+use super::job::{Health, Job};
 use super::limit_job::LimitJob;
 use super::{Monitor, Profiler, Settings};
 use crate::analysis::leaks::Verdict;
 use crate::clock::Clock;
-use crate::target::Scope;
+use crate::error::Error;
 use crate::target::fake::FakeTarget;
+use crate::target::{Scope, Target};
 use crate::units::MIB;
 
 fn default_history(profiler: Arc<Profiler>) -> (HistoryJob, Arc<Duration>) {
@@ -116,6 +117,52 @@ fn costly_snapshots_become_rare_and_the_self_check_says_so() {
     run_for(3_600, &history, &target, |_| {});
     assert!((18..=21).contains(&(history.size().0 - before)), "{:?}", history.size());
     assert!(history.finding().unwrap().cause.starts_with("A snapshot takes 1 s"));
+}
+
+#[test]
+fn a_history_that_fails_or_panics_says_so_and_goes_on() {
+    let (target, profiler) = watched();
+    let ((history, _interval), health) = (default_history(profiler.clone()), Health::default());
+    let tick_with = |fault: Option<fn() -> Error>| {
+        target.state().fault = fault;
+        target.clock.advance(Duration::from_secs(30));
+        health.tick(&history)
+    };
+    let causes = || health.findings().into_iter().map(|finding| finding.cause).collect::<Vec<_>>();
+    tick_with(None);
+    tick_with(Some(|| Error::busy("no room")));
+    assert_eq!(causes(), ["The job that keeps the history fails: no room."]);
+    assert_eq!(history.leaks(None).unwrap().notes, ["The history ended 30 s ago: no room"]);
+    tick_with(None);
+    assert!(causes().is_empty() && history.size().0 == 2);
+
+    let waits = [(); 9].map(|()| tick_with(Some(|| panic!("a bug"))).as_millis());
+    assert_eq!([waits[0], waits[1], waits[8]], [250, 500, 30_000]);
+    let verdict = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| history.leaks(None)));
+    assert!(verdict.is_err(), "old snapshots were judged as if they were recent");
+    tick_with(None);
+    assert_eq!(history.size().0, 3);
+    profiler.stop_sampling().unwrap();
+    tick_with(None);
+    assert_eq!(causes(), ["The job that keeps the history has panicked: a bug."]);
+}
+
+#[test]
+fn a_limit_job_that_cannot_save_or_cannot_see_says_so() {
+    let ((target, profiler), dir) = (watched(), tempfile::tempdir().unwrap());
+    let _limit = profiler.gauge.rss_limit.give(400 * MIB);
+    let (job, health) = (LimitJob::new(profiler, dir.path().to_owned()), Health::default());
+    target.state().fault = Some(|| Error::busy("no room"));
+    target.set_rss(290 * MIB);
+    health.tick(&job);
+    assert_eq!(health.findings()[0].cause, "The job that saves profiles near the limit fails: no room.");
+
+    target.state().fault = None;
+    target.clock.advance(Duration::from_secs(600));
+    health.tick(&job);
+    assert!(health.findings().is_empty() && job.dump_dir.list().len() == 1 && job.finding().is_none());
+    std::fs::remove_file(target.proc_dir().join("status")).unwrap();
+    assert!(job.finding().unwrap().cause.starts_with("Profiles are not saved near the limit: cannot"));
 }
 
 #[test]

@@ -26,6 +26,8 @@ pub(crate) struct State {
     pub(crate) is_stopped: bool,
     /// How far each profile moves the clock.
     pub(crate) profile_cost: Duration,
+    /// What every profile runs into.
+    pub(crate) fault: Option<fn() -> Error>,
     /// The next profile waits here twice: when it has begun, and before it goes on.
     pub(crate) gate: Option<Arc<Barrier>>,
 }
@@ -114,7 +116,8 @@ impl Heap for FakeTarget {
             gate.wait();
             gate.wait();
         }
-        let State { heap, profile_cost, .. } = self.state().clone();
+        let State { heap, profile_cost, fault, .. } = self.state().clone();
+        fault.map_or(Ok(()), |fault| Err(fault()))?;
         self.clock.advance(profile_cost);
         let mut profile =
             Profile { period: Some(Period::bytes(INTERVAL)), ..Profile::new(Metric::live_heap()) };

@@ -1,6 +1,7 @@
 //! Memory is credited to the tracing span that allocated it.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tracing::field::Field;
 use tracing::{Instrument, info_span};
@@ -95,5 +96,25 @@ fn past_the_cap_span_paths_share_one_tag() {
         visit(13);
         info_span!("late").in_scope(shared_leak);
         assert_eq!(folded_total(&folded("group_by=span&focus=shared_leak"), "[other spans]") / BLOCK, 1);
+    });
+}
+
+#[test]
+fn a_panic_in_a_background_job_shows_in_the_status_and_the_job_goes_on() {
+    struct PanicOnce(AtomicBool);
+    impl<S: tracing::Subscriber> tracing_subscriber::Layer<S> for PanicOnce {
+        fn on_event(&self, _: &tracing::Event<'_>, _: Context<'_, S>) {
+            assert!(self.0.swap(true, Ordering::Relaxed), "the logger broke");
+        }
+    }
+    in_own_process(&[], || {
+        tracing_subscriber::registry().with(PanicOnce(AtomicBool::new(false))).with(KeepEvents).init();
+        post(server(), "/tracking/start?backtrace_every=8MiB").ok();
+        wait_for("a report after the one that panics", || {
+            shared_leak();
+            EVENTS.lock().unwrap().pop()
+        });
+        let findings = get(server(), "/status").json()["findings"].to_string();
+        assert!(findings.contains("tracking's reports has panicked: the logger broke."), "{findings}");
     });
 }

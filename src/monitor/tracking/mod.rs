@@ -13,7 +13,7 @@ use self::listing::Listing;
 use self::reports::Reports;
 use self::session::{Session, TrackJob};
 use super::Profiler;
-use super::job::Running;
+use super::job::{Health, Running};
 use crate::error::{Error, Result};
 use crate::profile::{Profile, ViewOptions};
 use crate::sync::lock;
@@ -23,6 +23,8 @@ use crate::units::{format_bytes, format_count, format_duration};
 pub(crate) struct TrackingControl {
     profiler: Arc<Profiler>,
     latest: Arc<Mutex<Option<Session>>>,
+    /// Of every session's job.
+    pub(super) health: Health,
 }
 
 /// What tracking has found.
@@ -35,7 +37,7 @@ pub(crate) struct Tracked {
 
 impl TrackingControl {
     pub(super) fn new(profiler: Arc<Profiler>) -> Self {
-        Self { profiler, latest: Arc::default() }
+        Self { profiler, latest: Arc::default(), health: Health::default() }
     }
 
     /// Gives the ID of the lease, if this call began tracking with one. Starting again with the same options
@@ -61,7 +63,8 @@ impl TrackingControl {
         *latest = None;
         let (profiler, reports) = (self.profiler.clone(), Reports::new(self.profiler.clone()));
         let job = TrackJob { profiler, reports: reports.clone(), latest: Arc::downgrade(&self.latest) };
-        let thread = Running::start("heaplens-track", job).inspect_err(|_| tracking.stop())?;
+        let thread =
+            Running::start("heaplens-track", job, self.health.clone()).inspect_err(|_| tracking.stop())?;
         let lease = lease.map(|length| Lease::new(length, self.profiler.clock.now()));
         let id = lease.as_ref().map(|lease| lease.id.clone());
         *latest = Some(Session { options, reports, lease, thread: Some(thread) });

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use super::listing::{Report, SiteDetails, indexed_samples, indexed_view};
+use crate::error::{Error, Result};
 use crate::monitor::Profiler;
 use crate::profile::ViewOptions;
 use crate::sync::lock;
@@ -22,6 +23,8 @@ pub(super) struct Reports {
 struct Log {
     latest: VecDeque<Report>,
     count: usize,
+    /// Why the latest reports were dropped.
+    failure: Option<Error>,
     /// A tick that comes after the stop must not take the next session's reports.
     is_finished: bool,
 }
@@ -33,6 +36,11 @@ impl Reports {
 
     pub(super) fn catch_up(&self) {
         self.collect(&mut lock(&self.log));
+    }
+
+    pub(super) fn failure(&self) -> Option<Error> {
+        let log = lock(&self.log);
+        log.failure.clone().filter(|_| !log.is_finished)
     }
 
     /// Call it after tracking has stopped.
@@ -53,7 +61,12 @@ impl Reports {
         let (false, Ok(tracking)) = (log.is_finished, self.profiler.target().tracking()) else { return };
         let reports = tracking.take_reports();
         log.count += reports.count;
-        for report in self.name(reports) {
+        if reports.kept.is_empty() {
+            return;
+        }
+        let named = self.name(reports);
+        log.failure = named.as_ref().err().cloned();
+        for report in named.unwrap_or_default() {
             #[cfg(feature = "tracing")]
             emit(&report);
             if log.latest.len() == MAX_REPORTS {
@@ -63,14 +76,11 @@ impl Reports {
         }
     }
 
-    fn name(&self, GrowthReports { mut profile, kept, .. }: GrowthReports) -> Vec<Report> {
-        if kept.is_empty() {
-            return Vec::new();
-        }
+    fn name(&self, GrowthReports { mut profile, kept, .. }: GrowthReports) -> Result<Vec<Report>> {
         if self.profiler.stamp(&mut profile).is_ok() {
             self.profiler.symbolize(&mut profile);
         }
-        let Ok(view) = indexed_view(&profile, &ViewOptions::default()) else { return Vec::new() };
+        let view = indexed_view(&profile, &ViewOptions::default())?;
         let (blame, samples) = (view.blame(), indexed_samples(&view).collect::<BTreeMap<_, _>>());
         let report = |Growth { sample, bytes, after }| {
             Some(Report {
@@ -79,7 +89,7 @@ impl Reports {
                 after_seconds: after.as_secs_f64(),
             })
         };
-        kept.into_iter().filter_map(report).collect()
+        Ok(kept.into_iter().filter_map(report).collect())
     }
 }
 

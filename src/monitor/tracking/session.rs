@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::lease::Lease;
 use super::reports::Reports;
+use crate::error::Error;
 use crate::monitor::Profiler;
 use crate::monitor::job::{Job, Running};
 use crate::sync::lock;
@@ -40,6 +41,8 @@ impl Session {
 }
 
 impl Job for TrackJob {
+    const PURPOSE: &str = "sends tracking's reports";
+
     /// The lease comes first, so that it runs out even if the reports keep failing.
     fn tick(&self) -> Duration {
         if let (Some(latest), Ok(tracking)) = (self.latest.upgrade(), self.profiler.target().tracking())
@@ -50,5 +53,9 @@ impl Job for TrackJob {
         }
         self.reports.catch_up();
         TICK
+    }
+
+    fn failure(&self) -> Option<Error> {
+        self.reports.failure()
     }
 }
