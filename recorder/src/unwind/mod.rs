@@ -149,6 +149,11 @@ fn unusual_step(rule: Rule, callee: &Registers, stack: &mut StackReader) -> Opti
         |stack: &mut StackReader| Some((stack.read(callee.fp)?, stack.read(callee.fp.wrapping_add(8))?));
     match rule.base {
         Base::SignalFrame => Registers::from_signal_frame(callee.sp, |address| stack.read(address)),
+        Base::LargeOnStackPointer | Base::LargeOnFramePointer => {
+            let (lower_part, rest) = rule.split();
+            let caller = step(lower_part, *callee, stack)?;
+            Some(Registers { sp: caller.sp.wrapping_add_signed(rest), ..caller })
+        }
         Base::Realigned => {
             let frame = stack.read(callee.fp.wrapping_add_signed(rule.offset.into()))?;
             let (fp, return_address) = record(stack)?;
@@ -157,7 +162,11 @@ fn unusual_step(rule: Rule, callee: &Registers, stack: &mut StackReader) -> Opti
         // The register may hold anything, so the result counts only if it looks like a frame.
         Base::NoTables if callee.fp >= callee.sp => {
             let (fp, return_address) = record(stack)?;
-            let caller = Registers::of_caller(return_address, callee.fp.wrapping_add(16), fp)?;
+            let mut caller = Registers::of_caller(return_address, callee.fp.wrapping_add(16), fp)?;
+            if cfg!(target_arch = "aarch64") {
+                let module = modules::find(caller.pc).unwrap_or(Module::NONE);
+                caller.sp = cache::rule_at(caller.pc, &module).stack_pointer(fp, caller.sp);
+            }
             let chain_goes_on = fp > callee.fp && fp - callee.fp < 1 << 20;
             (chain_goes_on || modules::find(caller.pc).is_some()).then_some(caller)
         }

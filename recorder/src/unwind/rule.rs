@@ -2,11 +2,15 @@
 
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, Reader, Register, RegisterRule, UnwindContext,
-    UnwindContextStorage, UnwindSection, UnwindTableRow,
+    UnwindContextStorage, UnwindSection, UnwindTableRow, Vendor,
 };
 
 use super::modules::Module;
 use super::registers::Registers;
+
+/// gcc on AArch64 saves registers at the bottom of a frame, which may be too far from the caller's stack pointer
+/// for a slot to say. The slots of such a large frame count from this many bytes above its base.
+const LARGE_FRAME_ANCHOR: i32 = 1024;
 
 /// How to get from a frame to its caller's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +34,17 @@ pub(super) enum Base {
     Realigned,
     SignalFrame,
     NoTables,
+    /// See [`Rule::split`].
+    LargeOnStackPointer,
+    LargeOnFramePointer,
+}
+
+/// What an architecture's tables call its registers.
+#[derive(Clone, Copy)]
+struct Dialect {
+    sp: Register,
+    fp: Register,
+    vendor: Vendor,
 }
 
 /// Keeps gimli's working state on the stack.
@@ -48,7 +63,32 @@ impl Rule {
     #[cold]
     #[inline(never)]
     pub(super) fn read(pc: u64, module: &Module) -> Self {
-        read_tables(pc, module).unwrap_or(Self::of(Base::NoTables))
+        let dialect = Dialect { sp: Registers::SP, fp: Registers::FP, vendor: Registers::VENDOR };
+        let bytes_from = |section| module.bytes_from(section);
+        read_tables(pc, module.table_index, bytes_from, dialect).unwrap_or(Self::of(Base::NoTables))
+    }
+
+    /// A large frame as an ordinary one, and the bytes that are then left up to the caller's stack pointer.
+    /// Any other frame leaves none.
+    pub(super) fn split(self) -> (Self, i64) {
+        let base = match self.base {
+            Base::LargeOnStackPointer => Base::StackPointer,
+            Base::LargeOnFramePointer => Base::FramePointer,
+            _ => return (self, 0),
+        };
+        let rest = i64::from(self.offset) - i64::from(LARGE_FRAME_ANCHOR);
+        (Self { base, offset: LARGE_FRAME_ANCHOR, ..self }, rest)
+    }
+
+    /// This frame's stack pointer, when its callee had no tables. On AArch64 the callee's frame record may be
+    /// anywhere in that frame, so it only says that the stack pointer is `at_least` so high. Where this frame's
+    /// own record does not settle it, the answer is one that ends the walk.
+    pub(super) fn stack_pointer(self, fp: u64, at_least: u64) -> u64 {
+        let (Self { base: Base::StackPointer, offset, fp_slot, .. }, _) = self.split() else {
+            return at_least;
+        };
+        let sp = fp.wrapping_add_signed(-i64::from(offset) - 8 * i64::from(fp_slot));
+        if fp_slot != 0 && sp.wrapping_sub(at_least) < 1 << 20 { sp } else { u64::MAX }
     }
 
     pub(super) fn pack(self) -> u64 {
@@ -66,6 +106,8 @@ impl Rule {
             3 => Base::Realigned,
             4 => Base::SignalFrame,
             5 => Base::NoTables,
+            6 => Base::LargeOnStackPointer,
+            7 => Base::LargeOnFramePointer,
             _ => Base::End,
         };
         Self {
@@ -77,26 +119,31 @@ impl Rule {
     }
 }
 
-fn read_tables(pc: u64, module: &Module) -> Option<Rule> {
-    let bases = BaseAddresses::default().set_eh_frame_hdr(module.table_index);
-    let index =
-        EhFrameHdr::new(module.bytes_from(module.table_index)?, LittleEndian).parse(&bases, 8).ok()?;
+/// `None` if no tables cover `pc`.
+fn read_tables<'a>(
+    pc: u64,
+    table_index: u64,
+    bytes_from: impl Fn(u64) -> Option<&'a [u8]>,
+    dialect: Dialect,
+) -> Option<Rule> {
+    let bases = BaseAddresses::default().set_eh_frame_hdr(table_index);
+    let index = EhFrameHdr::new(bytes_from(table_index)?, LittleEndian).parse(&bases, 8).ok()?;
     let tables_address = index.eh_frame_ptr().direct().ok()?;
     let bases = bases.set_eh_frame(tables_address);
-    let mut tables = EhFrame::new(module.bytes_from(tables_address)?, LittleEndian);
-    tables.set_vendor(Registers::VENDOR);
+    let mut tables = EhFrame::new(bytes_from(tables_address)?, LittleEndian);
+    tables.set_vendor(dialect.vendor);
     let function = index.table()?.fde_for_address(&tables, &bases, pc, EhFrame::cie_from_offset).ok()?;
     if function.is_signal_trampoline() {
         return Some(Rule::of(Base::SignalFrame));
     }
     let mut context = UnwindContext::<usize, Inline>::new_in();
-    let row = function.unwind_info_for_address(&tables, &bases, &mut context, pc).ok()?;
-    let rule = match *row.cfa() {
+    let row = function.unwind_info_for_address(&tables, &bases, &mut context, pc).ok();
+    let rule = row.and_then(|row| match *row.cfa() {
         CfaRule::RegisterAndOffset { register, offset } => {
-            from_registers(register, offset, row, function.cie().return_address_register())
+            from_registers(register, offset, row, function.cie().return_address_register(), dialect)
         }
         CfaRule::Expression(expression) => from_expression(pc, expression.get(&tables).ok()?.0.slice()),
-    };
+    });
     Some(rule.unwrap_or(Rule::of(Base::End)))
 }
 
@@ -105,25 +152,27 @@ fn from_registers(
     offset: i64,
     row: &UnwindTableRow<usize, Inline>,
     link: Register,
+    dialect: Dialect,
 ) -> Option<Rule> {
-    let slot = |register| match row.register(register) {
-        None | Some(RegisterRule::SameValue) => Some(0),
-        Some(RegisterRule::Offset(bytes)) if bytes % 8 == 0 => Some(bytes / 8),
-        Some(_) => None,
+    let offset = i32::try_from(offset).ok()?;
+    // With slots that count from `below` bytes under the caller's stack pointer.
+    let rule = |base, below: i64| {
+        let slot = |register| match row.register(register) {
+            None | Some(RegisterRule::SameValue) => Some(0),
+            Some(RegisterRule::Offset(bytes)) => {
+                bytes.checked_add(below).filter(|&bytes| bytes % 8 == 0 && bytes != 0).map(|bytes| bytes / 8)
+            }
+            Some(_) => None,
+        };
+        let (return_slot, fp_slot) = (slot(link)?.try_into().ok()?, slot(dialect.fp)?.try_into().ok()?);
+        Some(Rule { base, offset, return_slot, fp_slot })
     };
-    let base = match base {
-        Registers::SP => Base::StackPointer,
-        Registers::FP => Base::FramePointer,
+    let (ordinary, large) = match base {
+        _ if base == dialect.sp => (Base::StackPointer, Base::LargeOnStackPointer),
+        _ if base == dialect.fp => (Base::FramePointer, Base::LargeOnFramePointer),
         _ => return None,
     };
-    // AArch64 may keep the return address far down a large frame; then the frame record has it too.
-    let Ok(return_slot) = slot(link)?.try_into() else { return Some(Rule::of(Base::NoTables)) };
-    Some(Rule {
-        base,
-        offset: offset.try_into().ok()?,
-        return_slot,
-        fp_slot: slot(Registers::FP)?.try_into().ok()?,
-    })
+    rule(ordinary, 0).or_else(|| rule(large, i64::from(offset) - i64::from(LARGE_FRAME_ANCHOR)))
 }
 
 /// Knows the two expressions that x86-64 toolchains write.
@@ -143,3 +192,8 @@ fn from_expression(pc: u64, expression: &[u8]) -> Option<Rule> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+#[path = "aarch64/tests.rs"]
+#[allow(clippy::disallowed_types, clippy::disallowed_macros, reason = "tests may allocate")]
+mod tests;
