@@ -3,10 +3,14 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use heaplens::SpanLayer;
 use tracing::field::Field;
-use tracing::{Instrument, info_span};
-use tracing_subscriber::layer::Context;
+use tracing::level_filters::LevelFilter;
+use tracing::subscriber::with_default;
+use tracing::{Dispatch, Instrument, debug_span, info_span};
+use tracing_subscriber::layer::{Context, Identity};
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry;
 
 use crate::common::{folded_total, get, in_own_process, post, wait_for};
 use crate::pprof::Profile;
@@ -46,7 +50,7 @@ async fn leak_between_awaits(times: usize) {
 #[test]
 fn two_tasks_that_leak_through_one_function_are_told_apart() {
     in_own_process(&[], || {
-        tracing_subscriber::registry().with(heaplens::SpanLayer::new()).with(KeepEvents).init();
+        registry().with(SpanLayer::new()).with(KeepEvents).init();
         post(server(), "/tracking/start?backtrace_every=256MiB").ok();
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(3)
@@ -92,7 +96,7 @@ fn past_the_cap_span_paths_share_one_tag() {
         }
     }
     in_own_process(&[], || {
-        tracing_subscriber::registry().with(heaplens::SpanLayer::new()).init();
+        registry().with(SpanLayer::new()).init();
         visit(13);
         info_span!("late").in_scope(shared_leak);
         assert_eq!(folded_total(&folded("group_by=span&focus=shared_leak"), "[other spans]") / BLOCK, 1);
@@ -108,7 +112,7 @@ fn a_panic_in_a_background_job_shows_in_the_status_and_the_job_goes_on() {
         }
     }
     in_own_process(&[], || {
-        tracing_subscriber::registry().with(PanicOnce(AtomicBool::new(false))).with(KeepEvents).init();
+        registry().with(PanicOnce(AtomicBool::new(false))).with(KeepEvents).init();
         post(server(), "/tracking/start?backtrace_every=8MiB").ok();
         wait_for("a report after the one that panics", || {
             shared_leak();
@@ -116,5 +120,104 @@ fn a_panic_in_a_background_job_shows_in_the_status_and_the_job_goes_on() {
         });
         let findings = get(server(), "/status").json()["findings"].to_string();
         assert!(findings.contains("tracking's reports has panicked: the logger broke."), "{findings}");
+    });
+}
+
+/// The process's level, the interest in a callsite of each of two levels, and the events that layers get.
+fn logging_under(subscriber: impl Into<Dispatch>) -> (LevelFilter, String, Vec<String>) {
+    let dispatch = subscriber.into();
+    tracing::dispatcher::with_default(&dispatch, || {
+        tracing::info!("info");
+        tracing::debug!("debug");
+        let callsites = [
+            tracing::callsite!(name: "", kind: tracing::metadata::Kind::EVENT, level: tracing::Level::INFO, fields:),
+            tracing::callsite!(name: "", kind: tracing::metadata::Kind::EVENT, level: tracing::Level::TRACE, fields:),
+        ];
+        let interest =
+            callsites.map(|callsite| dispatch.register_callsite(tracing::Callsite::metadata(callsite)));
+        (LevelFilter::current(), format!("{interest:?}"), std::mem::take(&mut *EVENTS.lock().unwrap()))
+    })
+}
+
+/// Adds the layers in this order.
+macro_rules! logging {
+    ($($layer:expr),*) => { logging_under(registry()$(.with($layer))*) };
+}
+
+type AnyLayer<S> = Box<dyn tracing_subscriber::Layer<S> + Send + Sync>;
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Unfiltered,
+    WithOwnFilter,
+    GlobalFilter,
+    Absent,
+}
+
+impl Kind {
+    const ALL: [Self; 4] = [Self::Unfiltered, Self::WithOwnFilter, Self::GlobalFilter, Self::Absent];
+
+    fn layer<S: tracing::Subscriber + for<'a> registry::LookupSpan<'a>>(self) -> AnyLayer<S> {
+        match self {
+            Self::Unfiltered => KeepEvents.boxed(),
+            Self::WithOwnFilter => KeepEvents.with_filter(LevelFilter::INFO).boxed(),
+            Self::GlobalFilter => Box::new(LevelFilter::INFO),
+            Self::Absent => Box::new(None::<Identity>),
+        }
+    }
+}
+
+#[test]
+fn the_layer_leaves_levels_and_interest_as_they_are_without_it() {
+    in_own_process(&[], || {
+        let ours = SpanLayer::new();
+        assert_eq!(logging!(ours), logging!());
+        for a in Kind::ALL {
+            let without = logging!(a.layer());
+            assert_eq!(logging!(ours, a.layer()), without, "{a:?}");
+            assert_eq!(logging!(a.layer(), ours), without, "{a:?}");
+            assert_eq!(logging!(Some(ours), a.layer()), without, "{a:?}");
+            assert_eq!(logging!(a.layer(), Some(ours)), without, "{a:?}");
+            for b in Kind::ALL {
+                let without = logging!(a.layer(), b.layer());
+                assert_eq!(logging!(ours, a.layer(), b.layer()), without, "{a:?} {b:?}");
+                assert_eq!(logging!(a.layer(), ours, b.layer()), without, "{a:?} {b:?}");
+                assert_eq!(logging!(a.layer(), b.layer(), ours), without, "{a:?} {b:?}");
+            }
+        }
+    });
+}
+
+#[test]
+fn inside_another_layer_it_costs_the_application_no_event() {
+    in_own_process(&[], || {
+        let ours = SpanLayer::new();
+        for (a, b, c) in (0..64).map(|n| (Kind::ALL[n / 16], Kind::ALL[n / 4 % 4], Kind::ALL[n % 4])) {
+            let keeps = |with: (_, _, Vec<String>), without: (_, _, Vec<String>), how| {
+                assert!(with.2.len() >= without.2.len(), "{how}, {a:?} {b:?} {c:?}: {with:?} {without:?}");
+            };
+            let plain = || logging!(a.layer(), b.layer(), c.layer());
+            let listed = || logging!(vec![a.layer()], b.layer(), c.layer());
+            keeps(logging!(ours, a.layer(), b.layer(), c.layer()), plain(), "first");
+            keeps(logging!(ours.boxed(), a.layer(), b.layer(), c.layer()), plain(), "boxed");
+            keeps(logging!(vec![ours.boxed(), a.layer()], b.layer(), c.layer()), listed(), "first in a list");
+            keeps(logging!(a.layer(), vec![b.layer(), ours.boxed()], c.layer()), plain(), "in a later list");
+            keeps(logging!(a.layer().and_then(ours), b.layer(), c.layer()), plain(), "joined");
+        }
+    });
+}
+
+#[test]
+fn spans_that_the_application_enables_are_seen_beside_its_filter() {
+    in_own_process(&[], || {
+        let filtered = Kind::WithOwnFilter;
+        let leak = || info_span!("shown").in_scope(|| debug_span!("hidden").in_scope(shared_leak));
+        with_default(registry().with(filtered.layer()).with(SpanLayer::new()), leak);
+        with_default(registry().with(SpanLayer::new()).with(filtered.layer()), leak);
+        with_default(registry().with(SpanLayer::new()).with(LevelFilter::INFO), leak);
+        with_default(registry().with(SpanLayer::new()), leak);
+        let stacks = folded("group_by=span&focus=shared_leak");
+        let blocks = ["[span shown];", "[span hidden];"].map(|span| folded_total(&stacks, span) / BLOCK);
+        assert_eq!(blocks, [4, 1], "{stacks}");
     });
 }
