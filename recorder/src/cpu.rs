@@ -1,4 +1,7 @@
-//! CPU samples: a timer, and a signal handler that leaves each stack in a slot for another thread to take.
+//! CPU samples: a signal handler that leaves each stack in a slot for another thread to take.
+//!
+//! The kernel's frame goes on the thread's alternate stack where it has one, since Go's stacks and coroutines'
+//! have no room for it. That stack is small too, so the handler moves on to a side stack.
 
 use std::cell::UnsafeCell;
 use std::ffi::{c_int, c_void};
@@ -11,10 +14,12 @@ use std::time::Duration;
 
 use crate::region::{Plain, Region};
 use crate::tags::Tags;
-use crate::{clock, unwind};
+use crate::{clock, side_stack, unwind};
 
 /// The first free slot is used, so only as many take memory as fill between two drains.
 const SLOT_COUNT: usize = 512;
+/// The most that the handler takes beyond the kernel's frame.
+const HANDLER_STACK_BYTES: usize = 1024;
 const FREE: u64 = 0;
 const WRITING: u64 = 1;
 const FULL: u64 = 2;
@@ -60,23 +65,15 @@ pub fn claim_signal() -> io::Result<()> {
             return Err(io::ErrorKind::AlreadyExists.into());
         }
         action.sa_sigaction = handler;
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
+        // On the side stack, the kernel takes the alternate one for free, and would put another signal's frame
+        // over ours. `sigfillset` leaves out the C library's own signals.
+        (&raw mut action.sa_mask).write_bytes(0xff, 1);
         if libc::sigaction(libc::SIGPROF, &raw const action, std::ptr::null_mut()) != 0 {
             return Err(io::Error::last_os_error());
         }
     }
     Ok(())
-}
-
-/// A signal for each `period` of the process's CPU time, to the thread that is running. Zero stops it.
-pub fn set_timer(period: Duration) -> io::Result<()> {
-    let period = libc::timeval { tv_sec: period.as_secs() as _, tv_usec: period.subsec_micros().into() };
-    let timer = libc::itimerval { it_interval: period, it_value: period };
-    // SAFETY: the call only reads `timer`.
-    match unsafe { libc::syscall(libc::SYS_setitimer, libc::ITIMER_PROF, &raw const timer, 0_usize) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
 }
 
 /// Hands over the waiting samples, in no particular order. Calls must not overlap.
@@ -100,25 +97,102 @@ fn slots() -> &'static [Slot] {
     SLOTS.get().and_then(|slots| slots.as_deref()).unwrap_or_default()
 }
 
-/// Takes no lock and allocates nothing. With no free slot, the thread's next sample takes over the time.
+/// Takes no lock and allocates nothing. If it cannot record, the thread's next sample takes over the time.
+/// It calls no helpers, since each is a frame in a debug build.
 extern "C" fn on_signal(_signal: c_int, _info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: with `SA_SIGINFO`, the kernel passes the interrupted thread's context.
+    let context = unsafe { &*(context as *const libc::ucontext_t) };
+    // Off the alternate stack, this is far more than enough.
+    let room = (&raw const context as usize).wrapping_sub(context.uc_stack.ss_sp as usize);
+    if room >= HANDLER_STACK_BYTES {
+        // SAFETY: the location is this thread's, and lives as long as the thread.
+        unsafe {
+            let errno = *libc::__errno_location();
+            let _ = side_stack::try_run(&mut || record(&context.uc_mcontext));
+            *libc::__errno_location() = errno;
+        }
+    }
+}
+
+#[inline(never)]
+fn record(context: &libc::mcontext_t) {
     let claim = |slot: &&Slot| slot.state.compare_exchange(FREE, WRITING, Acquire, Relaxed).is_ok();
     let Some(slot) = slots().iter().find(claim) else { return };
-    unwind::keeping_errno(|| {
-        let mut frames = [MaybeUninit::uninit(); unwind::MAX_DEPTH];
-        // SAFETY: with `SA_SIGINFO`, the kernel passes the interrupted thread's context.
-        let stack =
-            unwind::interrupted(unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext }, &mut frames);
-        let header = [
-            unwind::kernel_thread_id() as u64,
-            clock::thread_cpu_time().as_nanos() as u64,
-            stack.len() as u64,
-        ];
-        // SAFETY: the slot is this handler's until it is marked full.
-        unsafe { (*slot.tags.get()).write(Tags::ask()) };
-        for (cell, &value) in slot.header.iter().zip(&header).chain(slot.frames.iter().zip(stack)) {
-            cell.store(value, Relaxed);
-        }
-    });
+    let mut frames = [MaybeUninit::uninit(); unwind::MAX_DEPTH];
+    let stack = unwind::interrupted(context, &mut frames);
+    let header =
+        [unwind::kernel_thread_id() as u64, clock::thread_cpu_time().as_nanos() as u64, stack.len() as u64];
+    // SAFETY: the slot is this handler's until it is marked full.
+    unsafe { (*slot.tags.get()).write(Tags::ask()) };
+    for (cell, &value) in slot.header.iter().zip(&header).chain(slot.frames.iter().zip(stack)) {
+        cell.store(value, Relaxed);
+    }
     slot.state.store(FULL, Release);
+}
+
+#[cfg(test)]
+#[allow(clippy::disallowed_types, clippy::disallowed_macros, reason = "tests may allocate")]
+mod tests {
+    use super::*;
+
+    const PAINT: u8 = 0xa5;
+
+    /// Raises `signal` with an alternate stack of `size` bytes. Gives how far below its top the paint is gone.
+    fn bytes_taken(signal: c_int, size: usize) -> usize {
+        #[repr(align(64))]
+        struct Memory([u8; 64 << 10]);
+        let mut memory = vec![Memory([PAINT; 64 << 10])];
+        let memory = &mut memory[0].0;
+        let start = memory.len() - size;
+        let stack = libc::stack_t { ss_sp: memory[start..].as_mut_ptr().cast(), ss_flags: 0, ss_size: size };
+        // SAFETY: the memory outlives its use as a stack, and both signals have handlers.
+        unsafe {
+            let mut earlier = std::mem::zeroed();
+            assert_eq!(libc::sigaltstack(&raw const stack, &raw mut earlier), 0);
+            libc::raise(signal);
+            libc::sigaltstack(&raw const earlier, std::ptr::null_mut());
+        }
+        memory.len() - memory.iter().take_while(|&&byte| byte == PAINT).count()
+    }
+
+    fn count_samples() -> usize {
+        let mut count = 0;
+        drain(|sample| count += usize::from(sample.stack.len() > 2));
+        count
+    }
+
+    /// Holding side stacks makes the handler map another, which is its deepest path.
+    fn most_taken_while_holding(stacks: usize) -> usize {
+        let (here, mut deeper) = (bytes_taken(libc::SIGPROF, 32 << 10), 0);
+        if stacks > 0 {
+            side_stack::run(&mut || deeper = most_taken_while_holding(stacks - 1));
+        }
+        here.max(deeper)
+    }
+
+    #[test]
+    fn a_tick_takes_at_most_1_kib_and_stays_inside_a_cramped_stack() {
+        extern "C" fn do_nothing() {}
+        assert!(unwind::prepare());
+        claim_signal().unwrap();
+        // SAFETY: the action is a copy of a valid one, with a handler that does nothing.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(libc::SIGPROF, std::ptr::null(), &raw mut action);
+            action.sa_sigaction = do_nothing as *const () as usize;
+            libc::sigaction(libc::SIGUSR1, &raw const action, std::ptr::null_mut());
+        }
+        let kernels = bytes_taken(libc::SIGUSR1, 32 << 10);
+        let ours = bytes_taken(libc::SIGPROF, 32 << 10) - kernels;
+        assert_eq!(count_samples(), 1);
+        let deepest = most_taken_while_holding(8) - kernels;
+        assert!(ours > 0 && deepest <= HANDLER_STACK_BYTES, "{ours} and {deepest} beyond {kernels}");
+        println!("{ours} and {deepest} beyond {kernels}");
+
+        count_samples();
+        for size in [192, 512].map(|spare| (kernels + spare).max(libc::MINSIGSTKSZ)) {
+            assert!(bytes_taken(libc::SIGPROF, size) <= size);
+            assert_eq!(count_samples(), usize::from(size > kernels + HANDLER_STACK_BYTES));
+        }
+    }
 }

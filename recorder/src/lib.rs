@@ -19,6 +19,8 @@ pub mod clock;
 mod countdown;
 #[cfg(profiling)]
 pub mod cpu;
+#[cfg(profiling)]
+pub mod cpu_timer;
 pub mod elf;
 #[cfg(profiling)]
 mod filter;

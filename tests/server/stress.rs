@@ -54,13 +54,11 @@ fn ask_for_dumps() {
     }
 }
 
+/// The kernel numbers a process's timers from zero.
 fn is_timer_on() -> bool {
-    // SAFETY: all zeroes is a valid `itimerval`, which the call fills in.
-    unsafe {
-        let mut timer: libc::itimerval = std::mem::zeroed();
-        libc::syscall(libc::SYS_getitimer, libc::ITIMER_PROF, &raw mut timer);
-        timer.it_interval.tv_usec != 0
-    }
+    let mut times = std::mem::MaybeUninit::<libc::itimerspec>::uninit();
+    // SAFETY: the call only fills in `times`.
+    (0..64).any(|id| unsafe { libc::syscall(libc::SYS_timer_gettime, id, times.as_mut_ptr()) } == 0)
 }
 
 /// `STRESS_PROCESSES=200` is the long form.

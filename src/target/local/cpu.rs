@@ -1,13 +1,14 @@
-//! CPU profiles. Any number may overlap: they share one timer, and each gets every sample.
+//! CPU profiles. Any number may overlap: they share the timers, and each gets every sample.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use hashbrown::HashMap;
-use heaplens_recorder::clock;
 use heaplens_recorder::cpu::{self, CpuSample};
+use heaplens_recorder::{clock, cpu_timer};
 
+use super::cpu_timers::Timers;
 use super::site_reader::{Labels, OVERFLOW_FRAME};
 use crate::error::{Error, Result};
 use crate::profile::{AddressBook, Location, LocationId, Metric, Period, Profile};
@@ -19,6 +20,8 @@ const COLLECT_EVERY: Duration = Duration::from_millis(20);
 const MAX_STACKS: usize = 16_000;
 
 static TALLIES: Mutex<Vec<Tally>> = Mutex::new(Vec::new());
+/// With their period. It is locked after `TALLIES`.
+static TIMERS: Mutex<Option<(Duration, Timers)>> = Mutex::new(None);
 
 pub(super) struct LocalCpu;
 
@@ -60,7 +63,10 @@ impl Cpu for LocalCpu {
             tallies.push(Tally::new(recording.0, Duration::from_secs(1) / frequency));
             set_timer(&tallies)
         };
-        outcome.map_err(|cause| Error::io("start the profiling timer", &cause))?;
+        outcome.map_err(|cause| {
+            Error::io("start the profiling timer", &cause)
+                .with_fix("check that timer_create is allowed, and that `ulimit -i` is not used up")
+        })?;
         Ok(Box::new(recording))
     }
 
@@ -72,6 +78,9 @@ impl Cpu for LocalCpu {
 impl CpuRecording for Recording {
     fn collect(&self) -> Duration {
         distribute_samples(&mut lock(&TALLIES));
+        if let Some((_, timers)) = &mut *lock(&TIMERS) {
+            let _ = timers.follow_threads();
+        }
         COLLECT_EVERY
     }
 
@@ -98,7 +107,11 @@ impl Drop for Recording {
 }
 
 fn set_timer(tallies: &[Tally]) -> std::io::Result<()> {
-    cpu::set_timer(tallies.iter().map(|tally| tally.period).min().unwrap_or_default())
+    let (wanted, mut timers) = (tallies.iter().map(|tally| tally.period).min(), lock(&TIMERS));
+    if wanted != timers.as_ref().map(|(period, _)| *period) {
+        *timers = wanted.map(|period| Timers::start(period).map(|timers| (period, timers))).transpose()?;
+    }
+    Ok(())
 }
 
 fn distribute_samples(tallies: &mut [Tally]) {
@@ -168,6 +181,11 @@ impl Tally {
         if rest > used / 1000 {
             let unsampled = profile.add_location(Location::named("[not sampled]"));
             profile.samples.add(&[unsampled], &[], &[0, rest]);
+            if rest > used / 10 && !cpu_timer::signals_running_thread() {
+                profile.note(
+                    "Before Linux 6.4, threads that last only some tens of milliseconds are not sampled.",
+                );
+            }
         }
         profile
     }

@@ -2,6 +2,7 @@
 
 mod backend;
 mod cpu;
+mod cpu_timers;
 mod heap;
 #[cfg(jemalloc)]
 pub(crate) mod jemalloc;
