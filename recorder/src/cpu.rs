@@ -187,7 +187,6 @@ mod tests {
         assert_eq!(count_samples(), 1);
         let deepest = most_taken_while_holding(8) - kernels;
         assert!(ours > 0 && deepest <= HANDLER_STACK_BYTES, "{ours} and {deepest} beyond {kernels}");
-        println!("{ours} and {deepest} beyond {kernels}");
 
         count_samples();
         for size in [192, 512].map(|spare| (kernels + spare).max(libc::MINSIGSTKSZ)) {

@@ -89,7 +89,7 @@ fn two_tasks_that_leak_through_one_function_are_told_apart() {
 }
 
 #[test]
-fn past_the_cap_span_paths_share_one_tag() {
+fn a_late_span_is_named_however_many_came_before() {
     fn visit(depth: u32) {
         for span in [info_span!("a"), info_span!("b")].into_iter().filter(|_| depth > 0) {
             span.in_scope(|| visit(depth - 1));
@@ -99,7 +99,7 @@ fn past_the_cap_span_paths_share_one_tag() {
         registry().with(SpanLayer::new()).init();
         visit(13);
         info_span!("late").in_scope(shared_leak);
-        assert_eq!(folded_total(&folded("group_by=span&focus=shared_leak"), "[other spans]") / BLOCK, 1);
+        assert_eq!(folded_total(&folded("group_by=span&focus=shared_leak"), "[span late]") / BLOCK, 1);
     });
 }
 
