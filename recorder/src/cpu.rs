@@ -131,7 +131,7 @@ fn record(context: &libc::mcontext_t) {
 }
 
 #[cfg(test)]
-#[allow(clippy::disallowed_types, clippy::disallowed_macros, reason = "tests may allocate")]
+#[allow(clippy::disallowed_types, reason = "tests may allocate")]
 mod tests {
     use super::*;
 
@@ -141,8 +141,8 @@ mod tests {
     fn bytes_taken(signal: c_int, size: usize) -> usize {
         #[repr(align(64))]
         struct Memory([u8; 64 << 10]);
-        let mut memory = vec![Memory([PAINT; 64 << 10])];
-        let memory = &mut memory[0].0;
+        let mut memory = Box::new(Memory([PAINT; 64 << 10]));
+        let memory = &mut memory.0;
         let start = memory.len() - size;
         let stack = libc::stack_t { ss_sp: memory[start..].as_mut_ptr().cast(), ss_flags: 0, ss_size: size };
         // SAFETY: the memory outlives its use as a stack, and both signals have handlers.
