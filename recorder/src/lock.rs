@@ -31,13 +31,12 @@ impl<T> Lock<T> {
     pub(crate) fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         let mut own;
         // SAFETY: a thread that is forking holds the mutex, and calls do not nest.
-        let held =
-            if IS_FORKING.get() { unsafe { (*self.held_for_fork.get()).as_deref_mut() } } else { None };
-        work(if let Some(value) = held {
-            value
+        let held = IS_FORKING.get().then(|| unsafe { &mut *self.held_for_fork.get() });
+        work(if let Some(Some(guard)) = held {
+            &mut **guard
         } else {
             own = self.lock();
-            &mut own
+            &mut *own
         })
     }
 
