@@ -1,5 +1,7 @@
-//! Pure analysis of profiles and statistics: the history, the leak verdict and the memory breakdown.
+//! Pure analysis of profiles and statistics: the history, the leak verdict, the memory breakdown, and what
+//! scrapers are shown.
 
 pub(crate) mod breakdown;
 pub(crate) mod history;
 pub(crate) mod leaks;
+pub(crate) mod scrapes;

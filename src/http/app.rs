@@ -1,13 +1,14 @@
 //! What the routes of one server share.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Token;
 use super::queue::Queue;
 use super::reply::Outbox;
+use crate::analysis::scrapes::Scrapes;
 use crate::error::{Error, Result};
 use crate::finding::Finding;
 use crate::monitor::{Jobs, Monitor, Profiler};
@@ -24,6 +25,7 @@ pub(crate) struct App {
     /// For the routes that probes and scrapers ask, which must not wait behind a drawing.
     pub(super) status_queue: Queue,
     pub(super) outbox: Outbox,
+    pub(super) scrapes: Mutex<Scrapes>,
     recordings: Semaphore,
     uploads: Semaphore,
 }
@@ -40,6 +42,7 @@ impl App {
             work_queue: Queue::start("heaplens-work")?,
             status_queue: Queue::start("heaplens-status")?,
             outbox: Outbox::default(),
+            scrapes: Mutex::default(),
             recordings: Semaphore::new(MAX_RECORDINGS),
             uploads: Semaphore::new(MAX_UPLOADS),
         })

@@ -44,5 +44,5 @@ pub(crate) use self::program::{Program, Rust};
 pub(crate) use self::role::UNNAMED_ALLOCATOR;
 pub(crate) use self::samples::{Sample, Samples};
 pub(crate) use self::short_name::short_name;
-pub(crate) use self::shrink::{REMAINDER, split_largest};
+pub(crate) use self::shrink::{EVICTED, REMAINDER, split_largest};
 pub(crate) use self::view::{View, ViewOptions};

@@ -32,6 +32,11 @@ impl Note {
         Self { kind, text: text.into() }
     }
 
+    /// For a change, when only its start had this note.
+    pub(crate) fn of_earlier_profile(&self) -> Self {
+        Self::new(self.kind.clone(), format!("In the earlier profile: {}", self.text))
+    }
+
     /// `why` is whole sentences, or ends like one.
     pub(crate) fn no_names(file_name: &str, why: impl fmt::Display) -> Self {
         Self::new(

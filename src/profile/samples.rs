@@ -79,6 +79,10 @@ impl Samples {
         }
     }
 
+    pub(crate) fn values_mut(&mut self, index: usize) -> &mut [i64] {
+        &mut self.values[index * self.values_per_sample..][..self.values_per_sample]
+    }
+
     pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = Sample<'_>> + Clone {
         (0..self.len()).map(|index| self.get(index))
     }

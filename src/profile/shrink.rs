@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use super::{Location, Profile};
+use super::{Location, LocationId, Profile};
 
 pub(crate) const REMAINDER: &str = "[smaller stacks]";
+/// Holds what the stacks that left the ledger had allocated.
+pub(crate) const EVICTED: &str = "[evicted stacks]";
 
 /// The `limit` largest of `rows`, and the rest, each in no particular order.
 pub(crate) fn split_largest<T, S: Ord>(rows: &mut [T], limit: usize, size: impl Fn(&T) -> S) -> (&[T], &[T]) {
@@ -65,6 +67,13 @@ impl Profile {
         }
         shrunk.add_remainder(rest.iter().map(|&(_, index)| self.samples.get(index).values));
         Cow::Owned(shrunk)
+    }
+
+    /// The name of a stack that is a single frame, as [`REMAINDER`] and [`EVICTED`] are.
+    pub(crate) fn only_function(&self, stack: &[LocationId]) -> Option<&str> {
+        let [only] = stack else { return None };
+        let [frame] = &self.location(*only).frames[..] else { return None };
+        Some(&frame.function)
     }
 
     /// Adds one sample with the sum of `values`, unless there are none.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use prost::Message;
 
-use crate::common::{get, in_own_process};
+use crate::common::{Answer, get, in_own_process, post};
 use crate::pprof::Profile;
 use crate::{assert_within_sampling_error, blocks, server};
 
@@ -13,12 +13,19 @@ const HEAP_TYPES: [&str; 5] =
 
 /// One scrape, held to the rules that apply to every profile.
 fn scrape(name: &str) -> Profile {
-    let answer = get(server(), &format!("/debug/pprof/{name}")).ok();
+    open(&fetch(name))
+}
+
+fn fetch(name: &str) -> Answer {
+    get(server(), &format!("/debug/pprof/{name}")).ok()
+}
+
+fn open(answer: &Answer) -> Profile {
     assert!(answer.header("content-type").unwrap().starts_with("application/octet-stream"));
     let profile = Profile::open(&answer.body);
     assert!(profile.text(0).is_empty() && profile.time_nanos > 0 && profile.period > 0);
     assert!((1..=4).contains(&profile.sample_type.len()));
-    assert!(profile.sample.len() <= 16_000 && profile.encoded_len() <= 4 << 20);
+    assert!(profile.sample.len() <= 16_000 && profile.encoded_len() <= 2 << 20);
     assert!(profile.sample.iter().all(|sample| sample.value.len() == profile.sample_type.len()));
     for location in &profile.location {
         assert!(profile.mapping[location.mapping_id as usize - 1].has_functions && !location.line.is_empty());
@@ -31,7 +38,8 @@ fn allocated_by_stack(profile: &Profile) -> HashMap<String, i64> {
     let key = |sample: &crate::pprof::Sample| {
         let addresses: Vec<u64> =
             sample.location_id.iter().map(|&id| profile.location[id as usize - 1].address).collect();
-        format!("{addresses:?} {:?} {:?}", profile.label(sample, "span"), profile.label(sample, "thread"))
+        let labels = sample.label.iter().map(|one| (profile.text(one.key), profile.text(one.str), one.num));
+        format!("{addresses:?} {:?}", Vec::from_iter(labels))
     };
     let stacks: HashMap<_, _> = profile.sample.iter().map(|sample| (key(sample), sample.value[1])).collect();
     assert_eq!(stacks.len(), profile.sample.len(), "two samples look the same");
@@ -82,6 +90,71 @@ fn seconds_gives_a_delta() {
         assert_eq!(delta.types(), HEAP_TYPES);
         assert!(delta.duration_nanos >= 1_000_000_000 && delta.sum(1, "churn") > 0);
         assert!(delta.sum(3, "").abs() < 16 << 20);
+    });
+}
+
+const EVERY_BLOCK: (&str, &str) = ("_RJEM_MALLOC_CONF", "lg_prof_sample:0");
+const NO_HISTORY: (&str, &str) = ("HEAPLENS_SNAPSHOT_INTERVAL", "off");
+
+#[test]
+fn past_pyroscopes_limits_alloy_books_what_was_allocated() {
+    in_own_process(&[EVERY_BLOCK, NO_HISTORY], || {
+        const STACKS: u32 = 40_000;
+        server();
+        // First every stack, and then a half, another half, and the first again. Opening an answer allocates
+        // too, so that is done later, with few samples.
+        let answers = [(0, 1), (0, 2), (1, 2), (0, 2)].map(|(first, step)| {
+            (first..STACKS).step_by(step).for_each(|path| drop(along(path, 8)));
+            fetch("allocs")
+        });
+        post(server(), "/sampling/start?interval=1GiB").ok();
+        let scrapes = answers.each_ref().map(|answer| allocated_by_stack(&open(answer)));
+        // Alloy remembers a stack that a scrape lacked. One that has just started does not.
+        for remembers in [true, false] {
+            let mut seen = scrapes[0].clone();
+            for (rows, earlier) in scrapes[1..].iter().zip(&answers) {
+                let deltas = rows.iter().map(|(key, bytes)| bytes - seen.get(key).unwrap_or(&0));
+                assert!(deltas.clone().all(|delta| delta >= 0), "Pyroscope would drop a sample");
+                let others = deltas.sum::<i64>() - i64::from(STACKS / 2) * 1024;
+                assert!((0..8 * earlier.body.len() as i64).contains(&others), "{others}");
+                seen.retain(|_, _| remembers);
+                seen.extend(rows.clone());
+            }
+        }
+    });
+}
+
+fn resident_mebibytes() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() >> 10
+}
+
+#[inline(never)]
+fn ballast(mebibytes: usize) -> Vec<u8> {
+    std::hint::black_box(vec![1; mebibytes << 20])
+}
+
+#[test]
+fn a_delta_near_the_memory_limit_shows_no_idle_stack() {
+    in_own_process(&[EVERY_BLOCK, NO_HISTORY, ("HEAPLENS_MEMORY_LIMIT", "256MiB")], || {
+        server();
+        (0..100_000).for_each(|path| drop(along(path, 9)));
+        let mut held = vec![ballast(176_usize.saturating_sub(resident_mebibytes()))];
+        // As the process grows, the second profile has room for fewer stacks than the first.
+        let client = std::thread::spawn(|| fetch("allocs?seconds=2"));
+        while !client.is_finished() {
+            held.extend((held.len() < 200).then(|| ballast(1)));
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
+        let delta = open(&client.join().unwrap());
+        assert!(delta.comment.iter().any(|&note| delta.text(note).contains("Memory is short")));
+        assert_eq!(delta.under("along").count(), 0);
+        assert!(delta.sample.iter().all(|sample| sample.value[0] >= 0 && sample.value[1] >= 0));
+        assert!(
+            delta.sum(1, "[smaller stacks]") < 2 << 20 && delta.sum(3, "[smaller stacks]").abs() < 2 << 20
+        );
+        assert!(delta.sum(1, "") < (held.len() as i64 + 1) << 20);
     });
 }
 

@@ -6,4 +6,6 @@ mod read;
 mod write;
 
 pub(crate) use self::read::read;
-pub(crate) use self::write::{write, write_for_scrapers, write_within};
+pub(crate) use self::write::{
+    SCRAPER_MAX_BYTES, SCRAPER_MAX_SAMPLES, write, write_and_measure, write_for_scrapers, write_within,
+};

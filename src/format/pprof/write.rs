@@ -11,12 +11,18 @@ use prost::Message;
 use super::{notes, proto};
 use crate::profile::{Frame, Identity, Label, Location, Metric, ProcessId, Profile, Program};
 
-/// Pyroscope's default limits on one profile.
-const SCRAPER_MAX_SAMPLES: usize = 16_000;
-const SCRAPER_MAX_BYTES: usize = 4 << 20;
+/// Pyroscope's default limits on one profile. It takes 4 MiB by one rule, but no burst above 2 by another.
+pub(crate) const SCRAPER_MAX_SAMPLES: usize = 16_000;
+pub(crate) const SCRAPER_MAX_BYTES: usize = 2_000_000;
 
 pub(crate) fn write(profile: &Profile) -> Vec<u8> {
     gzip(&encode(profile))
+}
+
+/// The file, and its size before compression.
+pub(crate) fn write_and_measure(profile: &Profile) -> (Vec<u8>, usize) {
+    let encoded = encode(profile);
+    (gzip(&encoded), encoded.len())
 }
 
 /// Merges the smallest stacks until Pyroscope, at its default limits, takes the profile.
@@ -193,7 +199,7 @@ mod tests {
 
     #[test]
     fn a_profile_past_either_scraper_limit_shrinks_and_keeps_its_total() {
-        for (count, name_length) in [(17_000, 1), (3_000, 2_000)] {
+        for (count, name_length) in [(17_000, 1), (3_000, 1_000)] {
             let names: Vec<String> = (0..count).map(|index| format!("{index:0name_length$}")).collect();
             let stacks: Vec<(&str, i64)> = names.iter().map(String::as_str).zip(1..).collect();
             let profile = Profile::of_stacks(&stacks);

@@ -1,15 +1,17 @@
 //! The heap routes as Go serves them, for `go tool pprof` and continuous profilers.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::call::{Call, FutureReply, MAX_RECORDING};
 use super::graph;
+use crate::analysis::scrapes::{Baseline, Limits};
 use crate::error::{Error, Result};
 use crate::format::pprof;
 use crate::http::App;
 use crate::http::reply::Reply;
 use crate::profile::{Metric, Pattern, Period, Profile, View, ViewOptions};
+use crate::sync::lock;
 use crate::target::Scope;
 
 /// `gc` and `debug` mean nothing here, but Go's clients send them.
@@ -27,32 +29,39 @@ async fn serve_heap(app: Arc<App>, call: Call, metric: &'static str) -> Result<R
     let seconds = call.params.duration("seconds", Duration::ZERO..=MAX_RECORDING)?;
     let (profiler, skip) = (app.profiler().clone(), graph::skip(&call.params)?);
     let Some(span) = seconds.filter(|span| !span.is_zero()) else {
-        return app
-            .work_queue
-            .run(move || for_scrapers(with_default_metric(profiler.heap(Scope::Whole)?, metric)?, skip))
-            .await;
+        let shared = app.clone();
+        let work = move || scrape(&shared, with_default_metric(profiler.heap(Scope::Whole)?, metric)?, skip);
+        return app.work_queue.run(work).await;
     };
 
     let _permit = app.recording_permit()?;
     let first = profiler.clone();
-    let begin =
-        move || Ok((first.identity()?, with_default_metric(first.unnamed_heap(Scope::Whole)?, metric)?));
-    let (identity, mut before) = app.work_queue.run(begin).await?;
+    let begin = move || {
+        let identity = first.identity()?;
+        Ok((identity, Baseline::new(&with_default_metric(first.unnamed_heap(Scope::Whole)?, metric)?)))
+    };
+    let (identity, before) = app.work_queue.run(begin).await?;
     tokio::time::sleep(span).await;
     let end = move || {
-        let mut after = with_default_metric(profiler.unnamed_heap(Scope::Whole)?, metric)?;
+        let after = with_default_metric(profiler.unnamed_heap(Scope::Whole)?, metric)?;
         if profiler.identity()? != identity {
             return Err(Error::unavailable("the samples were cleared meanwhile, so there is no delta")
                 .with_fix("ask again"));
         }
-        // Named together, so that both have the same names.
-        profiler.symbolize(&mut after);
-        profiler.symbolize(&mut before);
-        let change = Profile::diff(&before, &after)?;
-        drop((before, after));
+        let mut change = before.change_to(after);
+        profiler.symbolize(&mut change);
         for_scrapers(change, skip)
     };
     app.work_queue.run_admitted(end).await
+}
+
+fn scrape(app: &App, heap: Profile, skip: Option<Pattern>) -> Result<Reply> {
+    // Scrapers subtract only what was ever allocated.
+    if heap.metrics != Metric::whole_heap() {
+        return for_scrapers(heap, skip);
+    }
+    let limits = Limits { samples: pprof::SCRAPER_MAX_SAMPLES, bytes: pprof::SCRAPER_MAX_BYTES };
+    lock(&app.scrapes).answer(heap, skip, Instant::now(), limits, pprof::write_and_measure).map(Reply::pprof)
 }
 
 fn with_default_metric(mut profile: Profile, metric: &str) -> Result<Profile> {
