@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hashbrown::{DefaultHashBuilder, HashMap, HashSet, HashTable};
 
-use super::{Frame, Importer, Label, Location, Note, ProcessAddress, Profile, Sample};
+use super::{EVICTED, Frame, Importer, Label, Location, ProcessAddress, Profile, REMAINDER, Sample};
 use crate::error::{Error, Result};
 
 /// The samples of two profiles, sorted into sets that match. No stack is copied.
@@ -216,7 +216,19 @@ fn empty_change(before: &Profile, after: &Profile) -> Result<Profile> {
     change.identity.take_if(|identity| before.identity != Some(*identity));
     change.duration = after.time.zip(before.time).and_then(|(end, start)| end.duration_since(start).ok());
     for note in before.notes.iter().filter(|note| !after.notes.contains(note)) {
-        change.note(Note::new(note.kind.clone(), format!("In the earlier profile: {}", note.text)));
+        change.note(note.of_earlier_profile());
+    }
+    let merged = |profile: &Profile, name| {
+        let rows = profile.samples.iter().filter(|sample| profile.only_function(sample.stack) == Some(name));
+        rows.map(|sample| sample.values.to_vec()).collect::<Vec<_>>()
+    };
+    for (name, metrics) in [(REMAINDER, ""), (EVICTED, " in alloc_space and alloc_objects")] {
+        if merged(before, name) != merged(after, name) {
+            change.note(format!(
+                "A stack that moved into or out of {name} shows as a change{metrics}, which that row makes up \
+                 for. The total is right."
+            ));
+        }
     }
     Ok(change)
 }
@@ -295,6 +307,16 @@ mod tests {
             before.add_location(Location { frames: [Frame::named("load")].into(), ..after.locations[0] });
         before.samples.add(&[early], &[], &[5]);
         assert_eq!(changes(&before, &after), ["load;grow -5"]);
+    }
+
+    #[test]
+    fn a_move_into_a_merged_row_is_told() {
+        let before = Profile::of_stacks(&[("a", 10), ("b", 2)]);
+        for name in [REMAINDER, EVICTED] {
+            let after = Profile::of_stacks(&[("a", 10), (name, 2)]);
+            assert!(Profile::diff(&before, &after).unwrap().notes[0].contains(name));
+            assert_eq!(Profile::diff(&after, &after).unwrap().notes, []);
+        }
     }
 
     #[test]
