@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::Limits;
 use super::rows::{Amount, Row, Rows, Values};
 use crate::profile::{Label, Location, ProcessAddress, Profile, REMAINDER};
 use crate::units::format_bytes;
@@ -19,6 +18,13 @@ const STAY_SECONDS: u32 = 300;
 const SECONDS_PER_SMALL_ROW: f64 = 4.0;
 /// Fewer samples than this may be chance, however large their share is.
 const MIN_SAMPLES_OF_LARGE_ROW: i64 = 4;
+
+/// What one profile may have.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub(crate) samples: usize,
+    pub(crate) bytes: usize,
+}
 
 pub(super) struct Counters {
     /// In the order of their keys.

@@ -14,6 +14,7 @@ mod tally;
 use std::time::{Duration, Instant};
 
 use self::counters::Counters;
+pub(crate) use self::counters::Limits;
 pub(crate) use self::delta::Baseline;
 use self::rows::Rows;
 use self::tally::Tally;
@@ -23,13 +24,6 @@ use crate::profile::{Identity, Pattern, Profile, View, ViewOptions};
 const MAX_SERIES: usize = 4;
 /// After such a pause nobody is subtracting, and a person is better served by the ledger's numbers.
 const MAX_PAUSE: Duration = Duration::from_secs(3600);
-
-/// What one profile may have.
-#[derive(Clone, Copy)]
-pub(crate) struct Limits {
-    pub(crate) samples: usize,
-    pub(crate) bytes: usize,
-}
 
 /// What scrapers have been shown: 24 bytes for each stack of the heap, and 32 for each row.
 #[derive(Default)]

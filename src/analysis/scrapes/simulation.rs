@@ -59,9 +59,10 @@ impl Service {
         };
         let values = |allocated: i64, live: i64| [allocated, allocated * BLOCK, live, live * BLOCK];
         for (rank, (stack, &(allocated, live))) in stacks.into_iter().enumerate() {
-            let frames = match rank < max_stacks {
-                true => vec![at(&mut heap, 10 + stack % 2, "leaf"), at(&mut heap, 100 + stack / 2, "site")],
-                false => vec![at(&mut heap, 0, REMAINDER)],
+            let frames = if rank < max_stacks {
+                vec![at(&mut heap, 10 + stack % 2, "leaf"), at(&mut heap, 100 + stack / 2, "site")]
+            } else {
+                vec![at(&mut heap, 0, REMAINDER)]
             };
             heap.samples.add(&frames, &[], &values(allocated, live));
         }
