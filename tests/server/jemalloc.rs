@@ -37,11 +37,11 @@ fn the_application_can_switch_sampling_on_through_jemalloc() {
 fn an_interval_that_the_application_sets_leaves_older_samples_their_weight() {
     in_own_process(&[SILENT], || {
         let _before = (0..32).map(|_| blocks(64, 64 << 10)).collect::<Vec<_>>();
-        let before = folded_total(&folded(""), "server::blocks");
+        let before = folded_total(&folded(""), "support::blocks");
         // SAFETY: `prof.reset` takes a `size_t`.
         unsafe { raw::write(b"prof.reset\0", 24_usize) }.unwrap();
         assert_eq!(get(server(), "/status").json()["sampling"]["interval"], 16 << 20);
-        assert!(before > 0 && folded_total(&folded(""), "server::blocks") == before);
+        assert!(before > 0 && folded_total(&folded(""), "support::blocks") == before);
     });
 }
 

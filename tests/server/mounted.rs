@@ -61,8 +61,8 @@ fn every_command_finds_a_mount_that_is_spelled_like_a_route() {
         };
         for path in mounts.into_iter().chain(["/debug/memory/", "/debug/memory/leaks", "/status/memory"]) {
             for (command, expected) in [
-                ("top", "server::blocks"),
-                ("leaks -o -", "server::blocks"),
+                ("top", "support::blocks"),
+                ("leaks -o -", "support::blocks"),
                 ("doctor", "service: heaplens"),
                 ("track --for 0", "still live"),
             ] {

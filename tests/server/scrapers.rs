@@ -6,7 +6,7 @@ use prost::Message;
 
 use crate::common::{Answer, get, in_own_process, post};
 use crate::pprof::Profile;
-use crate::{assert_within_sampling_error, blocks, server};
+use crate::{assert_within_sampling_error, blocks, folded, server};
 
 const HEAP_TYPES: [&str; 5] =
     ["space/bytes", "alloc_objects/count", "alloc_space/bytes", "inuse_objects/count", "inuse_space/bytes"];
@@ -180,10 +180,11 @@ fn past_pyroscopes_limits_and_the_ledgers_cap_the_total_is_kept() {
             (0..STACKS).for_each(|path| drop(along(path, 9)));
             let late_leak = blocks(1, 32 << 20);
             let profile = scrape("allocs");
-            assert!(profile.sum(1, "[overflow") > 0 && profile.sum(1, "[smaller stacks]") > 0);
+            assert!(profile.sum(1, "[overflow") == 0 && profile.sum(1, "[smaller stacks]") > 0);
+            assert!(folded("metric=alloc_space&focus=evicted").starts_with("[evicted stacks] "));
             let others = profile.sum(1, "") - i64::from(STACKS) * 1024 - (32 << 20);
             assert!((0..1 << 20).contains(&others), "{others}");
-            assert!(profile.sum(3, "server::blocks") >= 32 << 20, "a leak after the overflow has no name");
+            assert!(profile.sum(3, "support::blocks") >= 32 << 20, "a late leak has no name");
             drop(late_leak);
         },
     );

@@ -129,7 +129,7 @@ fn near_the_limit_neither_dwarf_nor_dense_sampling_is_allowed() {
     in_own_process(&[("HEAPLENS_MEMORY_LIMIT", "8MiB")], || {
         let _held = crate::blocks(1, 32 << 20);
         let svg = get(server(), "/flamegraph").text();
-        assert!(svg.contains("server::blocks") && svg.contains("symbol table, without lines"));
+        assert!(svg.contains("support::blocks") && svg.contains("symbol table, without lines"));
         assert_eq!(get(server(), "/status").json()["dwarf_loads"], 0);
         crate::common::post(server(), "/sampling/start?interval=4KiB")
             .assert_refusal(409, "a larger interval");

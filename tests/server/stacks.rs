@@ -57,7 +57,7 @@ fn pprof_has_lines_inlined_frames_and_build_ids() {
     crate::common::in_own_process(&[], || {
         let (_held, line) = inlined();
         let profile = Profile::fetch("/debug/pprof/heap");
-        let sample = profile.under("server::blocks").next().unwrap();
+        let sample = profile.under("support::blocks").next().unwrap();
         let frames = profile.frames(sample);
         assert!(frames.len() > sample.location_id.len());
         let is_here = |&(name, file, at): &(&str, &str, i64)| {

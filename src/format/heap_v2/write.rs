@@ -92,7 +92,9 @@ fn exact(objects: u64, bytes: u64, interval: u64) -> [Counts; 2] {
     }
     let count = ((objects as f64 * chance(bytes as f64 / objects.max(1) as f64, interval)) as u64).max(1);
     let mut consider = |records| best = std::cmp::min_by(best, records, |a, b| error(a).total_cmp(&error(b)));
-    consider([with_bytes(count, bytes, interval), NONE]);
+    for count in [count, count + 1] {
+        consider([with_bytes(count, bytes, interval), NONE]);
+    }
     // The large block stands for a few objects too. The first round finds out how many.
     let mut large = NONE;
     for _ in 0..2 {

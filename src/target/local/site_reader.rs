@@ -7,12 +7,11 @@ use heaplens_recorder::sites::SiteId;
 use heaplens_recorder::tags::ThreadName;
 
 use crate::profile::{
-    AddressBook, Label, Location, LocationId, ProcessAddress, Profile, SPAN_LABEL, THREAD_LABEL,
+    AddressBook, EVICTED, Label, Location, LocationId, ProcessAddress, Profile, SPAN_LABEL, THREAD_LABEL,
     split_largest,
 };
 
 pub(super) const OVERFLOW_FRAME: &str = "[overflow: too many distinct stacks]";
-const EVICTED_FRAME: &str = "[evicted stacks]";
 const SHORT_OF_MEMORY: &str =
     "Memory is short, so only the largest stacks are shown apart. The total is whole.";
 /// About what one stack costs on its way through a dump, or through a profile and a graph.
@@ -69,7 +68,7 @@ impl<'a, const MAX_BLOCKS: usize> SiteReader<'a, MAX_BLOCKS> {
     pub(super) fn read(&mut self, site: SiteId, profile: &mut Profile) -> (&[LocationId], &[Label]) {
         self.stack.clear();
         // Scrapers tell stacks apart by address, and other made-up frames have zero.
-        let made_up = [(SiteId::OVERFLOW, 1, OVERFLOW_FRAME), (SiteId::EVICTED, 3, EVICTED_FRAME)];
+        let made_up = [(SiteId::OVERFLOW, 1, OVERFLOW_FRAME), (SiteId::EVICTED, 3, EVICTED)];
         if let Some((_, address, name)) = made_up.into_iter().find(|(own, ..)| *own == site) {
             let location = || Location { address: ProcessAddress(address), ..Location::named(name) };
             self.stack.push(*self.made_up.entry(site).or_insert_with(|| profile.add_location(location())));
