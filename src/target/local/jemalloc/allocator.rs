@@ -17,6 +17,9 @@ pub const PREFIXED_OPTIONS: &u8 = if cfg!(feature = "jemalloc_pprof") {
 /// Its options where it is also C's `malloc`. Only its own sampler sees those blocks.
 pub const UNPREFIXED_OPTIONS: &u8 = &b"prof:true,prof_active:true,lg_prof_sample:19\0".as_slice()[0];
 
+/// The largest size that `malloc`'s fast path serves.
+const SMALL_BYTES: usize = 4096;
+
 /// jemalloc, with sampling, and exact tracking on demand.
 pub type Allocator = Recorded<FastJemalloc>;
 /// The one value of [`Allocator`].
@@ -39,13 +42,13 @@ fn has_ordinary_alignment(layout: Layout) -> bool {
     layout.align() <= 8
 }
 
-// SAFETY: every call reaches jemalloc with the caller's arguments, and its result is returned as it is.
+// SAFETY: every block is jemalloc's, of the size and the alignment that were asked for.
 unsafe impl GlobalAlloc for FastJemalloc {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's contract is passed on, and `malloc` meets an ordinary alignment.
         unsafe {
-            if has_ordinary_alignment(layout) { malloc(layout.size()).cast() } else { Jemalloc.alloc(layout) }
+            if has_ordinary_alignment(layout) { malloc(layout.size()).cast() } else { alloc_aligned(layout) }
         }
     }
 
@@ -63,14 +66,43 @@ unsafe impl GlobalAlloc for FastJemalloc {
             if has_ordinary_alignment(layout) {
                 sdallocx(block.cast(), layout.size(), 0)
             } else {
-                Jemalloc.dealloc(block, layout)
+                dealloc_aligned(block, layout)
             }
         }
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        // SAFETY: the caller's contract is passed on.
-        unsafe { Jemalloc.realloc(block, layout, new_size) }
+        // A small block that doubles must move anyway. jemalloc's `realloc` has no fast path, and under
+        // `prof:true` it is slower still.
+        let must_move =
+            has_ordinary_alignment(layout) && new_size <= SMALL_BYTES && new_size / 2 >= layout.size();
+        // SAFETY: the caller's contract is passed on. The blocks are apart, and the new one is the larger.
+        unsafe {
+            if !must_move {
+                return Jemalloc.realloc(block, layout, new_size);
+            }
+            let moved = malloc(new_size).cast::<u8>();
+            if !moved.is_null() {
+                moved.copy_from_nonoverlapping(block, layout.size());
+                sdallocx(block.cast(), layout.size(), 0);
+            }
+            moved
+        }
     }
+}
+
+// Each of these has the contract of its `GlobalAlloc` method. They stand apart to keep the usual path short
+// enough to be inlined.
+
+#[inline(never)]
+unsafe fn alloc_aligned(layout: Layout) -> *mut u8 {
+    // SAFETY: the caller's contract is passed on.
+    unsafe { Jemalloc.alloc(layout) }
+}
+
+#[inline(never)]
+unsafe fn dealloc_aligned(block: *mut u8, layout: Layout) {
+    // SAFETY: the caller's contract is passed on.
+    unsafe { Jemalloc.dealloc(block, layout) }
 }

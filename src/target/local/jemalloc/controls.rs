@@ -50,8 +50,19 @@ pub(super) fn can_sample() -> bool {
     read(c"opt.prof")
 }
 
+/// As [`read`], for a name of two parts, which is looked up only once.
+fn read_quickly<T: Copy + Default>(name: &CStr, mib: &OnceLock<Option<[usize; 2]>>) -> T {
+    let mib = mib.get_or_init(|| {
+        let mut mib = [0; 2];
+        raw::name_to_mib(name.to_bytes_with_nul(), &mut mib).ok().map(|()| mib)
+    });
+    // SAFETY: nothing is written, and jemalloc refuses a buffer of the wrong size.
+    mib.and_then(|mib| unsafe { raw::read_mib(&mib) }.ok()).unwrap_or_default()
+}
+
 pub(super) fn is_sampling() -> bool {
-    read(c"prof.active")
+    static MIB: OnceLock<Option<[usize; 2]>> = OnceLock::new();
+    read_quickly(c"prof.active", &MIB)
 }
 
 pub(super) fn started_sampling() -> bool {
@@ -87,13 +98,7 @@ pub(super) fn set_sampling(active: bool) -> io::Result<()> {
 /// called outside one.
 pub(super) fn interval() -> u64 {
     static MIB: OnceLock<Option<[usize; 2]>> = OnceLock::new();
-    let mib = MIB.get_or_init(|| {
-        let mut mib = [0; 2];
-        raw::name_to_mib(b"prof.lg_sample\0", &mut mib).ok().map(|()| mib)
-    });
-    // SAFETY: `prof.lg_sample` is a `size_t`, and nothing is written.
-    let exponent: usize = mib.and_then(|mib| unsafe { raw::read_mib(&mib) }.ok()).unwrap_or(0);
-    1 << exponent.min(62)
+    1 << read_quickly::<usize>(c"prof.lg_sample", &MIB).min(62)
 }
 
 /// Forgets every sample. `interval` is a power of two.
