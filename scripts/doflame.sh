@@ -431,7 +431,8 @@ fold_with_jeprof() {
   # jeprof tags names with addresses, and keeps the frames of a prefixed jemalloc and of Rust's global
   # allocator, which would get a diff's colour.
   local shim=';([^;]*__rust_)?(re)?alloc(_zeroed)?(<[^;]*>)?(\[inline\])?'
-  sed -E -e 's/<[0-9a-f]{16}>//g' -e "s/($shim)*;([^;]*GlobalAlloc>::|_rjem_).* ([0-9]+)\$/ \8/" \
+  local allocator=';([^;]*GlobalAlloc>::|_rjem_|heaplens_recorder::).*'
+  sed -E -e 's/<[0-9a-f]{16}>//g' -e "s/($shim)*($allocator)? ([0-9]+)\$/ \9/" \
     "$work/$1.collapsed" >"$work/$1.perf"
 }
 

@@ -43,7 +43,7 @@ pub(super) fn page(app: &App, call: &Call) -> Result<Reply> {
             Link::download("pprof", "flamegraph?format=pprof&all_frames=true", "heap.pb.gz"),
             Link::download("Flamegraph (SVG)", "flamegraph", "heap.svg"),
             Link::download("Folded stacks", "flamegraph?format=folded", "heap.folded"),
-            Link::download("jemalloc's dump", "hprof", "heap.hprof"),
+            Link::download("Dump for jeprof", "hprof", "heap.hprof"),
         ],
         live: Some(Live { routes: routes(is_inside), can_track: is_inside, saved: saved::for_page(app) }),
     });
