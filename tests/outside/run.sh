@@ -59,6 +59,13 @@ build 0.7
 start_server "$bin/with_macro"
 expect GET "$folded&focus=hold_in_c&metric=alloc_space" 200 from_elem
 ! grep -q strdup "$scratch/answer" || fail "a prefixed build saw C's malloc"
+expect GET /status 200 '"sampler": "heaplens"'
+expect_whole_profiler
+
+start_server env "_RJEM_MALLOC_CONF=lg_prof_interval:25,prof_prefix:$scratch/own" "$bin/with_macro"
+grep -q '^@ 0x' "$scratch"/own.*.heap || fail "jemalloc's own dumps are empty"
+
+start_server "$bin/on_system"
 expect_whole_profiler
 
 objcopy --strip-debug "$bin/with_macro" "$scratch/no_dwarf"
@@ -91,6 +98,8 @@ expect GET /status 200 '"ok": false'
 build 0.8 --features unprefixed
 start_server "$bin/with_macro"
 expect GET "$folded" 200 'outside::hold_in_c;[^;]*strdup'
+expect GET /status 200 '"sampler": "jemalloc"'
+! grep -q 'The samples add up' "$scratch/answer" || fail "blocks are counted twice, or not at all"
 expect_whole_profiler
 start_server env MALLOC_CONF=prof:false "$bin/with_macro"
 expect GET /flamegraph 409 'out of MALLOC_CONF'

@@ -114,12 +114,14 @@ fn walk(registers: Registers, frames: &mut [MaybeUninit<u64>]) -> usize {
         if !module.holds(pc) {
             module = modules::find(pc).unwrap_or(Module::NONE);
         }
-        let rule = cache::rule_at(pc, &module);
-        if matches!(rule.base, Base::StackPointer | Base::FramePointer) {
+        let packed = cache::rule_at(pc, &module);
+        if let Some(rule) = Rule::unpack_usual(packed) {
             let Some(caller) = step(rule, Registers { pc, sp, fp, link }, &mut stack) else { return depth };
             Registers { pc, sp, fp, link } = caller;
         } else {
-            let Some(caller) = unusual_step(rule, &Registers { pc, sp, fp, link }, &mut stack) else {
+            let Some(caller) =
+                unusual_step(Rule::unpack(packed), &Registers { pc, sp, fp, link }, &mut stack)
+            else {
                 return depth;
             };
             Registers { pc, sp, fp, link } = caller;
@@ -165,7 +167,7 @@ fn unusual_step(rule: Rule, callee: &Registers, stack: &mut StackReader) -> Opti
             let mut caller = Registers::of_caller(return_address, callee.fp.wrapping_add(16), fp)?;
             if cfg!(target_arch = "aarch64") {
                 let module = modules::find(caller.pc).unwrap_or(Module::NONE);
-                caller.sp = cache::rule_at(caller.pc, &module).stack_pointer(fp, caller.sp);
+                caller.sp = Rule::unpack(cache::rule_at(caller.pc, &module)).stack_pointer(fp, caller.sp);
             }
             let chain_goes_on = fp > callee.fp && fp - callee.fp < 1 << 20;
             (chain_goes_on || modules::find(caller.pc).is_some()).then_some(caller)

@@ -98,6 +98,13 @@ impl Rule {
             | self.base as u64
     }
 
+    /// Nearly every rule is of one of these two kinds, and the walk is quicker for not decoding the others.
+    #[inline(always)]
+    pub(super) fn unpack_usual(word: u64) -> Option<Self> {
+        let base = if word & 1 == 0 { Base::FramePointer } else { Base::StackPointer };
+        matches!(word as u8, 1 | 2).then(|| Self { base, ..Self::unpack(word) })
+    }
+
     #[inline(always)]
     pub(super) fn unpack(word: u64) -> Self {
         let base = match word as u8 {
