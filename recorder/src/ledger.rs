@@ -108,6 +108,11 @@ pub fn clear() {
     RECORDS.with(Records::clear);
 }
 
+/// Lets the sites that hold nothing take at most `bytes` more than they do now. Live samples are never refused.
+pub fn limit_growth(bytes: usize) {
+    RECORDS.with(|records| records.sites.limit_growth(bytes));
+}
+
 /// Keep it only for as long as it takes to read: no site gives way meanwhile.
 pub fn reader() -> Reader {
     Reader::new(&RECORDS)

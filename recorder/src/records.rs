@@ -44,6 +44,7 @@ unsafe impl Plain for Entry {}
 pub(crate) struct Records<const MAX_BLOCKS: usize> {
     owner: Owner,
     blocks: Table<Entry, MAX_BLOCKS>,
+    max_blocks: usize,
     pub(crate) sites: Sites,
     /// The allocations that found the table full, and their bytes.
     pub(crate) missed: [u64; 2],
@@ -72,6 +73,7 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
         Self {
             owner,
             blocks: Table::new(),
+            max_blocks: MAX_BLOCKS,
             sites: Sites::new(),
             missed: [0; 2],
             block_generation: 0,
@@ -89,7 +91,8 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
     #[inline]
     pub(crate) fn insert(&mut self, address: usize, Block { site, bytes, detail }: Block) -> Option<()> {
         let entry = Entry { address, bytes, detail, site, is_resizing: false };
-        if self.blocks.insert(filter::hash(address), entry).is_none() {
+        if self.blocks.len() >= self.max_blocks || self.blocks.insert(filter::hash(address), entry).is_none()
+        {
             self.missed = [self.missed[0] + 1, self.missed[1].saturating_add(bytes)];
             return None;
         }
@@ -147,8 +150,14 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
 
     pub(crate) fn clear(&mut self) {
         self.drop_blocks();
-        self.sites = Sites::new();
+        (self.sites, self.max_blocks) = (Sites::new(), MAX_BLOCKS);
         self.site_generation += 1;
+    }
+
+    /// Until the next [`Self::clear`], blocks and sites take about `bytes` at most.
+    pub(crate) fn limit(&mut self, bytes: usize) {
+        self.max_blocks = bytes / 2 / Table::<Entry, MAX_BLOCKS>::BYTES_PER_MEMBER;
+        self.sites.max_bytes = bytes / 2;
     }
 
     /// The readers' threads are gone.

@@ -13,6 +13,8 @@ const STACK_BYTES: usize = 256 << 10;
 /// A whole page on every platform.
 const GUARD_BYTES: usize = 64 << 10;
 const MAX_STACKS: usize = 64;
+const PAUSE: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 100_000 };
+const MAX_PAUSES: u32 = 10_000;
 
 static SLOTS: [Slot; MAX_STACKS] =
     [const { Slot { is_taken: AtomicBool::new(false), top: AtomicPtr::new(null_mut()) } }; MAX_STACKS];
@@ -36,17 +38,19 @@ pub(crate) fn prepare() {
     run(&mut || {});
 }
 
-/// Runs `work` on a side stack, and waits for one if need be. It always runs: on the caller's stack, if no
-/// side stack can be mapped at all.
+/// Runs `work` on a side stack, and waits for one if need be. It always runs: on the caller's stack, if no side
+/// stack can be mapped at all, or their holders seem to be waiting for this thread.
 pub(crate) fn run(work: &mut dyn FnMut()) {
-    loop {
-        match try_run(work) {
-            Ok(()) => return,
-            Err(NoStack::OutOfMemory) if SLOTS[0].top.load(Relaxed).is_null() => return work(),
-            // Sleeping, since a thread of real-time priority would not yield to those that it waits for.
-            // SAFETY: the call has no effect on memory.
-            Err(_) => unsafe { libc::usleep(50) },
-        };
+    let mut pauses = 0;
+    while let Err(why) = try_run(work) {
+        if pauses == MAX_PAUSES || why == NoStack::OutOfMemory && SLOTS[0].top.load(Relaxed).is_null() {
+            return work();
+        }
+        // A thread of real-time priority would not yield to those that it waits for. The C library's own
+        // function could cancel the thread.
+        // SAFETY: the call only reads the time.
+        unsafe { libc::syscall(libc::SYS_nanosleep, &PAUSE, 0_usize) };
+        pauses += 1;
     }
 }
 

@@ -16,6 +16,7 @@ use crate::tags::ThreadName;
 /// At one sample in 512 KiB, only a heap of over 100 GiB can hold this many.
 const MAX_SITES: usize = 1 << 18;
 const MAX_IDLE_SITES: usize = 1 << 15;
+const MIN_IDLE_BYTES: usize = 256 << 10;
 const MAX_IDLE_BYTES: usize = 8 << 20;
 /// Of this many idle sites, the one that has allocated least is evicted.
 const CANDIDATES: usize = 8;
@@ -46,6 +47,12 @@ struct Site {
 // SAFETY: a site holds only integers.
 unsafe impl Plain for Site {}
 
+impl Site {
+    fn bytes(&self) -> usize {
+        Table::<Self, MAX_SITES>::BYTES_PER_MEMBER + self.origin.bytes()
+    }
+}
+
 pub(crate) struct Sites {
     table: Table<Site, MAX_SITES>,
     origins: Chunks,
@@ -53,6 +60,10 @@ pub(crate) struct Sites {
     evicted: Totals,
     idle_count: usize,
     idle_bytes: usize,
+    max_idle_bytes: usize,
+    /// Of all sites, idle or not.
+    bytes: usize,
+    pub(crate) max_bytes: usize,
     /// Goes round the table in search of sites to evict.
     hand: u32,
 }
@@ -74,8 +85,16 @@ impl Sites {
             evicted: none,
             idle_count: 0,
             idle_bytes: 0,
+            max_idle_bytes: MAX_IDLE_BYTES,
+            bytes: 0,
+            max_bytes: usize::MAX,
             hand: 0,
         }
+    }
+
+    /// From now on, idle sites give way once they have grown by `bytes`, or have reached their usual size.
+    pub(crate) fn limit_growth(&mut self, bytes: usize) {
+        self.max_idle_bytes = self.idle_bytes.saturating_add(bytes).clamp(MIN_IDLE_BYTES, MAX_IDLE_BYTES);
     }
 
     /// The caller's site, which stays until [`Self::release`].
@@ -92,8 +111,7 @@ impl Sites {
         if site != SiteId::OVERFLOW {
             let site = &mut self.table[site.0];
             if site.holders == 0 {
-                (self.idle_count, self.idle_bytes) =
-                    (self.idle_count - 1, self.idle_bytes - site.origin.bytes());
+                (self.idle_count, self.idle_bytes) = (self.idle_count - 1, self.idle_bytes - site.bytes());
             }
             site.holders += 1;
         }
@@ -105,8 +123,7 @@ impl Sites {
             let site = &mut self.table[site.0];
             site.holders -= 1;
             if site.holders == 0 {
-                (self.idle_count, self.idle_bytes) =
-                    (self.idle_count + 1, self.idle_bytes + site.origin.bytes());
+                (self.idle_count, self.idle_bytes) = (self.idle_count + 1, self.idle_bytes + site.bytes());
             }
         }
     }
@@ -150,7 +167,7 @@ impl Sites {
         }
         // Two for one, so that an excess goes away.
         for _ in 0..2 {
-            if may_evict && (self.idle_count >= MAX_IDLE_SITES || self.idle_bytes >= MAX_IDLE_BYTES) {
+            if may_evict && (self.idle_count >= MAX_IDLE_SITES || self.idle_bytes > self.max_idle_bytes) {
                 self.evict();
             }
         }
@@ -166,11 +183,13 @@ impl Sites {
         let (key, mut origin) = (caller.key(), List::default());
         let written = caller.write(|word| self.origins.push(&mut origin, word));
         let site = Site { key, totals: Totals::default(), origin, holders: 0 };
-        let Some(id) = written.and_then(|()| self.table.insert(key as u32, site)) else {
+        let fitting = written.filter(|()| self.bytes + site.bytes() <= self.max_bytes);
+        let Some(id) = fitting.and_then(|()| self.table.insert(key as u32, site)) else {
             self.origins.free(origin);
             return None;
         };
-        (self.idle_count, self.idle_bytes) = (self.idle_count + 1, self.idle_bytes + origin.bytes());
+        (self.idle_count, self.idle_bytes) = (self.idle_count + 1, self.idle_bytes + site.bytes());
+        self.bytes += site.bytes();
         Some(id)
     }
 
@@ -183,10 +202,11 @@ impl Sites {
                 (smallest, seen) = (smallest.min((site.totals.ever[1], self.hand)), seen + 1);
             }
         }
-        let Site { totals, origin, .. } = self.table.remove(smallest.1);
-        self.origins.free(origin);
-        (self.idle_count, self.idle_bytes) = (self.idle_count - 1, self.idle_bytes - origin.bytes());
-        for (sum, amount) in self.evicted.ever.iter_mut().zip(totals.ever) {
+        let site = self.table.remove(smallest.1);
+        self.origins.free(site.origin);
+        self.bytes -= site.bytes();
+        (self.idle_count, self.idle_bytes) = (self.idle_count - 1, self.idle_bytes - site.bytes());
+        for (sum, amount) in self.evicted.ever.iter_mut().zip(site.totals.ever) {
             *sum = sum.wrapping_add(amount);
         }
     }
@@ -221,7 +241,7 @@ mod tests {
             }
             let late = allocate(&mut sites, stack(count, depth), 1);
             assert!(sites.evicted.ever[1] > 0 && sites.overflow.ever[1] == 0);
-            assert!(sites.idle_count <= MAX_IDLE_SITES && sites.idle_bytes <= MAX_IDLE_BYTES);
+            assert!(sites.idle_count <= MAX_IDLE_SITES && sites.idle_bytes <= MAX_IDLE_BYTES + 2000);
             let all = (0..sites.places()).filter_map(|place| sites.at(place));
             assert_eq!(all.map(|(_, totals)| totals.ever[1]).sum::<u64>(), count + 999);
             for (site, seed) in [(held, 1), (large, 2), (late, count)] {
@@ -230,6 +250,17 @@ mod tests {
                 assert_eq!(origin.stack(), stack(seed, depth));
             }
         }
+    }
+
+    #[test]
+    fn near_the_limit_idle_sites_give_way_sooner() {
+        let mut sites = Sites::new();
+        sites.limit_growth(1 << 20);
+        for seed in 0..10_000 {
+            let site = allocate(&mut sites, stack(seed, 30), 1);
+            sites.release(site);
+        }
+        assert_eq!((sites.bytes >> 16, sites.overflow.ever[1]), (16, 0));
     }
 
     #[test]

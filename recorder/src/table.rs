@@ -30,6 +30,9 @@ struct Node<T> {
 unsafe impl<T: Plain> Plain for Node<T> {}
 
 impl<T: Plain + Copy, const CAPACITY: usize> Table<T, CAPACITY> {
+    /// Its node, and up to two buckets.
+    pub(crate) const BYTES_PER_MEMBER: usize = size_of::<Node<T>>() + 2 * size_of::<u32>();
+
     pub(crate) const fn new() -> Self {
         Self { buckets: Region::EMPTY, nodes: Region::EMPTY, last_used: 0, first_free: 0, len: 0 }
     }

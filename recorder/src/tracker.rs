@@ -61,9 +61,11 @@ pub(crate) fn wants(size: usize) -> bool {
 }
 
 /// Lists blocks of `min_size` or more from now on, and reports a site each time it has grown by `report_every`.
-pub fn start(min_size: usize, report_every: u64) {
+/// The tables take about `max_bytes` at most.
+pub fn start(min_size: usize, report_every: u64, max_bytes: usize) {
     RECORDS.with(|records| {
         records.clear();
+        records.limit(max_bytes);
         REPORTS.with(|reports| *reports = Reports::every(report_every));
     });
     countdown::always_end_at(min_size);

@@ -16,7 +16,7 @@ mkdir -p "$CARGO_TARGET_DIR/unwind"
 cp /usr/lib/llvm-14/lib/libunwind.a "$CARGO_TARGET_DIR/unwind"
 cd "$scratch/outside"
 # That build prints its fatal errors through a function of glibc's.
-echo 'int __fprintf_chk(void) { return 0; }' | musl-gcc -xc -c -o quiet.o -
+echo 'int __fprintf_chk(void) { return 0; }' | musl-gcc -w -xc -c -o quiet.o -
 ar r "$CARGO_TARGET_DIR/unwind/libunwind.a" quiet.o
 [[ -z ${RUST_LIBRARY:-} ]] || export __CARGO_TESTS_ONLY_SRC_ROOT=$RUST_LIBRARY
 RUSTC_BOOTSTRAP=1 RUSTFLAGS="-C linker=musl-gcc -C link-self-contained=no -C relocation-model=static -L $CARGO_TARGET_DIR/unwind" \

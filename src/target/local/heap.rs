@@ -104,6 +104,8 @@ impl Heap for LocalHeap {
     }
 
     fn profile(&self, scope: Scope, budget: Option<u64>) -> Result<Profile> {
+        // The history asks every so often, so the ledger keeps up with the limit.
+        ledger::limit_growth(budget.map_or(usize::MAX, |budget| budget as usize / 2));
         let Some(dump) = self.backend.better_dump() else { return self.read_ledger(scope, budget, |_| {}) };
         let mut dump = heap_v2::read(&dump?)?;
         if scope == Scope::Live || self.backend.feed() == Feed::Nothing {
