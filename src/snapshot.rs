@@ -5,6 +5,7 @@ use std::fmt;
 use crate::error::{Error, Result};
 use crate::format::{folded, pprof};
 use crate::monitor::Monitor;
+use crate::monitor::budget::{MIN_WORK, check_address_space};
 use crate::profile::{Pattern, Profile, View, ViewOptions};
 use crate::render::flamegraph::{self, Style};
 use crate::target::Scope;
@@ -44,36 +45,56 @@ pub struct FlamegraphOptions {
 /// ```
 ///
 /// # Errors
-/// The process is not on profiling jemalloc, sampling is off, or the platform is not supported.
+/// The process is not on profiling jemalloc, sampling is off, the platform is not supported, or too
+/// little memory is left under a limit that would end the process.
 pub fn snapshot() -> Result<Snapshot, Error> {
+    // First, since heaplens' own arena has to be mapped before the budget can be read.
+    check_address_space("a snapshot", 0, MIN_WORK)?;
     let _own = OwnWork::begin();
-    Monitor::of_this_process().profiler.heap(Scope::Whole).map(Snapshot)
+    let profiler = &Monitor::of_this_process().profiler;
+    let _work = profiler.budget.take_turn();
+    profiler.heap(Scope::Whole).map(Snapshot)
 }
 
 impl Snapshot {
     /// A flamegraph, as one self-contained SVG.
     ///
     /// # Errors
-    /// An option names no metric or group, or is not a regular expression.
+    /// An option names no metric or group, or is not a regular expression, or too little memory is left.
     pub fn svg(&self, options: &FlamegraphOptions) -> Result<String, Error> {
         let _own = OwnWork::begin();
-        Ok(flamegraph::render(&View::new(&self.0, &options.view_options()?)?, &options.style))
+        let profiler = &Monitor::of_this_process().profiler;
+        let _work = profiler.budget.take_turn();
+        profiler.check_budget_for_profile()?;
+        let style = Style { budget: profiler.budget(), ..options.style.clone() };
+        Ok(flamegraph::render(&self.view(&options.view_options()?)?, &style))
     }
 
     /// Gzipped pprof with names, as `/flamegraph?format=pprof` gives it.
     pub fn pprof(&self) -> Vec<u8> {
-        self.write(|view| pprof::write(&view.profile))
+        self.write(|view, _| pprof::write(&view.profile))
     }
 
     /// Live bytes as folded stacks, as `/flamegraph?format=folded` gives them.
     pub fn folded(&self) -> Vec<u8> {
-        self.write(|view| folded::write(view, false))
+        self.write(|view, budget| match budget {
+            Some(budget) => folded::write_within(view, false, budget / 2),
+            None => folded::write(view, false),
+        })
     }
 
-    fn write(&self, write: impl FnOnce(&View) -> Vec<u8>) -> Vec<u8> {
+    /// It cannot refuse, so with no memory to spare it gives the total alone.
+    fn write(&self, write: impl FnOnce(&View, Option<u64>) -> Vec<u8>) -> Vec<u8> {
         let _own = OwnWork::begin();
+        let profiler = &Monitor::of_this_process().profiler;
+        let _work = profiler.budget.take_turn();
         // Only a choice of metric can fail, and none is made.
-        View::new(&self.0, &ViewOptions::default()).map(|view| write(&view)).unwrap_or_default()
+        self.view(&ViewOptions::default()).map(|view| write(&view, profiler.budget())).unwrap_or_default()
+    }
+
+    fn view(&self, options: &ViewOptions) -> Result<View> {
+        let cut = Monitor::of_this_process().profiler.cut_to_budget(&self.0);
+        View::new(cut.as_ref().unwrap_or(&self.0), options)
     }
 }
 

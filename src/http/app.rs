@@ -14,6 +14,13 @@ use crate::monitor::{Jobs, Monitor, Profiler};
 
 const MAX_RECORDINGS: usize = 16;
 const MAX_UPLOADS: usize = 4;
+const MAX_CONNECTIONS: usize = 128;
+/// So many are served however short memory is.
+pub(super) const MIN_CONNECTIONS: usize = 24;
+/// So many are kept from requests that wait, so that a probe always finds one.
+const PROBE_CONNECTIONS: usize = 8;
+/// Its buffers, and the largest head and parameters.
+const BYTES_PER_CONNECTION: u64 = 64 << 10;
 
 pub(crate) struct App {
     pub(super) monitor: Arc<Monitor>,
@@ -26,6 +33,7 @@ pub(crate) struct App {
     pub(super) outbox: Outbox,
     recordings: Semaphore,
     uploads: Semaphore,
+    waiting: Semaphore,
 }
 
 impl App {
@@ -34,14 +42,15 @@ impl App {
             log::warn!(target: "heaplens", "there will be no heap profiles: {obstacle}");
         }
         Ok(Self {
+            work_queue: Queue::start("heaplens-work", Some(monitor.profiler.budget.clone()))?,
+            status_queue: Queue::start("heaplens-status", None)?,
             monitor,
             jobs,
             token,
-            work_queue: Queue::start("heaplens-work")?,
-            status_queue: Queue::start("heaplens-status")?,
             outbox: Outbox::default(),
             recordings: Semaphore::new(MAX_RECORDINGS),
             uploads: Semaphore::new(MAX_UPLOADS),
+            waiting: Semaphore::new(MAX_CONNECTIONS),
         })
     }
 
@@ -54,6 +63,23 @@ impl App {
         let mut findings = [self.profiler().findings(), self.jobs.findings()].concat();
         findings.sort_by_key(|finding| Reverse(finding.severity));
         findings
+    }
+
+    /// As many as fit a quarter of the budget.
+    pub(super) fn max_connections(&self) -> usize {
+        let fitting =
+            |bytes| ((bytes / 4 / BYTES_PER_CONNECTION) as usize).clamp(MIN_CONNECTIONS, MAX_CONNECTIONS);
+        self.profiler().budget.whole().map_or(MAX_CONNECTIONS, fitting)
+    }
+
+    /// To be held by a request that may have to wait for the work thread.
+    pub(super) fn waiting_permit(&self) -> Result<SemaphorePermit<'_>> {
+        let needed = MAX_CONNECTIONS - self.waiting.available_permits() + PROBE_CONNECTIONS;
+        let fits = needed < MIN_CONNECTIONS || needed < self.max_connections();
+        self.waiting.try_acquire().ok().filter(|_| fits).ok_or_else(|| {
+            Error::busy("too many requests are waiting for the memory that can be spared")
+                .with_fix("try again shortly")
+        })
     }
 
     /// To be held while a request waits for its `seconds` to pass.

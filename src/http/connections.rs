@@ -1,4 +1,4 @@
-//! Accepts connections, and bounds how many of the application's descriptors they take.
+//! Accepts connections, and bounds how many of the application's descriptors they take, and how much memory.
 
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,13 +13,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
 use super::App;
+use super::app::MIN_CONNECTIONS;
 use super::dispatch::{self, Mount};
 use super::stall::StallGuard;
 use crate::sync::lock;
 
-const MAX_CONNECTIONS: usize = 128;
-/// From here on connections are not kept alive, so that busy clients cannot shut others out.
-const MAX_KEPT_ALIVE: usize = 96;
 const MAX_HEAD_BYTES: usize = 32 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// At the limit, a connection that has been idle this long is closed for a new one.
@@ -42,10 +40,14 @@ pub(super) async fn accept_forever(listener: TcpListener, app: Arc<App>) {
             tokio::time::sleep(RETRY_DELAY).await;
             continue;
         };
-        while !free_a_slot(&mut connections) {
+        connections.retain(|connection: &Connection| !connection.task.is_finished());
+        let is_few = connections.len() < MIN_CONNECTIONS / 2;
+        let limit = if is_few { MIN_CONNECTIONS } else { app.max_connections() };
+        while !free_a_slot(&mut connections, limit) {
             tokio::time::sleep(RETRY_DELAY).await;
         }
-        is_crowded.store(connections.len() >= MAX_KEPT_ALIVE, Ordering::Relaxed);
+        // From here on connections are not kept alive, so that busy clients cannot shut others out.
+        is_crowded.store(connections.len() >= limit / 4 * 3, Ordering::Relaxed);
         let idle_since = Arc::new(Mutex::new(Some(Instant::now())));
         let task =
             tokio::spawn(serve_connection(socket, app.clone(), idle_since.clone(), is_crowded.clone()));
@@ -55,16 +57,16 @@ pub(super) async fn accept_forever(listener: TcpListener, app: Arc<App>) {
     }
 }
 
-fn free_a_slot(connections: &mut Vec<Connection>) -> bool {
+fn free_a_slot(connections: &mut Vec<Connection>, limit: usize) -> bool {
     connections.retain(|connection| !connection.task.is_finished());
-    if connections.len() >= MAX_CONNECTIONS {
+    if connections.len() >= limit {
         let idle =
             connections.iter().zip(0..).filter_map(|(one, index)| Some(((*lock(&one.idle_since))?, index)));
         if let Some((_, index)) = idle.min().filter(|(since, _)| since.elapsed() > GRACE) {
             connections.swap_remove(index).task.abort();
         }
     }
-    connections.len() < MAX_CONNECTIONS
+    connections.len() < limit
 }
 
 async fn serve_connection(

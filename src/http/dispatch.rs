@@ -11,11 +11,12 @@ use hyper::http::request::Parts;
 use hyper::{Method, Request, StatusCode, header};
 
 use super::params::{MAX_QUERY_BYTES, Params};
-use super::reply::{Reply, Response};
+use super::reply::{Reply, Response, SMALL_BYTES};
 use super::routes::{Access, Call, Endpoint, Handler, endpoint};
 use super::wire::Route;
 use super::{App, guard, recent_errors};
 use crate::error::Result;
+use crate::monitor::budget::Reservation;
 use crate::units::format_bytes;
 
 const MAX_UPLOAD_BYTES: usize = 4 << 20;
@@ -108,13 +109,17 @@ async fn serve<B: Body>(app: &Arc<App>, route: Route, head: &Parts, body: B) -> 
     if access != Access::Open {
         call.params.add(head.uri.query().unwrap_or_default().as_bytes(), params)?;
     }
-    let mut _upload_permit = None;
+    let may_wait = matches!(handler, Handler::Work(_) | Handler::Timed(_));
+    let _waiting_permit = may_wait.then(|| app.waiting_permit()).transpose()?;
+    let (mut _upload_permit, mut body_room) = (None, app.profiler().budget.count(0));
     if head.method == Method::POST {
         let is_upload = access == Access::Upload;
         if is_upload {
             _upload_permit = Some(app.upload_permit()?);
         }
-        match receive(body, if is_upload { MAX_UPLOAD_BYTES } else { MAX_QUERY_BYTES }).await {
+        match receive(body, if is_upload { MAX_UPLOAD_BYTES } else { MAX_QUERY_BYTES }, &mut body_room)
+            .await?
+        {
             Ok(bytes) if is_upload => call.upload = Some(bytes),
             Ok(form) => call.params.add(&form, params)?,
             Err((status, message)) => return Ok(Reply::refusal(status, &message)),
@@ -127,32 +132,58 @@ async fn serve<B: Body>(app: &Arc<App>, route: Route, head: &Parts, body: B) -> 
         Handler::Work(handle) => app.work_queue.run(move || handle(&shared, &call)).await?,
         Handler::Timed(handle) => handle(shared, call).await?,
     };
-    app.outbox.post(reply, || app.profiler().budget())
+    app.outbox.post(reply, &app.profiler().budget)
 }
 
-async fn receive<B: Body>(body: B, limit: usize) -> Result<Vec<u8>, (StatusCode, String)> {
+/// The body, or what the client did wrong.
+type Received = Result<Vec<u8>, (StatusCode, String)>;
+
+/// Fails if there is no room for the body.
+async fn receive<B: Body>(body: B, limit: usize, room: &mut Reservation) -> Result<Received> {
     let too_large = || {
         let message = format!("the body may be {}; send less at a time", format_bytes(limit as u64));
-        Err((StatusCode::PAYLOAD_TOO_LARGE, message))
+        Ok(Err((StatusCode::PAYLOAD_TOO_LARGE, message)))
+    };
+    let mut make_room = |bytes: &mut Vec<u8>, length: usize| {
+        if length > bytes.capacity() {
+            let capacity = length.max(2 * bytes.capacity()).min(limit);
+            if capacity > SMALL_BYTES {
+                room.grow_to("this request's body", (capacity + bytes.capacity()) as u64)?;
+            }
+            bytes.reserve_exact(capacity - bytes.len());
+        }
+        Result::<()>::Ok(())
     };
     let read = async move {
         let (mut body, mut bytes) = (pin!(body), Vec::new());
-        if body.size_hint().lower() > limit as u64 {
+        let declared = body.size_hint().lower();
+        if declared > limit as u64 {
             return too_large();
         }
+        make_room(&mut bytes, declared as usize)?;
         loop {
-            let Some(frame) = body.frame().await else { return Ok(bytes) };
+            let Some(frame) = body.frame().await else { return Ok(Ok(bytes)) };
             match frame.map(|frame| frame.into_data()) {
-                Ok(Ok(data)) if bytes.len() + data.remaining() > limit => return too_large(),
-                Ok(Ok(data)) => bytes.put(data),
+                Ok(Ok(data)) => {
+                    let length = bytes.len() + data.remaining();
+                    if length > limit {
+                        return too_large();
+                    }
+                    make_room(&mut bytes, length)?;
+                    bytes.put(data);
+                }
                 Ok(Err(_trailers)) => {}
                 Err(_) => {
-                    return Err((StatusCode::BAD_REQUEST, "the body was cut off; send it again".to_owned()));
+                    return Ok(Err((
+                        StatusCode::BAD_REQUEST,
+                        "the body was cut off; send it again".to_owned(),
+                    )));
                 }
             }
         }
     };
-    let too_slow =
-        |_| (StatusCode::REQUEST_TIMEOUT, "the body did not arrive in 10 s; send it again".to_owned());
-    tokio::time::timeout(BODY_TIMEOUT, read).await.map_err(too_slow)?
+    let too_slow = |_| {
+        Ok(Err((StatusCode::REQUEST_TIMEOUT, "the body did not arrive in 10 s; send it again".to_owned())))
+    };
+    tokio::time::timeout(BODY_TIMEOUT, read).await.unwrap_or_else(too_slow)
 }

@@ -1,12 +1,14 @@
 //! A thread that does blocking work for one request at a time, so that many clients cost no more memory than one.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::monitor::budget::Budget;
 use crate::target::{own, spawn_own_thread};
 
 const MAX_WAITING: usize = 64;
@@ -20,13 +22,15 @@ type Task = Box<dyn FnOnce() + Send>;
 pub(super) struct Queue {
     tasks: Sender<Task>,
     permits: Semaphore,
+    budget: Option<Arc<Budget>>,
 }
 
 impl Queue {
-    pub(super) fn start(thread_name: &str) -> Result<Self> {
+    /// With a `budget`, each task takes its turn and its share.
+    pub(super) fn start(thread_name: &str, budget: Option<Arc<Budget>>) -> Result<Self> {
         let (tasks, waiting) = mpsc::channel();
         spawn_own_thread(thread_name, move || work_through(&waiting))?;
-        Ok(Self { tasks, permits: Semaphore::new(MAX_WAITING) })
+        Ok(Self { tasks, permits: Semaphore::new(MAX_WAITING), budget })
     }
 
     /// Refuses if too many are waiting, or once the wait has been too long.
@@ -46,12 +50,14 @@ impl Queue {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (done, outcome) = oneshot::channel();
+        let ((done, outcome), budget) = (oneshot::channel(), self.budget.clone());
         let _ = self.tasks.send(Box::new(move || {
             // Closed once the client has left.
             if !done.is_closed() {
+                let turn = budget.as_deref().map(Budget::take_turn);
                 let result = work();
                 own::release_memory();
+                drop(turn);
                 let _ = done.send(result);
             }
         }));
@@ -76,14 +82,13 @@ fn work_through(waiting: &Receiver<Task>) {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     use super::*;
 
     #[tokio::test]
     async fn a_full_queue_refuses_and_work_for_those_who_left_is_skipped() {
-        let (queue, done) = (Arc::new(Queue::start("test").unwrap()), Arc::new(AtomicUsize::new(0)));
+        let (queue, done) = (Arc::new(Queue::start("test", None).unwrap()), Arc::new(AtomicUsize::new(0)));
         let (release, held) = mpsc::channel::<()>();
         queue.tasks.send(Box::new(move || held.recv().unwrap())).unwrap();
         let mut clients = tokio::task::JoinSet::new();

@@ -9,6 +9,7 @@ use hyper::StatusCode;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::monitor::budget::{Budget, Reservation};
 
 pub(super) type Response = hyper::Response<Full<Bytes>>;
 
@@ -18,7 +19,7 @@ const CONTENT_POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; st
     img-src 'self' data:; connect-src 'self'; form-action 'self'; frame-src 'self'; frame-ancestors 'self'";
 const MAX_UNSENT_BYTES: usize = 32 << 20;
 /// Such an answer fits a socket's buffer, and is never held back.
-const SMALL_BYTES: usize = 64 << 10;
+pub(super) const SMALL_BYTES: usize = 64 << 10;
 
 pub(super) struct Reply {
     status: StatusCode,
@@ -30,7 +31,11 @@ pub(super) struct Reply {
 #[derive(Default)]
 pub(super) struct Outbox(Arc<AtomicUsize>);
 
-struct Unsent(Bytes, Arc<AtomicUsize>);
+struct Unsent {
+    body: Bytes,
+    outbox: Arc<AtomicUsize>,
+    _counted: Reservation,
+}
 
 impl Reply {
     pub(super) fn new(content_type: &'static str, body: impl Into<Vec<u8>>) -> Self {
@@ -87,20 +92,21 @@ impl From<Error> for Reply {
 }
 
 impl Outbox {
-    /// Refuses a large answer while others already hold too much. `budget` is asked only then.
-    pub(super) fn post(&self, mut reply: Reply, budget: impl FnOnce() -> Option<u64>) -> Result<Reply> {
+    /// Refuses a large answer while others already hold too much. Until it is sent, it counts against `budget`.
+    pub(super) fn post(&self, mut reply: Reply, budget: &Arc<Budget>) -> Result<Reply> {
         let (unsent, bytes) = (self.0.load(Ordering::Relaxed), reply.body.len());
         if bytes > SMALL_BYTES {
-            if unsent > 0
-                && (unsent + bytes > MAX_UNSENT_BYTES
-                    || budget().is_some_and(|budget| unsent as u64 > budget))
-            {
+            if unsent > 0 && unsent + bytes > MAX_UNSENT_BYTES {
                 return Err(
                     Error::busy("other clients have yet to take their answers").with_fix("try again shortly")
                 );
             }
             self.0.fetch_add(bytes, Ordering::Relaxed);
-            reply.body = Bytes::from_owner(Unsent(reply.body, self.0.clone()));
+            reply.body = Bytes::from_owner(Unsent {
+                body: reply.body,
+                outbox: self.0.clone(),
+                _counted: budget.count(bytes as u64),
+            });
         }
         Ok(reply)
     }
@@ -108,29 +114,34 @@ impl Outbox {
 
 impl AsRef<[u8]> for Unsent {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        &self.body
     }
 }
 
 impl Drop for Unsent {
     fn drop(&mut self) {
-        self.1.fetch_sub(self.0.len(), Ordering::Relaxed);
+        self.outbox.fetch_sub(self.body.len(), Ordering::Relaxed);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::monitor::{Monitor, Settings};
+    use crate::target::fake::FakeTarget;
 
     #[test]
-    fn large_answers_wait_for_unsent_ones_and_small_ones_do_not() {
-        let outbox = Outbox::default();
-        let post =
-            |bytes: usize, budget: Option<u64>| outbox.post(Reply::new(TEXT, vec![0; bytes]), || budget);
-        let unsent = post(20 << 20, Some(0)).unwrap();
-        assert!(post(20 << 20, None).is_err() && post(1 << 20, Some(8 << 20)).is_err());
-        assert!(post(1 << 20, None).is_ok() && post(100, Some(0)).is_ok());
+    fn large_answers_wait_for_unsent_ones_which_count_against_the_budget() {
+        let (outbox, monitor) = (Outbox::default(), Monitor::new(FakeTarget::new()));
+        let settings = Settings { snapshot_interval: None, dump_dir: None, memory_limit: Some(100 << 20) };
+        let _jobs = monitor.start_jobs(settings).unwrap();
+        let post = |bytes: usize| outbox.post(Reply::new(TEXT, vec![0; bytes]), &monitor.profiler.budget);
+        let unsent = post(20 << 20).unwrap();
+        assert!(post(20 << 20).is_err() && post(1 << 20).is_ok());
+        assert_eq!(monitor.profiler.budget(), Some(30 << 20));
         drop(unsent);
-        assert!(post(40 << 20, None).is_ok());
+        assert_eq!(monitor.profiler.budget(), Some(50 << 20));
+        let _unsent = post(40 << 20).unwrap();
+        assert!(post(100).is_ok());
     }
 }

@@ -63,13 +63,20 @@ impl DumpDir {
         lock(&self.own_ids).contains(&name.process)
     }
 
-    /// `text` may be anything; only a listed file is opened.
-    pub(crate) fn read(&self, text: &str) -> Result<(FileName, Vec<u8>)> {
+    /// `text` may be anything; only a listed file is opened. `make_room` is told its size first.
+    pub(crate) fn read(
+        &self,
+        text: &str,
+        make_room: impl FnOnce(u64) -> Result<()>,
+    ) -> Result<(FileName, Vec<u8>)> {
         let name = FileName::parse(text).filter(|name| self.list().contains(name)).ok_or_else(|| {
             Error::invalid_option(format!("no saved profile is named {text:?}"))
                 .with_fix("/saved lists those that there are")
         })?;
-        let (path, mut bytes) = (self.path_of(name), Vec::new());
+        let path = self.path_of(name);
+        let size = path.metadata().map_or(0, |file| file.len().min(MAX_FILE_BYTES));
+        make_room(size)?;
+        let mut bytes = Vec::with_capacity(size as usize);
         let read = File::open(&path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
         read.map(|_| (name, bytes))
             .map_err(|cause| Error::io(format_args!("read {}", path.display()), &cause))
@@ -234,9 +241,13 @@ mod tests {
 
         dump_dir.save(ProcessId { pid: 1, random: 3 }, 70, b"profile").unwrap();
         let [saved] = dump_dir.list()[..] else { panic!("{:?}", dump_dir.list()) };
-        assert_eq!(dump_dir.read(&saved.to_string()).unwrap().1, b"profile");
-        assert!(foreign.iter().all(|file| dir.path().join(file).exists() && dump_dir.read(file).is_err()));
-        assert!(dump_dir.read(&link.to_string()).is_err());
+        assert_eq!(dump_dir.read(&saved.to_string(), |_| Ok(())).unwrap().1, b"profile");
+        assert!(
+            foreign
+                .iter()
+                .all(|file| dir.path().join(file).exists() && dump_dir.read(file, |_| Ok(())).is_err())
+        );
+        assert!(dump_dir.read(&link.to_string(), |_| Ok(())).is_err());
         assert_eq!(dir.path().read_dir().unwrap().count(), foreign.len() + 2);
     }
 }

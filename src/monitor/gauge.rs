@@ -1,4 +1,4 @@
-//! Reads how much memory a process uses and how much it may, and from that sets heaplens' own budget.
+//! Reads how much memory a process uses and how much it may.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -29,6 +29,15 @@ pub(super) struct Reading {
     rss_limit: Option<u64>,
 }
 
+/// What is left under each limit that there is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Headroom {
+    /// At this limit the kernel kills.
+    pub(super) cgroup: Option<u64>,
+    /// `HEAPLENS_MEMORY_LIMIT`.
+    pub(super) set: Option<u64>,
+}
+
 /// A reading of every mapping, which is slow in a large process.
 #[derive(Clone, Copy)]
 struct Walk {
@@ -42,12 +51,6 @@ impl Gauge {
     pub(super) fn new(proc_dir: &Path, clock: Arc<dyn Clock>) -> Self {
         let (rss_limit, cgroup, last_walk) = Default::default();
         Self { proc_dir: proc_dir.to_owned(), clock, rss_limit, cgroup, last_walk }
-    }
-
-    /// How much memory heaplens may use right now, if that is limited.
-    pub(super) fn budget(&self) -> Option<u64> {
-        // The other half is for the application, which may be growing meanwhile.
-        Some(self.read().ok()?.headroom()? / 2)
     }
 
     pub(super) fn read(&self) -> Result<Reading> {
@@ -119,13 +122,11 @@ impl Reading {
         self.enforced().filter(|_| own.limit.is_none()).unwrap_or(own)
     }
 
-    /// The distance to the nearer of the two limits.
-    pub(super) fn headroom(&self) -> Option<u64> {
-        self.pressure().headroom().into_iter().chain(self.headroom_before_kill()).min()
-    }
-
-    pub(super) fn headroom_before_kill(&self) -> Option<u64> {
-        self.enforced()?.headroom()
+    pub(super) fn headroom(&self) -> Headroom {
+        Headroom {
+            cgroup: self.enforced().and_then(|pressure| pressure.headroom()),
+            set: self.rss_limit.map(|limit| limit.saturating_sub(self.process.rss())),
+        }
     }
 
     fn enforced(&self) -> Option<Pressure> {
@@ -160,12 +161,15 @@ mod tests {
     fn a_limit_that_is_set_applies_to_rss_but_the_cgroup_still_bounds_the_headroom() {
         let reading = reading(Some(1_000), Some(5_000));
         assert_eq!(reading.pressure(), Pressure { used: 350, limit: Some(5_000) });
-        assert_eq!(reading.headroom(), Some(600));
+        assert_eq!(reading.headroom(), Headroom { cgroup: Some(600), set: Some(4_650) });
     }
 
     #[test]
     fn a_cgroup_without_a_limit_is_not_this_process() {
         let reading = reading(None, None);
-        assert_eq!((reading.pressure(), reading.headroom()), (Pressure { used: 350, limit: None }, None));
+        assert_eq!(
+            (reading.pressure(), reading.headroom()),
+            (Pressure { used: 350, limit: None }, Headroom::default())
+        );
     }
 }

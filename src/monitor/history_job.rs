@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::Profiler;
+use super::budget::MIN_WORK;
 use super::job::Job;
 use super::profiler::START_SAMPLING;
 use super::schedule::Schedule;
@@ -16,6 +17,9 @@ use crate::profile::{Identity, Note, Pattern, Profile};
 use crate::sync::lock;
 use crate::target::{Scope, own};
 use crate::units::format_duration;
+
+/// A verdict takes several times as much as the history, which may be this part of the budget.
+const HISTORY_PART: u64 = 8;
 
 pub(crate) struct HistoryJob {
     profiler: Arc<Profiler>,
@@ -50,6 +54,7 @@ struct Summary {
 
 impl Job for HistoryJob {
     fn tick(&self) -> Duration {
+        let _work = self.profiler.budget.take_turn();
         let mut state = lock(&self.state);
         self.catch_up(&mut state, Schedule::next_due);
         // Sampling may be switched at any time, and a new history should begin soon after.
@@ -67,8 +72,10 @@ impl HistoryJob {
     }
 
     pub(crate) fn leaks(&self, skip: Option<&Pattern>) -> Result<LeakReport> {
+        self.profiler.budget.require("a verdict", MIN_WORK)?;
         let mut state = lock(&self.state);
         self.catch_up(&mut state, Schedule::next_allowed);
+        self.fit_to_budget(&mut state.history);
         state.check_has_snapshots()?;
         let terms = VerdictOptions {
             unit: Unit::Seconds,
@@ -79,6 +86,9 @@ impl HistoryJob {
             self.profiler.symbolize(stacks)
         });
         report.notes.extend(state.notes.iter().map(|note| note.text.clone()));
+        if state.history.has_merged_stacks() {
+            report.notes.push("Memory has been short, so the smallest stacks are not judged.".to_owned());
+        }
         // The suspect may then be only the framework's function that the real one was inlined into.
         if report.suspects.iter().any(|suspect| suspect.site.location.is_none()) {
             report.notes.extend(self.profiler.names_finding().as_ref().map(Finding::to_string));
@@ -98,6 +108,7 @@ impl HistoryJob {
         let mut state = lock(&self.state);
         self.catch_up(&mut state, Schedule::next_due);
         let heap = self.snapshot(state.key)?;
+        self.fit_to_budget(&mut state.history);
         state.check_has_snapshots()?;
         let (now, asked) = (self.age(&state), span.as_secs_f64());
         let (mut growth, then) = state.history.growth_since(now - asked, &heap).ok_or_else(restarted)?;
@@ -155,7 +166,10 @@ impl HistoryJob {
         }
         let used = self.profiler.gauge.read().ok().map(|reading| reading.pressure().used);
         let recorded = self.snapshot(state.key).map(|heap| {
+            // Before too, since adding to a large history may copy it.
+            self.fit_to_budget(&mut state.history);
             state.history.record(time, &heap, used);
+            self.fit_to_budget(&mut state.history);
             state.notes = heap.notes;
         });
         state.failure = recorded.err();
@@ -166,6 +180,15 @@ impl HistoryJob {
             bytes: state.history.size(),
             slowdown: state.schedule.excessive_cost().map(|cost| (cost, state.schedule.spacing())),
         };
+    }
+
+    /// What the history holds would be in the budget if it were freed.
+    fn fit_to_budget(&self, history: &mut History) {
+        if let Some(whole) = self.profiler.budget.whole() {
+            let max_bytes = (whole + history.size() as u64) / HISTORY_PART;
+            // The smaller history is a copy, which must fit beside the larger one.
+            history.shrink_to(max_bytes.min(whole.max(MIN_WORK) / 3) as usize);
+        }
     }
 
     fn key(&self) -> Result<(Identity, u64)> {

@@ -17,10 +17,8 @@ use crate::format::pprof;
 use crate::profile::{Blame, Frame, Profile, View, ViewOptions, short_name};
 use crate::sync::lock;
 use crate::target::{Scope, own};
-use crate::units::{MIB, format_bytes};
+use crate::units::format_bytes;
 
-/// With less than this left before the kill, even the smallest profile might bring it on.
-const MIN_HEADROOM: u64 = 3 * MIB;
 const MAX_STACKS: usize = 10_000;
 
 pub(super) struct LimitJob {
@@ -45,10 +43,8 @@ impl Job for LimitJob {
 
         let percent = 100.0 * used as f64 / limit as f64;
         let level = format!("{percent:.0}% of the {} limit", format_bytes(limit));
-        if reading.headroom_before_kill().is_some_and(|left| left < MIN_HEADROOM) {
-            log::warn!(target: "heaplens", "Memory is at {level}, which leaves too little to save a profile.");
-            marks.retry(mark);
-        } else if !self.save(mark, &level) {
+        let _work = self.profiler.budget.begin_at_once();
+        if !self.save(mark, &level) {
             marks.retry(mark);
         }
         own::release_memory();
@@ -87,7 +83,8 @@ impl LimitJob {
 
     /// The log comes last, since the application's logger may be slow. Says whether a file was written.
     fn save(&self, mark: u8, level: &str) -> bool {
-        let mut heap = match self.profiler.unnamed_heap(Scope::Live) {
+        let heap = self.profiler.unnamed_heap(Scope::Live).and_then(|heap| self.profiler.fit_to_budget(heap));
+        let mut heap = match heap {
             Ok(heap) if heap.samples.len() > MAX_STACKS => heap.shrunk_to(MAX_STACKS).into_owned(),
             Ok(heap) => heap,
             Err(error) => {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
+use super::budget::{Budget, MIN_WORK};
 use super::gauge::Gauge;
 use crate::analysis::breakdown::Breakdown;
 use crate::clock::Clock;
@@ -15,11 +16,13 @@ use crate::profile::{Identity, ProcessId, Profile};
 use crate::symbols::{Finder, ProcessFiles, Symbolizer, Urgency};
 use crate::sync::lock;
 use crate::target::{Mappings, Sampling, Scope, Target, check_build_id, check_names, own};
-use crate::units::{format_bytes, format_duration};
+use crate::units::{MIB, format_bytes, format_duration};
 
 pub(super) const START_SAMPLING: &str = "POST /sampling/start switches it on.";
 /// Checking the program's file may mean a checksum of its debug file.
 const BINARY_CHECK_LIFETIME: Duration = Duration::from_secs(60);
+/// A view and its output take several times as much as their profile, which may be this part of the budget.
+const PROFILE_PART: u64 = 5;
 
 /// Its calls block, so they belong on heaplens' own threads. `findings`, `memory`, `sampling` and
 /// `dwarf_loads` share no lock with the taking or naming of a profile.
@@ -27,6 +30,7 @@ pub(crate) struct Profiler {
     target: Arc<dyn Target>,
     pub(super) clock: Arc<dyn Clock>,
     pub(super) gauge: Arc<Gauge>,
+    pub(crate) budget: Arc<Budget>,
     mappings: Mutex<Mappings>,
     symbolizer: Mutex<Symbolizer>,
     dwarf_loads: AtomicU64,
@@ -60,8 +64,10 @@ struct BinaryCheck {
 impl Profiler {
     pub(super) fn new(target: Arc<dyn Target>, clock: Arc<dyn Clock>) -> Self {
         let proc_dir = target.proc_dir();
+        let gauge = Arc::new(Gauge::new(proc_dir, clock.clone()));
         Self {
-            gauge: Arc::new(Gauge::new(proc_dir, clock.clone())),
+            budget: Arc::new(Budget::new(gauge.clone())),
+            gauge,
             mappings: Mutex::new(Mappings::new(proc_dir)),
             symbolizer: Mutex::new(Symbolizer::new(Box::new(ProcessFiles::new(proc_dir)))),
             dwarf_loads: AtomicU64::new(0),
@@ -77,9 +83,36 @@ impl Profiler {
         &*self.target
     }
 
-    /// How much memory heaplens may use right now, if that is limited.
+    /// How much memory the work on this thread may use, if that is limited.
     pub(crate) fn budget(&self) -> Option<u64> {
-        self.gauge.budget()
+        self.budget.available()
+    }
+
+    /// Fails if not even the smallest profile fits.
+    pub(crate) fn check_budget_for_profile(&self) -> Result<()> {
+        self.budget.require("a profile", MIN_WORK)
+    }
+
+    /// The tracker's tables fill only as far as there are blocks of `min_size`.
+    pub(super) fn check_budget_for_tracking(&self, min_size: u64) -> Result<()> {
+        const BYTES_PER_BLOCK: u64 = 32;
+        const EMPTY: u64 = MIB;
+        const FULL: u64 = 14 * MIB;
+        let pressure = self.gauge.read()?.pressure();
+        let blocks = pressure.used.max(pressure.limit.unwrap_or(0)) / min_size.max(1);
+        let resident = blocks.saturating_mul(BYTES_PER_BLOCK).saturating_add(EMPTY).min(FULL);
+        self.budget.check_tables("tracking with this min_alloc_size", resident, FULL)
+    }
+
+    /// A smaller copy of `profile`, if the budget is too small to show all of it.
+    pub(crate) fn cut_to_budget(&self, profile: &Profile) -> Option<Profile> {
+        profile.cut_to_size(self.budget()? / PROFILE_PART)
+    }
+
+    /// Makes `profile` small enough to show. Fails if no profile is.
+    pub(crate) fn fit_to_budget(&self, profile: Profile) -> Result<Profile> {
+        self.check_budget_for_profile()?;
+        Ok(self.cut_to_budget(&profile).unwrap_or(profile))
     }
 
     /// Where RSS goes.
@@ -108,17 +141,21 @@ impl Profiler {
     /// afterwards, nothing was cleared meanwhile.
     pub(crate) fn unnamed_heap(&self, scope: Scope) -> Result<Profile> {
         let (is_active, identity) = (self.sampling()?.active, self.identity()?);
+        let _work = self.budget.begin_at_once();
+        self.check_budget_for_profile()?;
         let switch = self.last_switch(identity.process);
         let ago = |at: Instant| format_duration(self.clock.since(at));
         if let (false, Some(Switch { at, last_heap: Some(last), .. })) = (is_active, &switch) {
-            let mut profile = last.profile.clone()?;
+            let kept = last.profile.as_ref().map_err(Error::clone)?;
+            let mut profile = self.cut_to_budget(kept).unwrap_or_else(|| kept.clone());
             profile.note(format!(
                 "Sampling was stopped {} ago; this is the heap as it was then. {START_SAMPLING}",
                 ago(*at)
             ));
             return Ok(profile);
         }
-        let mut profile = self.target.heap()?.profile(scope, self.budget())?;
+        // The rest is for the names and the output.
+        let mut profile = self.target.heap()?.profile(scope, self.budget().map(|bytes| bytes / 3 * 2))?;
         if !is_active && profile.samples.len() == 0 {
             return Err(sampling_is_off().into());
         } else if !is_active {
@@ -149,24 +186,38 @@ impl Profiler {
 
     /// Does not wait for another thread's lookup, which may be a long one, nor put lines off for later.
     pub(crate) fn symbolize_at_once(&self, profile: &mut Profile) {
-        let fresh = || Symbolizer::new(Box::new(ProcessFiles::new(self.target.proc_dir())));
         match self.symbolizer.try_lock() {
             Ok(mut symbolizer) => self.symbolize_with(&mut symbolizer, profile, Urgency::LastChance),
-            Err(_) => self.symbolize_with(&mut fresh(), profile, Urgency::LastChance),
+            Err(_) => self.symbolize_with(&mut self.new_symbolizer(), profile, Urgency::LastChance),
         };
+    }
+
+    /// Keeps none of the names, for when there are too many to keep.
+    pub(crate) fn symbolize_and_forget(&self, profile: &mut Profile) {
+        self.symbolize_with(&mut self.new_symbolizer(), profile, Urgency::CanWait);
+    }
+
+    fn new_symbolizer(&self) -> Symbolizer {
+        Symbolizer::new(Box::new(ProcessFiles::new(self.target.proc_dir())))
     }
 
     /// A large program's lines may take a second, and a fast leak may not leave one. So the lookup ends
     /// when half of the budget has gone, while there is still time to use the profile. Says if DWARF was read.
     fn symbolize_with(&self, symbolizer: &mut Symbolizer, profile: &mut Profile, urgency: Urgency) -> bool {
         const CHECK_INTERVAL: Duration = Duration::from_millis(10);
-        let (budget, loads_before) = (self.budget(), symbolizer.dwarf_loads());
-        let (gauge, clock, checked) = (self.gauge.clone(), self.clock.clone(), Cell::new(self.clock.now()));
-        symbolizer.symbolize_until(profile, budget, urgency, move || {
-            let Some(budget) = budget.filter(|_| clock.since(checked.get()) >= CHECK_INTERVAL) else {
+        let _work = self.budget.begin_at_once();
+        if let Err(refusal) = self.budget.require("looking up names", MIN_WORK) {
+            profile.note(format!("There are no names: {refusal}."));
+            return false;
+        }
+        let max_bytes = self.budget().map(|bytes| bytes.saturating_sub(profile.size()));
+        let (budget, clock, checked) = (self.budget.clone(), self.clock.clone(), Cell::new(self.clock.now()));
+        let (at_start, loads_before) = (budget.whole(), symbolizer.dwarf_loads());
+        symbolizer.symbolize_until(profile, max_bytes, urgency, move || {
+            let Some(at_start) = at_start.filter(|_| clock.since(checked.get()) >= CHECK_INTERVAL) else {
                 return false;
             };
-            let is_halved = gauge.budget().is_some_and(|left| left < budget / 2);
+            let is_halved = budget.whole().is_some_and(|left| left < at_start / 2);
             checked.set(clock.now());
             is_halved
         });
@@ -185,6 +236,7 @@ impl Profiler {
         let (heap, is_active, identity) = (self.target.heap()?, self.sampling()?.active, self.identity()?);
         let last_heap = self.last_switch(identity.process).and_then(|switch| switch.last_heap);
         if let (false, Some(last)) = (is_active, last_heap) {
+            self.budget.require("the last dump", last.dump.as_ref().map_or(0, Vec::len) as u64)?;
             return last.dump.clone();
         }
         let cost = heap.dump_cost();
@@ -240,7 +292,8 @@ impl Profiler {
     /// Keeps one last profile, and then clears the samples.
     pub(crate) fn stop_sampling(&self) -> Result<Sampling> {
         if self.sampling()?.active {
-            let last = LastHeap { profile: self.unnamed_heap(Scope::Whole), dump: self.dump() };
+            let dump = self.check_budget_for_profile().and_then(|()| self.dump());
+            let last = LastHeap { profile: self.unnamed_heap(Scope::Whole), dump };
             self.switch(Some(Arc::new(last)), || self.target.heap()?.stop_sampling())?;
         }
         self.sampling()

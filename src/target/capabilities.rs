@@ -98,6 +98,9 @@ pub(crate) trait CpuRecording: Send + Sync {
     /// Empties the small buffer in which samples wait. Gives the time after which it must be called again.
     fn collect(&self) -> Duration;
 
+    /// About how many bytes the samples take so far.
+    fn size(&self) -> u64;
+
     /// With addresses, and no names.
     fn finish(self: Box<Self>) -> Profile;
 }

@@ -1,6 +1,7 @@
 //! The library, from the outside: real jemalloc, real sockets.
 #![cfg(profiling)]
 
+mod budget;
 #[path = "../common/mod.rs"]
 mod common;
 mod cpu;

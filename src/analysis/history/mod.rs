@@ -1,9 +1,10 @@
 //! Snapshots of the live heap over time. Older ones are thinned out, and each stack is stored once.
 
+mod growth;
 mod packed_snapshot;
 
 pub(crate) use self::packed_snapshot::{PackedSnapshot, StackTotal};
-use crate::profile::{Importer, Label, Metric, Profile, SPAN_LABEL, Sample};
+use crate::profile::{Importer, Label, Location, Profile, REMAINDER, SPAN_LABEL, Sample};
 
 const MAX_SNAPSHOTS: usize = 128;
 /// Past this size, fewer snapshots are kept...
@@ -87,19 +88,29 @@ impl History {
         self.extremes[stack].largest_release.into()
     }
 
-    /// What `now` holds beyond the snapshot nearest to `time`, and that snapshot's time.
-    pub(crate) fn growth_since(&self, time: f64, now: &Profile) -> Option<(Profile, f64)> {
-        let distance = |snapshot: &&PackedSnapshot| (snapshot.time - time).abs();
-        let before = self.snapshots.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
-        let mut growth = Profile { is_change: true, ..Profile::new(Metric::live_heap()) };
-        (growth.period, growth.time, growth.identity) = (now.period.clone(), now.time, now.identity);
-        growth.merge(now, &Metric::live_heap(), &[SPAN_LABEL]);
-        let mut importer = Importer::new(&growth, &self.stacks);
-        for StackTotal { stack, objects, bytes } in before.entries() {
-            let sample = self.stacks.samples.get(stack);
-            importer.add(sample.stack, sample.labels, &[-(objects as i64), -(bytes as i64)], &mut growth);
+    /// Whether `[smaller stacks]` stands for some of the stacks.
+    pub(crate) fn has_merged_stacks(&self) -> bool {
+        self.stacks.samples.iter().any(|sample| is_remainder(&self.stacks, sample))
+    }
+
+    /// Merges the smallest stacks until at most `max_bytes` are held. They merge in every snapshot, so that no site
+    /// seems to change by it.
+    pub(crate) fn shrink_to(&mut self, max_bytes: usize) {
+        while self.size() > max_bytes && self.extremes.len() > 1 {
+            // A stack that is empty just now may be between bursts.
+            let mut weights: Vec<f32> = self.extremes.iter().map(|extremes| extremes.peak / 4.0).collect();
+            for entry in self.snapshots.last().into_iter().flat_map(PackedSnapshot::entries) {
+                weights[entry.stack] = weights[entry.stack].max(entry.bytes as f32);
+            }
+            let is_apart = |&stack: &usize| !is_remainder(&self.stacks, self.stacks.samples.get(stack));
+            let mut ranked: Vec<usize> = (0..weights.len()).filter(is_apart).collect();
+            // Among equals the older stack stays, whose past is known.
+            ranked.sort_by(|&a, &b| weights[b].total_cmp(&weights[a]));
+            ranked.truncate(ranked.len() * 9 / 10 * max_bytes / self.size());
+            let mut is_kept = vec![false; weights.len()];
+            ranked.into_iter().for_each(|stack| is_kept[stack] = true);
+            self.keep_only(&is_kept);
         }
-        Some((growth, before.time))
     }
 
     /// About how many bytes this holds.
@@ -125,22 +136,44 @@ impl History {
             return;
         }
         by_release.into_iter().for_each(|stack| is_used[stack] = true);
+        self.keep_only(&is_used);
+    }
 
+    /// What the other stacks hold goes to the remainder.
+    fn keep_only(&mut self, is_kept: &[bool]) {
         let (period, program) = (self.stacks.period.clone(), self.stacks.program.clone());
         let mut stacks = Profile { period, program, ..Profile::default() };
         let mut importer = Importer::new(&stacks, &self.stacks);
-        let (mut new_index, mut extremes) = (vec![0; is_used.len()], Vec::new());
-        for (old, sample) in self.stacks.samples.iter().enumerate().filter(|(old, _)| is_used[*old]) {
-            new_index[old] = importer.add(sample.stack, sample.labels, &[], &mut stacks);
+        let (mut new_index, mut extremes) = (vec![None; is_kept.len()], Vec::new());
+        for (old, sample) in self.stacks.samples.iter().enumerate().filter(|(old, _)| is_kept[*old]) {
+            new_index[old] = Some(importer.add(sample.stack, sample.labels, &[], &mut stacks));
             extremes.push(self.extremes[old]);
         }
+        let remainder = extremes.len();
         for snapshot in &mut self.snapshots {
-            let entries =
-                snapshot.entries().map(|entry| StackTotal { stack: new_index[entry.stack], ..entry });
+            let mut rest = StackTotal { stack: remainder, objects: 0, bytes: 0 };
+            for entry in snapshot.entries().filter(|entry| !is_kept[entry.stack]) {
+                rest.objects = rest.objects.saturating_add(entry.objects);
+                rest.bytes = rest.bytes.saturating_add(entry.bytes);
+            }
+            if rest.bytes > 0 && extremes.len() == remainder {
+                let location = stacks.add_location(Location::named(REMAINDER));
+                stacks.samples.add(&[location], &[], &[]);
+                extremes.push(Extremes::default());
+            }
+            let kept = snapshot
+                .entries()
+                .filter_map(|entry| Some(StackTotal { stack: new_index[entry.stack]?, ..entry }));
+            let entries = kept.chain((rest.bytes > 0).then_some(rest));
             *snapshot = PackedSnapshot::new(snapshot.time, snapshot.interval, snapshot.used, entries);
         }
         (self.stacks, self.extremes) = (stacks, extremes);
     }
+}
+
+fn is_remainder(profile: &Profile, sample: Sample<'_>) -> bool {
+    let [only] = sample.stack else { return false };
+    profile.location(*only).frames.first().is_some_and(|frame| &*frame.function == REMAINDER)
 }
 
 /// The span is the only label that is kept. Thread labels would store each stack once for every thread of a
@@ -163,7 +196,7 @@ pub(crate) fn thin<T>(points: &mut Vec<T>, time: impl Fn(&T) -> f64) {
 mod tests {
     use super::*;
     use crate::profile::ProcessAddress;
-    use crate::profile::{Frame, Location, LocationId, Mapping};
+    use crate::profile::{Frame, LocationId, Mapping, Metric};
 
     const WEEK: f64 = 7.0 * 86_400.0;
 
@@ -195,6 +228,29 @@ mod tests {
             (growth.to_stacks(1), time),
             (expected.map(|(stack, bytes)| (stack.to_owned(), bytes)).into(), 990.0)
         );
+    }
+
+    #[test]
+    fn a_history_that_is_cut_keeps_its_totals_and_its_leak_and_shows_no_false_change() {
+        let names: Vec<String> = (0..2_000).map(|index| format!("main;cache_{index}")).collect();
+        let at = |step: i64| {
+            let steady = names.iter().map(|name| (name.as_str(), 100));
+            heap(&steady.chain([("main;leak", 1_000 * (step + 1))]).collect::<Vec<_>>())
+        };
+        let mut history = History::default();
+        for step in 0..10 {
+            history.record(step as f64, &at(step), None);
+            history.shrink_to(if step < 5 { usize::MAX } else { 20_000 });
+        }
+        assert!((10_000..=20_000).contains(&history.size()) && history.has_merged_stacks());
+        for (snapshot, step) in history.snapshots().iter().zip(0..) {
+            assert_eq!(snapshot.entries().map(|entry| entry.bytes as i64).sum::<i64>(), at(step).total(1));
+        }
+        for now in [at(10), at(10).shrunk_to(20).into_owned()] {
+            let mut changes = history.growth_since(0.0, &now).unwrap().0.to_stacks(1);
+            changes.retain(|(_, bytes)| *bytes != 0);
+            assert_eq!(changes, [("main;leak".to_owned(), 10_000)]);
+        }
     }
 
     #[test]

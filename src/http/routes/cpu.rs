@@ -10,11 +10,14 @@ use crate::error::{Error, Result};
 use crate::http::App;
 use crate::http::params::within;
 use crate::http::reply::Reply;
+use crate::monitor::budget::MIN_WORK;
 use crate::profile::{Metric, Profile};
 
 const DEFAULT_SPAN: Duration = Duration::from_secs(10);
 const MIN_SPAN: Duration = Duration::from_millis(100);
 const DEFAULT_FREQUENCY: u32 = 99;
+/// How many times samples are collected before their size is looked at again.
+const COLLECTIONS_PER_CHECK: u32 = 5;
 
 pub(super) fn pprof(app: Arc<App>, call: Call) -> FutureReply {
     Box::pin(async move {
@@ -49,15 +52,30 @@ async fn record(
     })?;
 
     let _permit = app.recording_permit()?;
+    // Better told before the wait than after. By then others will have given back what they have now.
+    app.profiler().budget.check_size("a CPU profile", MIN_WORK)?;
+    let mut room = app.profiler().budget.count(0);
     let recording = app.monitor.target().cpu()?.start(frequency.unwrap_or(DEFAULT_FREQUENCY))?;
     let keep_collecting = async {
         loop {
-            tokio::time::sleep(recording.collect()).await;
+            for _ in 0..COLLECTIONS_PER_CHECK {
+                tokio::time::sleep(recording.collect()).await;
+            }
+            // Its lists grow by doubling.
+            if let Err(refusal) = room.grow_to("going on", (2 * recording.size()).next_power_of_two()) {
+                return refusal;
+            }
         }
     };
-    let _ = tokio::time::timeout(span, keep_collecting).await;
+    let refusal = tokio::time::timeout(span, keep_collecting).await.ok();
     let (mut profile, shared) = (recording.finish(), app.clone());
+    if let Some(refusal) = refusal {
+        profile.note(format!("This profile ended early: {refusal}."));
+    }
+    drop(room);
+    let _held = app.profiler().budget.count(profile.size());
     let finish = move || {
+        let mut profile = shared.profiler().fit_to_budget(profile)?;
         shared.profiler().stamp(&mut profile)?;
         shared.profiler().symbolize(&mut profile);
         present(&shared, profile)

@@ -38,6 +38,7 @@ async fn serve_heap(app: Arc<App>, call: Call, metric: &'static str) -> Result<R
     let begin =
         move || Ok((first.identity()?, with_default_metric(first.unnamed_heap(Scope::Whole)?, metric)?));
     let (identity, mut before) = app.work_queue.run(begin).await?;
+    let _held = profiler.budget.count(before.size());
     tokio::time::sleep(span).await;
     let end = move || {
         let mut after = with_default_metric(profiler.unnamed_heap(Scope::Whole)?, metric)?;

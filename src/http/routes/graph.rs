@@ -69,22 +69,37 @@ impl Graph {
         })
     }
 
+    /// Whether it asks for a pprof file with nothing left out or changed.
+    pub(super) fn is_plain_pprof(&self) -> bool {
+        self.format == Format::Pprof
+            && matches!(
+                self.options,
+                ViewOptions {
+                    metric: None,
+                    focus: None,
+                    ignore: None,
+                    skip: None,
+                    all_frames: true,
+                    group_by: None
+                }
+            )
+    }
+
     pub(super) fn draw(&self, app: &App, profile: Profile) -> Result<Reply> {
+        let (profile, budget) = (app.profiler().fit_to_budget(profile)?, app.profiler().budget());
         let mut view = View::new(&profile, &self.options).map_err(|error| error.about("metric"))?;
         drop(profile);
         Ok(match self.format {
-            Format::Svg => {
-                Reply::new("image/svg+xml; charset=utf-8", self.renderer.draw(&view, &self.style)?)
-            }
+            Format::Svg => Reply::new(
+                "image/svg+xml; charset=utf-8",
+                self.renderer.draw(&view, &Style { budget, ..self.style.clone() })?,
+            ),
             Format::Pprof => {
                 view.profile.default_metric = Some(view.metric().name.clone());
                 Reply::pprof(pprof::write(&view.profile))
             }
             Format::Folded => {
-                let max_bytes = app
-                    .profiler()
-                    .budget()
-                    .map_or(MAX_FOLDED_BYTES, |budget| (budget / 2).clamp(MIB, MAX_FOLDED_BYTES));
+                let max_bytes = MAX_FOLDED_BYTES.min(budget.unwrap_or(u64::MAX) / 2);
                 Reply::new(TEXT, folded::write_within(&view, self.style.reverse, max_bytes))
             }
         })

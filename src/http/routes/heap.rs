@@ -9,6 +9,7 @@ use crate::target::Scope;
 use crate::units::{self, GIB, KIB};
 
 pub(super) fn dump(app: &App, _call: &Call) -> Result<Reply> {
+    app.profiler().check_budget_for_profile()?;
     Ok(Reply::new(TEXT, app.profiler().dump()?))
 }
 

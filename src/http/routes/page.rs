@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use super::{Call, graph, saved};
 use crate::calendar::Utc;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::finding::Finding;
 use crate::http::App;
 use crate::http::reply::Reply;
@@ -24,13 +24,17 @@ pub(super) fn page(app: &App, call: &Call) -> Result<Reply> {
     let memory = app.profiler().memory();
     let leaks = app.jobs.history().and_then(|history| history.leaks(options.skip.as_ref()));
     let svg = (app.profiler().heap(Scope::Live))
-        .and_then(|heap| View::new(&heap, &options))
-        .map(|view| flamegraph::render(&view, &Style::default()));
+        .and_then(|heap| View::new(&app.profiler().fit_to_budget(heap)?, &options))
+        .map(|view| {
+            flamegraph::render(&view, &Style { budget: app.profiler().budget(), ..Style::default() })
+        });
     let mut warnings: Vec<Finding> = app.findings().into_iter().filter(Finding::is_worth_a_warning).collect();
-    if warnings.is_empty() {
-        warnings.extend(memory.as_ref().err().map(|error| missing_part("memory breakdown", error)));
-        warnings.extend(svg.as_ref().err().map(|error| missing_part("flamegraph", error)));
-    }
+    let is_explained = !warnings.is_empty();
+    // No finding tells of a lack of memory.
+    let is_news = |error: &&Error| !is_explained || error.kind() == ErrorKind::Busy;
+    warnings
+        .extend(memory.as_ref().err().filter(is_news).map(|error| missing_part("memory breakdown", error)));
+    warnings.extend(svg.as_ref().err().filter(is_news).map(|error| missing_part("flamegraph", error)));
     let is_inside = app.monitor.target().cpu().is_ok();
     let html = report::render(&Page {
         subject: &subject(app),

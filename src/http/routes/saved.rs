@@ -3,12 +3,17 @@
 use super::Call;
 use super::graph::Graph;
 use crate::error::{Error, Result};
+use crate::format::gzip::Gunzip;
 use crate::format::pprof;
 use crate::http::App;
 use crate::http::reply::Reply;
 use crate::http::wire::{SavedEntry, SavedList};
 use crate::monitor::FileName;
 use crate::render::report::{Link, SavedProfile};
+
+const UNPACKING_BYTES: u64 = 128 << 10;
+/// A frame is a byte or two in the file, and four in a list that grows by doubling.
+const MEMORY_PER_UNPACKED_BYTE: u64 = 12;
 
 /// Draws the one with this `name`, or without a name, lists them.
 pub(super) fn saved(app: &App, call: &Call) -> Result<Reply> {
@@ -25,7 +30,18 @@ pub(super) fn saved(app: &App, call: &Call) -> Result<Reply> {
         return Reply::json(&SavedList { profiles: dump_dir.list().into_iter().rev().map(entry).collect() });
     };
     let mut graph = Graph::asked_by(&call.params)?;
-    let (known, bytes) = dump_dir.read(name)?;
+    let budget = &app.profiler().budget;
+    let (known, bytes) = dump_dir.read(name, |size| budget.require("this file", size + UNPACKING_BYTES))?;
+    let unpacked = std::io::copy(&mut Gunzip::new(&bytes), &mut std::io::sink()).unwrap_or(0);
+    match budget.require("opening this profile", bytes.len() as u64 + MEMORY_PER_UNPACKED_BYTE * unpacked) {
+        Ok(()) => {}
+        Err(_) if graph.is_plain_pprof() => return Ok(Reply::pprof(bytes)),
+        Err(refusal) => {
+            return Err(
+                refusal.with_fix("download it with format=pprof&all_frames=true, for `heaplens flame`")
+            );
+        }
+    }
     graph
         .style
         .title

@@ -57,6 +57,7 @@ impl TrackingControl {
             }
             None => {}
         }
+        self.profiler.check_budget_for_tracking(options.min_alloc_size)?;
         tracking.start(options)?;
         *latest = None;
         let reports = ReportJob::new(self.profiler.clone());
@@ -80,6 +81,7 @@ impl TrackingControl {
     pub(crate) fn result(&self) -> Result<Option<Tracked>> {
         let (tracking, latest) = (self.profiler.target().tracking()?, lock(&self.latest));
         let Some(session) = &*latest else { return Ok(None) };
+        self.profiler.check_budget_for_profile()?;
         let (reports, reports_dropped) = session.reports.latest();
         let mut blocks = tracking.blocks(self.profiler.budget());
         let summary = Listing {

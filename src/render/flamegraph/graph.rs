@@ -11,6 +11,8 @@ pub(crate) struct Style {
     pub(crate) reverse: bool,
     /// The values are changes, even if none is negative.
     pub(crate) is_change: bool,
+    /// How much memory there is for the drawing and all that leads to it, if that is limited.
+    pub(crate) budget: Option<u64>,
 }
 
 pub(super) struct Graph<'a> {
@@ -33,6 +35,11 @@ impl<'a> Graph<'a> {
             total_width: stacks.rows.iter().map(|row| u128::from(row.value.unsigned_abs())).sum(),
             stacks,
         }
+    }
+
+    /// A text that grows, and is then put into a page, takes several times its size.
+    pub(super) fn max_bytes(&self) -> usize {
+        self.style.budget.map_or(usize::MAX, |budget| (budget as usize / 8).max(64 << 10))
     }
 
     pub(super) fn title(&self) -> &str {

@@ -19,7 +19,11 @@ pub(super) fn render(graph: &Graph<'_>) -> Result<String> {
     let Graph { view, stacks, .. } = graph;
     let mut min_width_share = layout::MIN_WIDTH_SHARE;
     let folded = loop {
-        match folded_text(&layout::lay_out(stacks, min_width_share), stacks) {
+        match folded_text(
+            &layout::lay_out(stacks, min_width_share, graph.max_bytes()),
+            stacks,
+            graph.max_bytes(),
+        ) {
             Some(folded) => break folded,
             // This ends: once the share is above 1, only the roots and their remainders are left.
             None => min_width_share *= 2.0,
@@ -41,7 +45,7 @@ pub(super) fn render(graph: &Graph<'_>) -> Result<String> {
 /// `None` if the text is too long.
 ///
 /// inferno has no negative values, so growth and release go under roots named `grew` and `released`.
-fn folded_text(blocks: &[Block], stacks: &NamedStacks<'_>) -> Option<String> {
+fn folded_text(blocks: &[Block], stacks: &NamedStacks<'_>, max_bytes: usize) -> Option<String> {
     let has_release = blocks.iter().any(|block| block.is_release);
     let name = |block: &Block| match block.content {
         Content::Root => has_release.then(|| if block.is_release { "released" } else { "grew" }.to_owned()),
@@ -71,7 +75,7 @@ fn folded_text(blocks: &[Block], stacks: &NamedStacks<'_>) -> Option<String> {
         let mut path: Vec<&str> = path.filter_map(|id| names[id].as_deref()).collect();
         path.reverse();
         let _ = writeln!(text, "{} {value}", path.join(";"));
-        if text.len() > MAX_FOLDED_BYTES {
+        if text.len() > max_bytes.min(MAX_FOLDED_BYTES) {
             return None;
         }
     }

@@ -35,8 +35,8 @@ pub(super) struct Block {
 }
 
 /// Positive and negative stacks grow from separate roots, so that they cannot cancel in a parent.
-/// The widest frames get their children first, until the SVG would exceed [`MAX_SVG_BYTES`].
-pub(super) fn lay_out(stacks: &NamedStacks, min_width_share: f64) -> Vec<Block> {
+/// The widest frames get their children first, until the SVG would exceed `max_bytes` or [`MAX_SVG_BYTES`].
+pub(super) fn lay_out(stacks: &NamedStacks, min_width_share: f64, max_bytes: usize) -> Vec<Block> {
     let (grown, released): (Vec<&Row>, Vec<&Row>) = stacks.rows.iter().partition(|row| row.value > 0);
     let min_width = (width_of(&grown) + width_of(&released)) as f64 * min_width_share;
     let root = |rows, start, is_release| Block {
@@ -67,7 +67,9 @@ pub(super) fn lay_out(stacks: &NamedStacks, min_width_share: f64) -> Vec<Block> 
             let Some(name) = name else { continue };
             let width = width_of(rows);
             // Reserve bytes for one remainder under each pending frame.
-            if (width as f64) < min_width || bytes + pending.len() * BYTES_PER_FRAME > MAX_SVG_BYTES {
+            if (width as f64) < min_width
+                || bytes + pending.len() * BYTES_PER_FRAME > max_bytes.min(MAX_SVG_BYTES)
+            {
                 thin_frames += 1;
                 thin_width += width;
                 continue;

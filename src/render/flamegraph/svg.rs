@@ -21,7 +21,11 @@ const MAX_NOTE_COLUMNS: usize = 170;
 pub(super) fn render(graph: &Graph<'_>) -> String {
     let mut svg = String::new();
     // Writing to a `String` cannot fail.
-    let _ = write_graph(graph, &mut svg, &layout::lay_out(&graph.stacks, layout::MIN_WIDTH_SHARE));
+    let _ = write_graph(
+        graph,
+        &mut svg,
+        &layout::lay_out(&graph.stacks, layout::MIN_WIDTH_SHARE, graph.max_bytes()),
+    );
     svg
 }
 

@@ -75,6 +75,10 @@ impl CpuRecording for Recording {
         COLLECT_EVERY
     }
 
+    fn size(&self) -> u64 {
+        lock(&TALLIES).iter().find(|tally| tally.id == self.0).map_or(0, |tally| tally.profile.size())
+    }
+
     fn finish(self: Box<Self>) -> Profile {
         self.remove_tally().map(Tally::finish).unwrap_or_default()
     }

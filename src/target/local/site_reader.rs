@@ -5,16 +5,14 @@ use heaplens_recorder::sites::SiteId;
 use heaplens_recorder::tags::{SpanId, ThreadId};
 
 use crate::profile::{
-    AddressBook, Label, Location, LocationId, ProcessAddress, Profile, SPAN_LABEL, THREAD_LABEL,
-    split_largest,
+    AddressBook, Label, Location, LocationId, ProcessAddress, Profile, SHORT_OF_MEMORY, SPAN_LABEL,
+    THREAD_LABEL, split_largest,
 };
 
 pub(super) const OVERFLOW_FRAME: &str = "[overflow: too many distinct stacks]";
-const SHORT_OF_MEMORY: &str =
-    "Memory is short, so only the largest stacks are shown apart. The total is whole.";
 /// About what one stack costs on its way through a dump, or through a profile and a graph.
 pub(super) const BYTES_PER_STACK: u64 = 2048;
-/// However small the budget is, this many stacks are shown.
+/// A dump of this many stacks fits the smallest budget.
 pub(super) const MIN_STACKS: usize = 1000;
 
 #[derive(Default)]
@@ -39,7 +37,7 @@ pub(super) fn split_by_budget<'a, T, S: Ord>(
     size: impl Fn(&T) -> S,
     profile: &mut Profile,
 ) -> (&'a [T], &'a [T]) {
-    let limit = budget.map_or(usize::MAX, |budget| MIN_STACKS.max((budget / BYTES_PER_STACK) as usize));
+    let limit = budget.map_or(usize::MAX, |budget| (budget / BYTES_PER_STACK) as usize);
     if rows.len() > limit {
         profile.note(SHORT_OF_MEMORY);
     }

@@ -1,8 +1,10 @@
 //! What the kernel says about a process's memory: /proc and the cgroup.
 
+mod address_space;
 mod cgroup;
 mod process;
 mod text;
 
+pub(crate) use address_space::AddressSpace;
 pub(crate) use cgroup::{Cgroup, CgroupMemory};
 pub(crate) use process::{AnonymousMappings, ProcessMemory};

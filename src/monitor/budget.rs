@@ -1,0 +1,280 @@
+//! The one memory budget, from which every route and background job takes its part.
+//!
+//! It is half of what is left under the nearest limit. The other half is the application's, which may be growing
+//! meanwhile. A piece of [`Work`] has a share of it, and fits itself to that. What stays in memory between pieces
+//! of work, such as an unsent answer, has a [`Reservation`]. Both count in full until they are dropped, even where
+//! the gauge already sees the memory, so the budget errs on the application's side.
+
+use std::cell::Cell;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use super::gauge::{Gauge, Headroom};
+use crate::error::{Error, Result};
+use crate::sync::lock;
+use crate::target::procfs::AddressSpace;
+use crate::units::{KIB, MIB, format_bytes};
+
+/// What the smallest useful profile takes, from reading it to its answer.
+pub(crate) const MIN_WORK: u64 = 1536 * KIB;
+/// What may be used beyond the budget under `HEAPLENS_MEMORY_LIMIT`, which kills nothing.
+const RESERVE: u64 = 8 * MIB;
+/// With this much free, pieces of work need not wait for each other.
+const PLENTY: u64 = 256 * MIB;
+/// An allocator maps megabytes at a time, for its bookkeeping too, so the last of the address space is no use.
+const MAPPED_AHEAD: u64 = 6 * MIB;
+const THREAD_STACK: u64 = 2 * MIB;
+const SET_LIMIT: &str = "HEAPLENS_MEMORY_LIMIT";
+
+thread_local! {
+    /// Set while this thread does a piece of work. Its share is `None` if there is no limit.
+    static WORK: Cell<Option<Option<u64>>> = const { Cell::new(None) };
+}
+
+pub(crate) struct Budget {
+    gauge: Arc<Gauge>,
+    /// Stands in when the gauge cannot be read, as when the process is out of descriptors.
+    last_headroom: Mutex<Headroom>,
+    /// All shares and reservations.
+    taken: Mutex<u64>,
+    /// Whoever is next holds this, so that a thread that has had its turn cannot take another first.
+    next_in_line: Mutex<()>,
+    turn: Mutex<()>,
+}
+
+/// A piece of work on this thread. One that begins inside another is a part of that one.
+#[must_use]
+pub(crate) struct Work<'a> {
+    /// `None` for a part.
+    budget: Option<&'a Budget>,
+    turn: Option<MutexGuard<'a, ()>>,
+}
+
+#[must_use]
+pub(crate) struct Reservation {
+    budget: Arc<Budget>,
+    bytes: u64,
+}
+
+/// The size of the budget at one moment.
+#[derive(Clone, Copy)]
+struct Size {
+    usual: u64,
+    /// With the reserve, as far as no limit that kills forbids it.
+    most: u64,
+    /// The name of the limit that sets `most`.
+    limit: &'static str,
+}
+
+impl Budget {
+    pub(super) fn new(gauge: Arc<Gauge>) -> Self {
+        let (last_headroom, taken, next_in_line, turn) = Default::default();
+        Self { gauge, last_headroom, taken, next_in_line, turn }
+    }
+
+    /// The share of this thread's work, or outside work, what nobody has taken. `None` if there is no limit.
+    pub(crate) fn available(&self) -> Option<u64> {
+        WORK.get().unwrap_or_else(|| Some(self.size()?.usual.saturating_sub(*lock(&self.taken))))
+    }
+
+    /// All that there is, taken or not.
+    pub(crate) fn whole(&self) -> Option<u64> {
+        Some(self.size()?.most)
+    }
+
+    /// Begins work, and when memory is short, waits for other work to end first. So call it with no lock held.
+    pub(crate) fn take_turn(&self) -> Work<'_> {
+        let is_short = WORK.get().is_none() && self.available().is_some_and(|free| free < PLENTY);
+        let turn = is_short.then(|| {
+            let _next = lock(&self.next_in_line);
+            lock(&self.turn)
+        });
+        // A quarter is left for reservations, and for work that cannot wait.
+        let mut work = self.begin(|size, taken| size.saturating_sub(taken), |free| free - free / 4);
+        work.turn = turn;
+        work
+    }
+
+    /// Begins work that cannot wait. Its share is half of what others would leave if they used all of theirs.
+    pub(crate) fn begin_at_once(&self) -> Work<'_> {
+        self.begin(|size, taken| size.saturating_sub(taken / 2), |free| free)
+    }
+
+    fn begin(&self, free: fn(u64, u64) -> u64, part: fn(u64) -> u64) -> Work<'_> {
+        if WORK.get().is_some() {
+            return Work { budget: None, turn: None };
+        }
+        WORK.set(Some(self.size().map(|size| {
+            let mut taken = lock(&self.taken);
+            let share = part(free(size.usual, *taken)).max(MIN_WORK).min(free(size.most, *taken));
+            *taken += share;
+            share
+        })));
+        Work { budget: Some(self), turn: None }
+    }
+
+    /// Fails unless this thread's work can have a share of `bytes`, or outside work, unless so much is free.
+    pub(crate) fn require(&self, what: &str, bytes: u64) -> Result<()> {
+        match WORK.get() {
+            Some(Some(share)) if share < bytes => {
+                self.grow(what, share, bytes).map(|()| WORK.set(Some(Some(bytes))))
+            }
+            Some(_) => Ok(()),
+            None => self.size().map_or(Ok(()), |size| size.check(what, bytes, *lock(&self.taken))),
+        }
+    }
+
+    /// Fails if `bytes` would not fit even if nothing were taken.
+    pub(crate) fn check_size(&self, what: &str, bytes: u64) -> Result<()> {
+        self.size().map_or(Ok(()), |size| size.check(what, bytes, 0))
+    }
+
+    /// For memory that is in use already. Later work has that much less.
+    pub(crate) fn count(self: &Arc<Self>, bytes: u64) -> Reservation {
+        *lock(&self.taken) += bytes;
+        Reservation { budget: self.clone(), bytes }
+    }
+
+    /// Fails if a limit that kills has no room for tables that map `mapped` bytes, and may fill `resident`.
+    pub(super) fn check_tables(&self, what: &str, resident: u64, mapped: u64) -> Result<()> {
+        check_address_space(what, 1, mapped)?;
+        let size = Size::of(Headroom { set: None, ..self.headroom() }, None);
+        size.map_or(Ok(()), |size| size.check(what, resident, 0))
+    }
+
+    fn grow(&self, what: &str, from: u64, to: u64) -> Result<()> {
+        let (size, mut taken) = (self.size(), lock(&self.taken));
+        size.map_or(Ok(()), |size| size.check(what, to, *taken - from))?;
+        *taken += to - from;
+        Ok(())
+    }
+
+    fn headroom(&self) -> Headroom {
+        let (reading, mut last) = (self.gauge.read(), lock(&self.last_headroom));
+        *last = reading.map_or(*last, |reading| reading.headroom());
+        *last
+    }
+
+    fn size(&self) -> Option<Size> {
+        Size::of(self.headroom(), AddressSpace::read())
+    }
+}
+
+/// Fails unless there is room to start `threads`, and to map `bytes` more. It allocates only to say no.
+pub(crate) fn check_address_space(what: &str, threads: u64, bytes: u64) -> Result<()> {
+    let needed = threads * THREAD_STACK + bytes + MAPPED_AHEAD;
+    let Some(AddressSpace { limit, left }) = AddressSpace::read().filter(|space| space.left < needed) else {
+        return Ok(());
+    };
+    let (needed, left) = (format_bytes(needed), format_bytes(left));
+    Err(Error::busy(format!("{what} needs {needed} of address space, and only {left} is left under {limit}"))
+        .with_fix("raise that limit"))
+}
+
+impl Size {
+    fn of(headroom: Headroom, space: Option<AddressSpace>) -> Option<Self> {
+        let half = |left: u64, reserve, limit| Self { usual: left / 2, most: left / 2 + reserve, limit };
+        let sizes = [
+            headroom.cgroup.map(|left| half(left, 0, "the cgroup's memory limit")),
+            headroom.set.map(|left| half(left, RESERVE, SET_LIMIT)),
+            // A growing buffer maps up to twice what it fills.
+            space.map(|space| half(space.left.saturating_sub(MAPPED_AHEAD) / 2, 0, space.limit)),
+        ];
+        let usual = sizes.iter().flatten().map(|size| size.usual).min()?;
+        Some(Self { usual, ..sizes.into_iter().flatten().min_by_key(|size| size.most)? })
+    }
+
+    fn check(self, what: &str, bytes: u64, taken_by_others: u64) -> Result<()> {
+        let free = self.most.saturating_sub(taken_by_others);
+        if bytes <= free {
+            return Ok(());
+        }
+        let fix = if bytes <= self.most {
+            "other requests hold the rest, so try again shortly"
+        } else {
+            "raise that limit, or see in /memory where the memory is"
+        };
+        let (bytes, free, limit) = (format_bytes(bytes), format_bytes(free), self.limit);
+        Err(Error::busy(format!("{what} needs about {bytes}, and only {free} can be spared under {limit}"))
+            .with_fix(fix))
+    }
+}
+
+impl Reservation {
+    pub(crate) fn grow_to(&mut self, what: &str, bytes: u64) -> Result<()> {
+        if bytes > self.bytes {
+            self.budget.grow(what, self.bytes, bytes)?;
+            self.bytes = bytes;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Work<'_> {
+    fn drop(&mut self) {
+        if let Some(budget) = self.budget {
+            *lock(&budget.taken) -= WORK.take().flatten().unwrap_or(0);
+        }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        *lock(&self.budget.taken) -= self.bytes;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::target::Target;
+    use crate::target::fake::FakeTarget;
+
+    fn with_set_limit(left: u64, test: impl FnOnce(Arc<Budget>)) {
+        let target = FakeTarget::new();
+        target.set_rss(100 * MIB);
+        let gauge = Arc::new(Gauge::new(target.proc_dir(), target.clock.clone()));
+        let _limit = gauge.rss_limit.give(100 * MIB + left);
+        test(Arc::new(Budget::new(gauge)));
+    }
+
+    #[test]
+    fn what_one_has_taken_no_other_gets() {
+        with_set_limit(80 * MIB, |budget| {
+            let elsewhere = || std::thread::scope(|scope| scope.spawn(|| budget.available()).join().unwrap());
+            let unsent = budget.count(8 * MIB);
+            let work = budget.take_turn();
+            drop(budget.begin_at_once());
+            assert_eq!((budget.available(), elsewhere()), (Some(24 * MIB), Some(8 * MIB)));
+            budget.require("a graph", 30 * MIB).unwrap();
+            assert_eq!((budget.available(), elsewhere()), (Some(30 * MIB), Some(2 * MIB)));
+            drop((work, unsent));
+            assert_eq!(budget.available(), Some(40 * MIB));
+        });
+    }
+
+    #[test]
+    fn past_a_limit_that_kills_nothing_all_share_one_reserve() {
+        with_set_limit(0, |budget| {
+            let work = budget.take_turn();
+            budget.require("a graph", MIN_WORK).unwrap();
+            budget.check_tables("tracking", 100 * MIB, 0).unwrap();
+            let mut upload = budget.count(0);
+            upload.grow_to("an upload", RESERVE - MIN_WORK).unwrap();
+            let refusal = budget.require("a graph", 2 * MIB).unwrap_err().to_string();
+            assert!(refusal.contains("only 1.5 MiB") && refusal.contains("try again"), "{refusal}");
+            drop((work, upload));
+            assert!(
+                budget.require("a graph", RESERVE).is_ok() && budget.require("a graph", RESERVE + 1).is_err()
+            );
+        });
+    }
+
+    #[test]
+    fn the_reserve_gives_way_to_a_limit_that_kills() {
+        let size = Size::of(Headroom { cgroup: Some(2 * MIB), set: Some(0) }, None).unwrap();
+        let refusal = size.check("a graph", MIN_WORK, 0).unwrap_err().to_string();
+        assert!(
+            refusal.contains("only 1.0 MiB can be spared under the cgroup's") && refusal.contains("raise")
+        );
+    }
+}

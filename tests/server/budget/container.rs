@@ -1,0 +1,90 @@
+//! In a container, where the kernel kills at the limit.
+
+use std::process::{self, Command};
+
+use super::host::{self, Host};
+use super::{MIB, clients};
+use crate::common::{folded_total, gauge, get, output_of, own_process, wait_for};
+
+/// An image and a container of one name.
+struct Container(String);
+
+impl Container {
+    /// Runs `child` with a memory limit and a dump directory. The image holds only the program's libraries.
+    fn start(name: &str, child: &Command, limit: u64, stacks: u32) -> (Self, Host) {
+        let container = Self(format!("heaplens-budget-{name}-{}", process::id()));
+        let import = r#"tar -chP $(ldd "$1" | grep -o '/[^ ]*') | docker import - "$0""#;
+        output_of(Command::new("sh").args(["-c", import, &container.0]).arg(child.get_program()));
+        let mut docker = Command::new("docker");
+        docker.args(["run", "--interactive", "--name", &container.0, "--network=host", "--cap-drop=ALL"]);
+        docker.args([format!("--memory={limit}"), format!("--memory-swap={limit}")]);
+        docker.arg(format!("--volume={}:/host:ro", child.get_program().display()));
+        for (name, value) in child.get_envs() {
+            docker.arg(format!("--env={}={}", name.display(), value.unwrap().display()));
+        }
+        docker.args(Host::VARIABLES.map(|(name, _)| format!("--env={name}")));
+        docker.args(["--env=HEAPLENS_DUMP_DIR=/dumps", &container.0, "/host"]).args(child.get_args());
+        let mut host = Host::start(&mut docker, stacks);
+        host.serve();
+        assert_eq!(gauge(host.address, "heaplens_limit_bytes") as u64, limit);
+        (container, host)
+    }
+}
+
+impl Drop for Container {
+    fn drop(&mut self) {
+        for kind in ["container", "image"] {
+            let _ = Command::new("docker").args([kind, "rm", "--force", &self.0]).output();
+        }
+    }
+}
+
+/// Gives the requests that were refused when they came one at a time.
+fn survive_every_route(host: &mut Host, limit: u64) -> Vec<String> {
+    host.ask("busy", 0);
+    host.fill_to(limit / 100 * 95);
+    let used = host.ask("reset_peak", 0);
+    let refused = clients::ask_for_everything(host);
+    let alone = host.ask("peak", 0);
+    clients::start_tracking(host.address);
+    clients::ask_for_everything(host);
+    clients::ask_all_at_once(host);
+    host.ask("snapshot", 0);
+    clients::switch_everything(host.address);
+    println!(
+        "{used} bytes rose to {alone}, and with all at once to {}; refused: {refused:?}",
+        host.ask("peak", 0)
+    );
+    refused
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn at_95_percent_of_48_mib_every_route_leaves_the_host_alive() {
+    let Some(child) = own_process(|| host::run()) else { return };
+    let (_container, mut host) = Container::start("small", &child, 48 * MIB, 1_000);
+    host.fill_to(39 * MIB);
+    clients::symbols(host.address, &clients::addresses(&host, 199_000)).assert_refusal(503, "the cgroup's");
+    assert!(clients::symbols(host.address, &clients::addresses(&host, 2_000)).text().lines().count() > 1_500);
+
+    survive_every_route(&mut host, 48 * MIB);
+    get(host.address, "/flamegraph").assert_refusal(503, "under the cgroup's memory limit; raise");
+    assert!(get(host.address, "/").text().contains("can be spared"));
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn so_it_does_at_95_percent_of_512_mib_with_20_000_deep_stacks() {
+    let Some(child) = own_process(|| host::run()) else { return };
+    let (_container, mut host) = Container::start("large", &child, 512 * MIB, 20_000);
+    host.fill_to(440 * MIB);
+    let snapshots = || gauge(host.address, "heaplens_history_snapshots");
+    let before = snapshots();
+    wait_for("a snapshot", || (snapshots() > before).then_some(()));
+    assert!(folded_total(&get(host.address, "/flamegraph?format=folded").text(), "") > 20_000 * 8_000);
+
+    let refused = survive_every_route(&mut host, 512 * MIB);
+    for path in ["/flamegraph", "/flamegraph?since=10m", "/leaks", "/debug/pprof/heap", "1000 symbols"] {
+        assert!(!refused.iter().any(|it| it == path), "{refused:?}");
+    }
+}

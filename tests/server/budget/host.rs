@@ -1,0 +1,164 @@
+//! A host in a process of its own. Its clients are outside, so that only heaplens' memory counts against its limit.
+#![allow(unsafe_code)]
+
+use std::hint::black_box;
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use crate::common::gauge;
+
+const REPLY: &str = "host says ";
+/// With the frames around them, stacks are nearly as deep as any that is kept.
+const DEPTH: u32 = 100;
+
+/// Dropping it ends the process.
+pub struct Host {
+    process: Child,
+    replies: Lines<BufReader<ChildStdout>>,
+    pub address: SocketAddr,
+    /// The addresses of the program's code.
+    pub code: Range<u64>,
+}
+
+impl Host {
+    /// Every block of the host's is sampled, and the history is as busy as it may be.
+    pub const VARIABLES: [(&str, &str); 2] =
+        [("_RJEM_MALLOC_CONF", "lg_prof_sample:10"), ("HEAPLENS_SNAPSHOT_INTERVAL", "100ms")];
+
+    /// `command` runs [`run`]. The host holds blocks from this many `stacks`.
+    pub fn start(command: &mut Command, stacks: u32) -> Self {
+        let mut process =
+            command.envs(Self::VARIABLES).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let replies = BufReader::new(process.stdout.take().unwrap()).lines();
+        let mut host = Self { process, replies, address: ([127, 0, 0, 1], 0).into(), code: 0..0 };
+        host.ask("hold", stacks.into());
+        let (start, end) =
+            host.ask("code", 0).split_once('-').map(|(a, b)| (a.to_owned(), b.to_owned())).unwrap();
+        host.code = u64::from_str_radix(&start, 16).unwrap()..u64::from_str_radix(&end, 16).unwrap();
+        host
+    }
+
+    pub fn serve(&mut self) {
+        self.address = self.ask("serve", 0).parse().unwrap();
+    }
+
+    /// Fails if the host has died.
+    #[track_caller]
+    pub fn ask(&mut self, command: &str, number: u64) -> String {
+        let _ = writeln!(self.process.stdin.as_ref().unwrap(), "{command} {number}");
+        let reply = self.replies.by_ref().find_map(|line| Some(line.ok()?.split_once(REPLY)?.1.to_owned()));
+        let Some(reply) = reply else { panic!("the host died: {}", self.process.wait().unwrap()) };
+        reply
+    }
+
+    /// Until `used` bytes count against the limit.
+    pub fn fill_to(&mut self, used: u64) {
+        loop {
+            match used.saturating_sub(gauge(self.address, "heaplens_used_bytes") as u64) {
+                0 => return,
+                // In steps, since the pages' own tables count too.
+                missing => self.ask("fill", (missing / 8 * 7).max(64 << 10)),
+            };
+        }
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+/// Obeys [`Host::ask`] until its input ends.
+pub fn run() {
+    static IS_BUSY: AtomicBool = AtomicBool::new(false);
+    for line in std::io::stdin().lines().map(Result::unwrap) {
+        let (command, number) = line.split_once(' ').unwrap();
+        let number: u64 = number.parse().unwrap();
+        let mut reply = String::new();
+        match command {
+            "hold" => hold(number as u32, &IS_BUSY),
+            "busy" => IS_BUSY.store(true, Ordering::Relaxed),
+            "code" => reply = code(),
+            "serve" => {
+                let server = heaplens::serve("127.0.0.1:0");
+                reply = server.map_or_else(|error| error.to_string(), |it| it.local_addr().to_string());
+            }
+            "fill" => std::mem::forget(black_box(vec![1_u8; number as usize])),
+            "spare_as" => set_limit(libc::RLIMIT_AS, status("VmSize:") + number),
+            "spare_data" => set_limit(libc::RLIMIT_DATA, status("VmData:") + number),
+            "snapshot" => reply = snapshot().unwrap_or_else(|error| error.to_string()),
+            "reset_peak" => {
+                std::fs::write("/proc/self/clear_refs", "5").unwrap();
+                reply = status("RssAnon:").to_string();
+            }
+            // Code that has run since is not memory that heaplens took.
+            "peak" => reply = (status("VmHWM:") - status("RssFile:")).to_string(),
+            "live" => {}
+            _ => panic!("{line}"),
+        }
+        println!("{REPLY}{reply}");
+    }
+}
+
+/// While it is busy, the thread replaces its blocks, which gives tracking and CPU profiles their stacks.
+fn hold(stacks: u32, is_busy: &'static AtomicBool) {
+    let (ready, is_ready) = mpsc::channel();
+    thread::spawn(move || {
+        let mut held = vec![Vec::new(); stacks as usize];
+        loop {
+            for path in 0..stacks {
+                held[path as usize] = along(path, DEPTH);
+            }
+            let _ = ready.send(());
+            while !is_busy.load(Ordering::Relaxed) {
+                thread::sleep(Duration::from_millis(20));
+            }
+        }
+    });
+    is_ready.recv().unwrap();
+}
+
+/// Each `path` takes a stack of its own, and parts from the others near the root.
+#[inline(never)]
+fn along(path: u32, depth: u32) -> Vec<u8> {
+    #[inline(never)]
+    fn aside(path: u32, depth: u32) -> Vec<u8> {
+        black_box(along(path, depth.saturating_sub(1)))
+    }
+    match (depth, path % 2) {
+        (0, _) => Vec::with_capacity(8 << 10),
+        (_, 0) => black_box(along(path / 2, depth - 1)),
+        _ => black_box(aside(path / 2, depth - 1)),
+    }
+}
+
+fn snapshot() -> Result<String, heaplens::Error> {
+    let snapshot = heaplens::snapshot()?;
+    assert!(!snapshot.pprof().is_empty() && !snapshot.folded().is_empty());
+    snapshot.svg(&heaplens::FlamegraphOptions::new()).map(|_| "drawn".to_owned())
+}
+
+fn code() -> String {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    maps.lines().find_map(|line| Some(line.split_once(" r-xp ")?.0.to_owned())).unwrap()
+}
+
+fn status(field: &str) -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    kibibytes.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
+}
+
+fn set_limit(resource: libc::__rlimit_resource_t, bytes: u64) {
+    let limit = libc::rlimit { rlim_cur: bytes, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: the call only reads `limit`.
+    assert_eq!(unsafe { libc::setrlimit(resource, &raw const limit) }, 0);
+}

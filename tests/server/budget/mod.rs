@@ -1,0 +1,87 @@
+//! Near a memory limit, what does not fit is made smaller or refused, and the host lives.
+#![allow(clippy::redundant_closure, reason = "`own_process` finds a test by the name of its closure")]
+
+mod clients;
+mod container;
+mod host;
+
+use self::host::Host;
+use crate::common::{folded_total, gauge, get, own_process, wait_for_snapshots};
+
+const MIB: u64 = 1 << 20;
+
+#[test]
+fn with_any_address_space_to_spare_every_route_leaves_the_host_alive() {
+    let Some(mut child) = own_process(|| host::run()) else { return };
+    let dir = tempfile::tempdir().unwrap();
+    child.env("HEAPLENS_DUMP_DIR", dir.path());
+    let limits = [0, 1, 4, 8, 13, 16, 24, 40].map(|spare| ("spare_as", "RLIMIT_AS", spare));
+    for (command, limit, spare) in limits.into_iter().chain([("spare_data", "RLIMIT_DATA", 4)]) {
+        println!("{spare} MiB under {limit}");
+        let mut host = Host::start(&mut child, 5_000);
+        host.serve();
+        host.ask(command, spare * MIB);
+        match spare {
+            ..=8 => get(host.address, "/flamegraph").assert_refusal(503, limit),
+            24.. => assert!(get(host.address, "/flamegraph").text().contains("Memory is short")),
+            _ => {}
+        }
+        clients::start_tracking(host.address);
+        clients::ask_for_everything(&host);
+        clients::ask_all_at_once(&host);
+        host.ask("snapshot", 0);
+        clients::switch_everything(host.address);
+        host.ask("live", 0);
+    }
+}
+
+#[test]
+fn so_do_a_first_snapshot_and_the_servers_start() {
+    let Some(mut child) = own_process(|| host::run()) else { return };
+    for spare in [0, 2, 3, 4, 6, 8, 12, 16, 24, 32] {
+        for command in ["snapshot", "serve"] {
+            let mut host = Host::start(&mut child, 500);
+            host.ask("spare_as", spare * MIB);
+            let reply = host.ask(command, 0);
+            let is_refused = reply.contains("RLIMIT_AS");
+            assert!(is_refused || reply == "drawn" || reply.starts_with("127."), "{reply}");
+            assert!(if is_refused { spare < 32 } else { spare > 8 }, "{spare} MiB: {reply}");
+        }
+    }
+}
+
+#[test]
+fn past_a_limit_that_kills_nothing_routes_answer_within_the_reserve() {
+    let Some(mut child) = own_process(|| host::run()) else { return };
+    let dir = tempfile::tempdir().unwrap();
+    child.env("HEAPLENS_DUMP_DIR", dir.path()).env("HEAPLENS_MEMORY_LIMIT", "8MiB");
+    let mut host = Host::start(&mut child, 20_000);
+    host.serve();
+    let before: u64 = host.ask("reset_peak", 0).parse().unwrap();
+    wait_for_snapshots(host.address, 3);
+    clients::start_tracking(host.address);
+    let mut refused = clients::ask_for_everything(&host);
+    // A dump cannot be made smaller, nor can a list of names.
+    refused.retain(|path| !["/hprof", "/pprof/heap", "200000 symbols"].contains(&path.as_str()));
+    assert_eq!(refused, [""; 0]);
+    let total = folded_total(&get(host.address, "/flamegraph?format=folded").text(), "");
+    assert!((20_000 * 8_000..20_000 * 8_500).contains(&total), "{total}");
+
+    clients::ask_all_at_once(&host);
+    let growth = host.ask("peak", 0).parse::<u64>().unwrap().saturating_sub(before);
+    println!("the peak was {growth} bytes higher");
+    assert!(growth < 16 * MIB && gauge(host.address, "heaplens_history_bytes") < 2 << 20);
+}
+
+#[test]
+fn addresses_that_are_named_in_batches_all_get_their_names() {
+    let Some(mut child) = own_process(|| host::run()) else { return };
+    let [whole, in_batches] = ["64GiB", "8MiB"].map(|limit| {
+        let mut host = Host::start(child.env("HEAPLENS_MEMORY_LIMIT", limit), 1);
+        host.serve();
+        let page = clients::symbols(host.address, &clients::addresses(&host, 2_000)).text();
+        let offset = |line: &str| u64::from_str_radix(&line[2..18], 16).unwrap() - host.code.start;
+        page.lines().map(offset).collect::<Vec<_>>()
+    });
+    assert!(whole.len() > 1_500 && whole == in_batches);
+}
