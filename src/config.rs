@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::http::{App, Listen, Server, Service, Token, recent_errors};
+use crate::monitor::budget::check_room_to_start;
 use crate::monitor::{Jobs, Monitor, Settings};
 use crate::target::own::OwnWork;
 use crate::units::{self, MIB};
@@ -83,8 +84,12 @@ impl Config {
     ///
     /// If a setting cannot be used, the cause is logged, and every request gets it as an error.
     pub fn service(self) -> Service {
+        let is_off = variable("HEAPLENS_LISTEN", |text| Ok(is_off(text))).is_ok_and(|it| it == Some(true));
+        if !is_off && let Err(refusal) = check_room_to_start() {
+            return Service::new(Err(refusal));
+        }
         let _own = OwnWork::begin();
-        if variable("HEAPLENS_LISTEN", |text| Ok(is_off(text))).is_ok_and(|is_off| is_off == Some(true)) {
+        if is_off {
             stop_sampling();
             return Service::switched_off();
         }
@@ -96,8 +101,12 @@ impl Config {
     }
 
     pub(crate) fn serve_this_process(&self, listen: Result<Listen>) -> Result<Server> {
+        let is_off = matches!(listen, Ok(Listen::Off));
+        if !is_off {
+            check_room_to_start()?;
+        }
         let _own = OwnWork::begin();
-        if matches!(listen, Ok(Listen::Off)) {
+        if is_off {
             stop_sampling();
             return Ok(Server::switched_off());
         }

@@ -6,7 +6,8 @@
 //! the gauge already sees the memory, so the budget errs on the application's side.
 
 use std::cell::Cell;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use super::gauge::{Gauge, Headroom};
 use crate::error::{Error, Result};
@@ -23,6 +24,8 @@ const PLENTY: u64 = 256 * MIB;
 /// An allocator maps megabytes at a time, for its bookkeeping too, so the last of the address space is no use.
 const MAPPED_AHEAD: u64 = 6 * MIB;
 const THREAD_STACK: u64 = 2 * MIB;
+/// Work that cannot wait is brief, unless it is held up in the application's logger.
+const MAX_WAIT_FOR_URGENT: Duration = Duration::from_secs(5);
 const SET_LIMIT: &str = "HEAPLENS_MEMORY_LIMIT";
 
 thread_local! {
@@ -39,6 +42,9 @@ pub(crate) struct Budget {
     /// Whoever is next holds this, so that a thread that has had its turn cannot take another first.
     next_in_line: Mutex<()>,
     turn: Mutex<()>,
+    /// How many pieces of work are in progress that did not wait for their turn.
+    urgent: Mutex<usize>,
+    urgent_ended: Condvar,
 }
 
 /// A piece of work on this thread. One that begins inside another is a part of that one.
@@ -46,7 +52,8 @@ pub(crate) struct Budget {
 pub(crate) struct Work<'a> {
     /// `None` for a part.
     budget: Option<&'a Budget>,
-    turn: Option<MutexGuard<'a, ()>>,
+    is_urgent: bool,
+    _turn: Option<MutexGuard<'a, ()>>,
 }
 
 #[must_use]
@@ -67,8 +74,8 @@ struct Size {
 
 impl Budget {
     pub(super) fn new(gauge: Arc<Gauge>) -> Self {
-        let (last_headroom, taken, next_in_line, turn) = Default::default();
-        Self { gauge, last_headroom, taken, next_in_line, turn }
+        let (last_headroom, taken, next_in_line, turn, urgent, urgent_ended) = Default::default();
+        Self { gauge, last_headroom, taken, next_in_line, turn, urgent, urgent_ended }
     }
 
     /// The share of this thread's work, or outside work, what nobody has taken. `None` if there is no limit.
@@ -83,33 +90,38 @@ impl Budget {
 
     /// Begins work, and when memory is short, waits for other work to end first. So call it with no lock held.
     pub(crate) fn take_turn(&self) -> Work<'_> {
-        let is_short = WORK.get().is_none() && self.available().is_some_and(|free| free < PLENTY);
-        let turn = is_short.then(|| {
+        if WORK.get().is_some() {
+            return Work::PART;
+        }
+        let _turn = self.available().filter(|&free| free < PLENTY).map(|_| {
             let _next = lock(&self.next_in_line);
             lock(&self.turn)
         });
+        let must_wait = |urgent: &mut usize| *urgent > 0 && _turn.is_some();
+        let waited = self.urgent_ended.wait_timeout_while(lock(&self.urgent), MAX_WAIT_FOR_URGENT, must_wait);
+        let _none_begins = waited.unwrap_or_else(PoisonError::into_inner);
         // A quarter is left for reservations, and for work that cannot wait.
-        let mut work = self.begin(|size, taken| size.saturating_sub(taken), |free| free - free / 4);
-        work.turn = turn;
-        work
+        self.take_share(|size, taken| size.saturating_sub(taken), |free| free - free / 4);
+        Work { budget: Some(self), is_urgent: false, _turn }
     }
 
     /// Begins work that cannot wait. Its share is half of what others would leave if they used all of theirs.
     pub(crate) fn begin_at_once(&self) -> Work<'_> {
-        self.begin(|size, taken| size.saturating_sub(taken / 2), |free| free)
+        if WORK.get().is_some() {
+            return Work::PART;
+        }
+        *lock(&self.urgent) += 1;
+        self.take_share(|size, taken| size.saturating_sub(taken / 2), |free| free);
+        Work { budget: Some(self), is_urgent: true, _turn: None }
     }
 
-    fn begin(&self, free: fn(u64, u64) -> u64, part: fn(u64) -> u64) -> Work<'_> {
-        if WORK.get().is_some() {
-            return Work { budget: None, turn: None };
-        }
+    fn take_share(&self, free: fn(u64, u64) -> u64, part: fn(u64) -> u64) {
         WORK.set(Some(self.size().map(|size| {
             let mut taken = lock(&self.taken);
             let share = part(free(size.usual, *taken)).max(MIN_WORK).min(free(size.most, *taken));
             *taken += share;
             share
         })));
-        Work { budget: Some(self), turn: None }
     }
 
     /// Fails unless this thread's work can have a share of `bytes`, or outside work, unless so much is free.
@@ -157,6 +169,11 @@ impl Budget {
     fn size(&self) -> Option<Size> {
         Size::of(self.headroom(), AddressSpace::read())
     }
+}
+
+/// Fails unless the threads of a server and of its jobs have room, and heaplens' own arena too.
+pub(crate) fn check_room_to_start() -> Result<()> {
+    check_address_space("starting heaplens", 5, 12 * MIB)
 }
 
 /// Fails unless there is room to start `threads`, and to map `bytes` more. It allocates only to say no.
@@ -209,10 +226,16 @@ impl Reservation {
     }
 }
 
+impl Work<'_> {
+    const PART: Self = Self { budget: None, is_urgent: false, _turn: None };
+}
+
 impl Drop for Work<'_> {
     fn drop(&mut self) {
         if let Some(budget) = self.budget {
             *lock(&budget.taken) -= WORK.take().flatten().unwrap_or(0);
+            *lock(&budget.urgent) -= usize::from(self.is_urgent);
+            budget.urgent_ended.notify_all();
         }
     }
 }

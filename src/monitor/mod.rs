@@ -83,9 +83,6 @@ impl Monitor {
     /// Starts the jobs that are not running yet, and shares those that are. The history takes the shortest
     /// interval that is asked for. This runs on the application's thread, so it must not block.
     pub(crate) fn start_jobs(&self, settings: Settings) -> Result<Jobs> {
-        // Those of the jobs, and of the server that follows.
-        const THREADS: u64 = 5;
-        budget::check_address_space("starting heaplens", THREADS, 8 * crate::units::MIB)?;
         let _memory_limit = settings.memory_limit.map(|bytes| self.profiler.gauge.rss_limit.give(bytes));
         let (history, _interval) =
             settings.snapshot_interval.map(|it| self.history_job(it)).transpose()?.unzip();

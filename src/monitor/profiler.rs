@@ -93,15 +93,17 @@ impl Profiler {
         self.budget.require("a profile", MIN_WORK)
     }
 
-    /// The tracker's tables fill only as far as there are blocks of `min_size`.
+    /// The tracker's tables fill only as far as there can be blocks of `min_size`.
     pub(super) fn check_budget_for_tracking(&self, min_size: u64) -> Result<()> {
-        const BYTES_PER_BLOCK: u64 = 32;
+        /// With a deep stack of its own.
+        const BYTES_PER_BLOCK: u64 = 600;
         const EMPTY: u64 = MIB;
-        const FULL: u64 = 14 * MIB;
+        const FULL: u64 = 44 * MIB;
+        const MAPPED_AT_START: u64 = 14 * MIB;
         let pressure = self.gauge.read()?.pressure();
         let blocks = pressure.used.max(pressure.limit.unwrap_or(0)) / min_size.max(1);
         let resident = blocks.saturating_mul(BYTES_PER_BLOCK).saturating_add(EMPTY).min(FULL);
-        self.budget.check_tables("tracking with this min_alloc_size", resident, FULL)
+        self.budget.check_tables("tracking with this min_alloc_size", resident, MAPPED_AT_START)
     }
 
     /// A smaller copy of `profile`, if the budget is too small to show all of it.

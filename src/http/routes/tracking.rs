@@ -39,7 +39,9 @@ pub(super) fn show(app: &App, call: &Call) -> Result<Reply> {
     graph.options.group_by = call.params.parsed("group_by", parse_group)?;
     graph.style.title.get_or_insert_with(|| "Tracked blocks".to_owned());
     match app.monitor.tracking.result()? {
-        Some(tracked) if is_json => Reply::json(&tracked.into_listing(&graph.options)?),
+        Some(tracked) if is_json => {
+            Reply::json(&tracked.into_listing(&graph.options, app.profiler().budget())?)
+        }
         Some(tracked) => graph.draw(app, tracked.blocks.profile),
         None if is_json => Reply::json(&OFF),
         None => {

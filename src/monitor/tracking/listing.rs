@@ -11,6 +11,10 @@ use crate::profile::{Blame, Importer, Label, Profile, SPAN_LABEL, Sample, THREAD
 use crate::target::{Holding, TrackedBlocks, TrackingOptions};
 
 const MAX_LISTED_SITES: usize = 1000;
+/// A frame's name is kept twice, beside its line, and all that again as JSON.
+const BYTES_PER_FRAME: u64 = 1024;
+/// A site or a report with a deep stack.
+pub(super) const BYTES_PER_DEEP_SITE: u64 = 128 * BYTES_PER_FRAME;
 /// Tells a site's samples from those of sites that look the same once tidied.
 const INDEX_LABEL: &str = "index";
 
@@ -62,7 +66,12 @@ pub(crate) struct SiteDetails {
 }
 
 impl Listing {
-    pub(super) fn with_sites(self, blocks: &TrackedBlocks, options: &ViewOptions) -> Result<Self> {
+    pub(super) fn with_sites(
+        self,
+        blocks: &TrackedBlocks,
+        options: &ViewOptions,
+        budget: Option<u64>,
+    ) -> Result<Self> {
         let view = indexed_view(&blocks.profile, options)?;
         let mut by_site: BTreeMap<_, (Sample<'_>, Holding)> = BTreeMap::new();
         for (index, sample) in indexed_samples(&view) {
@@ -79,11 +88,20 @@ impl Listing {
             details: SiteDetails::of(sample, &blame),
             holding,
         };
+        let mut frames_left = budget.map_or(u64::MAX, |bytes| bytes / 3 / BYTES_PER_FRAME);
+        let fits = |site: &TrackedSite| {
+            let is_room_left = frames_left > 0;
+            frames_left = frames_left.saturating_sub(site.details.frames.len() as u64 + 1);
+            is_room_left
+        };
+        let sites: Vec<_> = ranked.iter().take(MAX_LISTED_SITES).map(site).take_while(fits).collect();
+        let is_cut = sites.len() < ranked.len().min(MAX_LISTED_SITES);
+        let cut = is_cut.then(|| "Memory is short, so only the largest sites are listed.".to_owned());
         Ok(Self {
             bytes: ranked.iter().map(|(_, holding)| holding.bytes).sum(),
             objects: ranked.iter().map(|(_, holding)| holding.objects).sum(),
-            sites: ranked.iter().take(MAX_LISTED_SITES).map(site).collect(),
-            notes: view.profile.notes.iter().map(|note| note.text.clone()).collect(),
+            sites,
+            notes: view.profile.notes.iter().map(|note| note.text.clone()).chain(cut).collect(),
             ..self
         })
     }

@@ -107,8 +107,8 @@ impl TrackingControl {
 
 impl Tracked {
     /// With the sites that `options` let through.
-    pub(crate) fn into_listing(self, options: &ViewOptions) -> Result<Listing> {
-        self.summary.with_sites(&self.blocks, options)
+    pub(crate) fn into_listing(self, options: &ViewOptions, budget: Option<u64>) -> Result<Listing> {
+        self.summary.with_sites(&self.blocks, options, budget)
     }
 }
 

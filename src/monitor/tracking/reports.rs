@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::listing::{Report, SiteDetails, indexed_samples, indexed_view};
+use super::listing::{BYTES_PER_DEEP_SITE, Report, SiteDetails, indexed_samples, indexed_view};
 use crate::monitor::Profiler;
 use crate::monitor::job::Job;
 use crate::profile::ViewOptions;
@@ -57,8 +57,9 @@ impl ReportJob {
 
     fn collect(&self, log: &mut Log) {
         let (false, Ok(tracking)) = (log.is_finished, self.profiler.target().tracking()) else { return };
-        let reports = tracking.take_reports();
+        let mut reports = tracking.take_reports();
         log.count += reports.count;
+        self.drop_what_does_not_fit(log, &mut reports);
         for report in self.name(reports) {
             #[cfg(feature = "tracing")]
             emit(&report);
@@ -67,6 +68,14 @@ impl ReportJob {
             }
             log.latest.push_back(report);
         }
+    }
+
+    /// The oldest go, until the reports take at most an eighth of the budget.
+    fn drop_what_does_not_fit(&self, log: &mut Log, new: &mut GrowthReports) {
+        let Some(whole) = self.profiler.budget.whole() else { return };
+        let fitting = (whole / 8 / BYTES_PER_DEEP_SITE) as usize;
+        new.kept.drain(..new.kept.len().saturating_sub(fitting));
+        log.latest.drain(..log.latest.len().saturating_sub(fitting - new.kept.len()));
     }
 
     fn name(&self, GrowthReports { mut profile, kept, .. }: GrowthReports) -> Vec<Report> {

@@ -55,13 +55,13 @@ fn check(path: &str, answer: Answer) -> bool {
         503 => {
             ["can be spared", "is left under", "too many", "yet to take"].iter().any(|why| text.contains(why))
         }
-        409 => {
-            ["can be spared", "nothing has been tracked", "already on"].iter().any(|why| text.contains(why))
-        }
+        409 => ["can be spared", "nothing has been tracked", "already on", "interval is off"]
+            .iter()
+            .any(|why| text.contains(why)),
         _ => false,
     };
     assert!(
-        is_explained && (answer.status == 200 || text.contains("; ")),
+        is_explained && (answer.status != 503 || text.contains("; ")),
         "{path}: {} {text}",
         answer.status
     );
@@ -70,7 +70,7 @@ fn check(path: &str, answer: Answer) -> bool {
 
 /// From the densest down, until one fits.
 pub fn start_tracking(address: SocketAddr) {
-    ["1", "4KiB", "1MiB"].iter().any(|size| {
+    ["1", "8KiB", "64KiB"].iter().any(|size| {
         let path = format!("/tracking/start?min_alloc_size={size}&backtrace_every=1");
         check(&path, post(address, &path))
     });

@@ -4,7 +4,7 @@ use std::process::{self, Command};
 
 use super::host::{self, Host};
 use super::{MIB, clients};
-use crate::common::{folded_total, gauge, get, output_of, own_process, wait_for};
+use crate::common::{folded_total, gauge, get, output_of, own_process, post, wait_for_snapshots};
 
 /// An image and a container of one name.
 struct Container(String);
@@ -22,12 +22,9 @@ impl Container {
         for (name, value) in child.get_envs() {
             docker.arg(format!("--env={}={}", name.display(), value.unwrap().display()));
         }
-        docker.args(Host::VARIABLES.map(|(name, _)| format!("--env={name}")));
+        docker.args([Host::SAMPLING, Host::HISTORY].map(|(name, value)| format!("--env={name}={value}")));
         docker.args(["--env=HEAPLENS_DUMP_DIR=/dumps", &container.0, "/host"]).args(child.get_args());
-        let mut host = Host::start(&mut docker, stacks);
-        host.serve();
-        assert_eq!(gauge(host.address, "heaplens_limit_bytes") as u64, limit);
-        (container, host)
+        (container, Host::start(&mut docker, stacks))
     }
 }
 
@@ -41,16 +38,19 @@ impl Drop for Container {
 
 /// Gives the requests that were refused when they came one at a time.
 fn survive_every_route(host: &mut Host, limit: u64) -> Vec<String> {
-    host.ask("busy", 0);
+    assert_eq!(gauge(host.address, "heaplens_limit_bytes") as u64, limit);
     host.fill_to(limit / 100 * 95);
     let used = host.ask("reset_peak", 0);
     let refused = clients::ask_for_everything(host);
     let alone = host.ask("peak", 0);
+    host.ask("busy", 0);
     clients::start_tracking(host.address);
     clients::ask_for_everything(host);
     clients::ask_all_at_once(host);
     host.ask("snapshot", 0);
     clients::switch_everything(host.address);
+    clients::start_tracking(host.address);
+    host.ask("replace", 0);
     println!(
         "{used} bytes rose to {alone}, and with all at once to {}; refused: {refused:?}",
         host.ask("peak", 0)
@@ -63,6 +63,7 @@ fn survive_every_route(host: &mut Host, limit: u64) -> Vec<String> {
 fn at_95_percent_of_48_mib_every_route_leaves_the_host_alive() {
     let Some(child) = own_process(|| host::run()) else { return };
     let (_container, mut host) = Container::start("small", &child, 48 * MIB, 1_000);
+    host.serve();
     host.fill_to(39 * MIB);
     clients::symbols(host.address, &clients::addresses(&host, 199_000)).assert_refusal(503, "the cgroup's");
     assert!(clients::symbols(host.address, &clients::addresses(&host, 2_000)).text().lines().count() > 1_500);
@@ -74,17 +75,38 @@ fn at_95_percent_of_48_mib_every_route_leaves_the_host_alive() {
 
 #[test]
 #[ignore = "needs Docker"]
-fn so_it_does_at_95_percent_of_512_mib_with_20_000_deep_stacks() {
+fn the_history_of_20_000_deep_stacks_fits_beside_440_of_512_mib() {
+    let Some(child) = own_process(|| host::run()) else { return };
+    let (_container, mut host) = Container::start("idle", &child, 512 * MIB, 20_000);
+    let used: u64 = host.ask("reset_peak", 0).parse().unwrap();
+    host.ask("fill", 440 * MIB - used);
+    host.serve();
+    wait_for_snapshots(host.address, 2);
+    let peak: u64 = host.ask("peak", 0).parse().unwrap();
+    println!("the peak was {peak} bytes");
+    assert!(peak < (440 + 36) * MIB && gauge(host.address, "heaplens_history_bytes") < 6 << 20);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn at_95_percent_of_512_mib_with_deep_stacks_every_route_leaves_the_host_alive() {
     let Some(child) = own_process(|| host::run()) else { return };
     let (_container, mut host) = Container::start("large", &child, 512 * MIB, 20_000);
-    host.fill_to(440 * MIB);
-    let snapshots = || gauge(host.address, "heaplens_history_snapshots");
-    let before = snapshots();
-    wait_for("a snapshot", || (snapshots() > before).then_some(()));
+    host.serve();
+    post(host.address, "/tracking/start?min_alloc_size=1&backtrace_every=1").ok();
+    host.ask("replace", 0);
+    wait_for_snapshots(host.address, 2);
     assert!(folded_total(&get(host.address, "/flamegraph?format=folded").text(), "") > 20_000 * 8_000);
 
     let refused = survive_every_route(&mut host, 512 * MIB);
-    for path in ["/flamegraph", "/flamegraph?since=10m", "/leaks", "/debug/pprof/heap", "1000 symbols"] {
+    for path in [
+        "/flamegraph",
+        "/flamegraph?since=10m",
+        "/leaks",
+        "/debug/pprof/heap",
+        "/tracking?format=json",
+        "1000 symbols",
+    ] {
         assert!(!refused.iter().any(|it| it == path), "{refused:?}");
     }
 }

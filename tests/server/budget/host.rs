@@ -27,14 +27,15 @@ pub struct Host {
 }
 
 impl Host {
-    /// Every block of the host's is sampled, and the history is as busy as it may be.
-    pub const VARIABLES: [(&str, &str); 2] =
-        [("_RJEM_MALLOC_CONF", "lg_prof_sample:10"), ("HEAPLENS_SNAPSHOT_INTERVAL", "100ms")];
+    /// Every block of the host's is sampled.
+    pub const SAMPLING: (&str, &str) = ("_RJEM_MALLOC_CONF", "lg_prof_sample:10");
+    /// The history is as busy as it may be.
+    pub const HISTORY: (&str, &str) = ("HEAPLENS_SNAPSHOT_INTERVAL", "100ms");
 
     /// `command` runs [`run`]. The host holds blocks from this many `stacks`.
     pub fn start(command: &mut Command, stacks: u32) -> Self {
         let mut process =
-            command.envs(Self::VARIABLES).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+            command.envs([Self::SAMPLING]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let replies = BufReader::new(process.stdout.take().unwrap()).lines();
         let mut host = Self { process, replies, address: ([127, 0, 0, 1], 0).into(), code: 0..0 };
         host.ask("hold", stacks.into());
@@ -79,12 +80,14 @@ impl Drop for Host {
 /// Obeys [`Host::ask`] until its input ends.
 pub fn run() {
     static IS_BUSY: AtomicBool = AtomicBool::new(false);
+    let mut holder = None;
     for line in std::io::stdin().lines().map(Result::unwrap) {
         let (command, number) = line.split_once(' ').unwrap();
         let number: u64 = number.parse().unwrap();
         let mut reply = String::new();
         match command {
-            "hold" => hold(number as u32, &IS_BUSY),
+            "hold" => holder.insert(hold(number as u32, &IS_BUSY)).replace_blocks(),
+            "replace" => holder.as_ref().unwrap().replace_blocks(),
             "busy" => IS_BUSY.store(true, Ordering::Relaxed),
             "code" => reply = code(),
             "serve" => {
@@ -108,22 +111,30 @@ pub fn run() {
     }
 }
 
-/// While it is busy, the thread replaces its blocks, which gives tracking and CPU profiles their stacks.
-fn hold(stacks: u32, is_busy: &'static AtomicBool) {
-    let (ready, is_ready) = mpsc::channel();
+/// A thread that replaces its blocks when asked to, and all the time while it is busy.
+struct Holder(mpsc::Sender<mpsc::Sender<()>>);
+
+impl Holder {
+    fn replace_blocks(&self) {
+        let (done, is_done) = mpsc::channel();
+        self.0.send(done).unwrap();
+        is_done.recv().unwrap();
+    }
+}
+
+fn hold(stacks: u32, is_busy: &'static AtomicBool) -> Holder {
+    let (requests, asked) = mpsc::channel::<mpsc::Sender<()>>();
     thread::spawn(move || {
         let mut held = vec![Vec::new(); stacks as usize];
         loop {
-            for path in 0..stacks {
-                held[path as usize] = along(path, DEPTH);
+            let done = asked.recv_timeout(Duration::from_millis(20));
+            if done.is_ok() || is_busy.load(Ordering::Relaxed) {
+                (0..stacks).for_each(|path| held[path as usize] = along(path, DEPTH));
             }
-            let _ = ready.send(());
-            while !is_busy.load(Ordering::Relaxed) {
-                thread::sleep(Duration::from_millis(20));
-            }
+            let _ = done.map(|done| done.send(()));
         }
     });
-    is_ready.recv().unwrap();
+    Holder(requests)
 }
 
 /// Each `path` takes a stack of its own, and parts from the others near the root.

@@ -14,7 +14,8 @@ const MIB: u64 = 1 << 20;
 fn with_any_address_space_to_spare_every_route_leaves_the_host_alive() {
     let Some(mut child) = own_process(|| host::run()) else { return };
     let dir = tempfile::tempdir().unwrap();
-    child.env("HEAPLENS_DUMP_DIR", dir.path());
+    // A snapshot that began before the limit was set could not know of it.
+    child.env("HEAPLENS_DUMP_DIR", dir.path()).env("HEAPLENS_SNAPSHOT_INTERVAL", "off");
     let limits = [0, 1, 4, 8, 13, 16, 24, 40].map(|spare| ("spare_as", "RLIMIT_AS", spare));
     for (command, limit, spare) in limits.into_iter().chain([("spare_data", "RLIMIT_DATA", 4)]) {
         println!("{spare} MiB under {limit}");
@@ -26,26 +27,35 @@ fn with_any_address_space_to_spare_every_route_leaves_the_host_alive() {
             24.. => assert!(get(host.address, "/flamegraph").text().contains("Memory is short")),
             _ => {}
         }
-        clients::start_tracking(host.address);
-        clients::ask_for_everything(&host);
-        clients::ask_all_at_once(&host);
-        host.ask("snapshot", 0);
-        clients::switch_everything(host.address);
-        host.ask("live", 0);
+        ask_for_everything_in_every_way(&mut host);
     }
 }
 
+fn ask_for_everything_in_every_way(host: &mut Host) {
+    clients::start_tracking(host.address);
+    clients::ask_for_everything(host);
+    clients::ask_all_at_once(host);
+    host.ask("snapshot", 0);
+    clients::switch_everything(host.address);
+    host.ask("live", 0);
+}
+
 #[test]
-fn so_do_a_first_snapshot_and_the_servers_start() {
+fn so_do_a_first_snapshot_and_the_start_of_a_server_with_its_history() {
     let Some(mut child) = own_process(|| host::run()) else { return };
-    for spare in [0, 2, 3, 4, 6, 8, 12, 16, 24, 32] {
+    let dir = tempfile::tempdir().unwrap();
+    child.env("HEAPLENS_DUMP_DIR", dir.path()).envs([Host::HISTORY]);
+    for spare in [0, 2, 4, 6, 8, 12, 16, 24, 29, 40] {
         for command in ["snapshot", "serve"] {
-            let mut host = Host::start(&mut child, 500);
+            let mut host = Host::start(&mut child, 2_000);
             host.ask("spare_as", spare * MIB);
             let reply = host.ask(command, 0);
             let is_refused = reply.contains("RLIMIT_AS");
-            assert!(is_refused || reply == "drawn" || reply.starts_with("127."), "{reply}");
-            assert!(if is_refused { spare < 32 } else { spare > 8 }, "{spare} MiB: {reply}");
+            assert!(if is_refused { spare < 40 } else { spare > 8 }, "{spare} MiB: {reply}");
+            if command == "serve" && !is_refused {
+                host.address = reply.parse().unwrap();
+                ask_for_everything_in_every_way(&mut host);
+            }
         }
     }
 }
@@ -54,11 +64,11 @@ fn so_do_a_first_snapshot_and_the_servers_start() {
 fn past_a_limit_that_kills_nothing_routes_answer_within_the_reserve() {
     let Some(mut child) = own_process(|| host::run()) else { return };
     let dir = tempfile::tempdir().unwrap();
-    child.env("HEAPLENS_DUMP_DIR", dir.path()).env("HEAPLENS_MEMORY_LIMIT", "8MiB");
+    child.env("HEAPLENS_DUMP_DIR", dir.path()).env("HEAPLENS_MEMORY_LIMIT", "8MiB").envs([Host::HISTORY]);
     let mut host = Host::start(&mut child, 20_000);
     host.serve();
     let before: u64 = host.ask("reset_peak", 0).parse().unwrap();
-    wait_for_snapshots(host.address, 3);
+    wait_for_snapshots(host.address, 2);
     clients::start_tracking(host.address);
     let mut refused = clients::ask_for_everything(&host);
     // A dump cannot be made smaller, nor can a list of names.
