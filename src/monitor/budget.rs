@@ -23,7 +23,8 @@ const RESERVE: u64 = 8 * MIB;
 const PLENTY: u64 = 256 * MIB;
 /// An allocator maps megabytes at a time, for its bookkeeping too, so the last of the address space is no use.
 const MAPPED_AHEAD: u64 = 6 * MIB;
-const THREAD_STACK: u64 = 2 * MIB;
+/// Its stack, and the arena that jemalloc makes for it. If that cannot be made, jemalloc crashes.
+const PER_THREAD: u64 = 8 * MIB;
 /// Work that cannot wait is brief, unless it is held up in the application's logger.
 const MAX_WAIT_FOR_URGENT: Duration = Duration::from_secs(5);
 const SET_LIMIT: &str = "HEAPLENS_MEMORY_LIMIT";
@@ -135,6 +136,17 @@ impl Budget {
         }
     }
 
+    /// Lowers the share of this thread's work, if the application has taken much of what was left when it began.
+    pub(super) fn review_share(&self) {
+        let Some((share, size)) = WORK.get().flatten().and_then(|share| Some((share, self.size()?))) else {
+            return;
+        };
+        // The work's own memory has made the budget smaller too.
+        let lower = share.min(size.most + size.most / 2);
+        *lock(&self.taken) -= share - lower;
+        WORK.set(Some(Some(lower)));
+    }
+
     /// Fails if `bytes` would not fit even if nothing were taken.
     pub(crate) fn check_size(&self, what: &str, bytes: u64) -> Result<()> {
         self.size().map_or(Ok(()), |size| size.check(what, bytes, 0))
@@ -173,12 +185,12 @@ impl Budget {
 
 /// Fails unless the threads of a server and of its jobs have room, and heaplens' own arena too.
 pub(crate) fn check_room_to_start() -> Result<()> {
-    check_address_space("starting heaplens", 5, 12 * MIB)
+    check_address_space("starting heaplens", 5, 8 * MIB)
 }
 
 /// Fails unless there is room to start `threads`, and to map `bytes` more. It allocates only to say no.
 pub(crate) fn check_address_space(what: &str, threads: u64, bytes: u64) -> Result<()> {
-    let needed = threads * THREAD_STACK + bytes + MAPPED_AHEAD;
+    let needed = threads * PER_THREAD + bytes + MAPPED_AHEAD;
     let Some(AddressSpace { limit, left }) = AddressSpace::read().filter(|space| space.left < needed) else {
         return Ok(());
     };
@@ -289,6 +301,18 @@ mod tests {
             assert!(
                 budget.require("a graph", RESERVE).is_ok() && budget.require("a graph", RESERVE + 1).is_err()
             );
+        });
+    }
+
+    #[test]
+    fn a_share_follows_a_limit_that_comes_nearer() {
+        with_set_limit(800 * MIB, |budget| {
+            let _work = budget.take_turn();
+            budget.review_share();
+            assert_eq!(budget.available(), Some(300 * MIB));
+            let _nearer = budget.gauge.rss_limit.give(100 * MIB);
+            budget.review_share();
+            assert_eq!(budget.available(), Some(12 * MIB));
         });
     }
 

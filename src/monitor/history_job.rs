@@ -72,7 +72,7 @@ impl HistoryJob {
     }
 
     pub(crate) fn leaks(&self, skip: Option<&Pattern>) -> Result<LeakReport> {
-        self.profiler.budget.require("a verdict", MIN_WORK)?;
+        self.profiler.check_budget_for_profile()?;
         let mut state = lock(&self.state);
         self.catch_up(&mut state, Schedule::next_allowed);
         self.fit_to_budget(&mut state.history);

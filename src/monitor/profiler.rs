@@ -90,6 +90,7 @@ impl Profiler {
 
     /// Fails if not even the smallest profile fits.
     pub(crate) fn check_budget_for_profile(&self) -> Result<()> {
+        self.budget.review_share();
         self.budget.require("a profile", MIN_WORK)
     }
 
@@ -208,7 +209,7 @@ impl Profiler {
     fn symbolize_with(&self, symbolizer: &mut Symbolizer, profile: &mut Profile, urgency: Urgency) -> bool {
         const CHECK_INTERVAL: Duration = Duration::from_millis(10);
         let _work = self.budget.begin_at_once();
-        if let Err(refusal) = self.budget.require("looking up names", MIN_WORK) {
+        if let Err(refusal) = self.check_budget_for_profile() {
             profile.note(format!("There are no names: {refusal}."));
             return false;
         }

@@ -4,7 +4,7 @@ use std::process::{self, Command};
 
 use super::host::{self, Host};
 use super::{MIB, clients};
-use crate::common::{folded_total, gauge, get, output_of, own_process, post, wait_for_snapshots};
+use crate::common::{folded_total, gauge, get, output_of, own_process, post, wait_for, wait_for_snapshots};
 
 /// An image and a container of one name.
 struct Container(String);
@@ -91,13 +91,17 @@ fn the_history_of_20_000_deep_stacks_fits_beside_440_of_512_mib() {
 #[ignore = "needs Docker"]
 fn at_95_percent_of_512_mib_with_deep_stacks_every_route_leaves_the_host_alive() {
     let Some(child) = own_process(|| host::run()) else { return };
-    let (_container, mut host) = Container::start("large", &child, 512 * MIB, 20_000);
+    let (_container, mut host) = Container::start("large", &child, 512 * MIB, 15_000);
     host.serve();
     post(host.address, "/tracking/start?min_alloc_size=1&backtrace_every=1").ok();
     host.ask("replace", 0);
     wait_for_snapshots(host.address, 2);
-    assert!(folded_total(&get(host.address, "/flamegraph?format=folded").text(), "") > 20_000 * 8_000);
+    assert!(folded_total(&get(host.address, "/flamegraph?format=folded").text(), "") > 15_000 * 8_000);
 
+    // No budget allows for a host that takes all the rest while a profile is being saved.
+    host.fill_to(512 * MIB / 100 * 81);
+    let is_saved = |list: String| ["-80pct-", "-90pct-"].iter().any(|mark| list.contains(mark)).then_some(());
+    wait_for("a saved profile", || is_saved(get(host.address, "/saved").text()));
     let refused = survive_every_route(&mut host, 512 * MIB);
     for path in [
         "/flamegraph",

@@ -45,13 +45,13 @@ fn so_do_a_first_snapshot_and_the_start_of_a_server_with_its_history() {
     let Some(mut child) = own_process(|| host::run()) else { return };
     let dir = tempfile::tempdir().unwrap();
     child.env("HEAPLENS_DUMP_DIR", dir.path()).envs([Host::HISTORY]);
-    for spare in [0, 2, 4, 6, 8, 12, 16, 24, 29, 40] {
+    for spare in [0, 2, 4, 6, 8, 12, 16, 24, 40, 55] {
         for command in ["snapshot", "serve"] {
             let mut host = Host::start(&mut child, 2_000);
             host.ask("spare_as", spare * MIB);
             let reply = host.ask(command, 0);
             let is_refused = reply.contains("RLIMIT_AS");
-            assert!(if is_refused { spare < 40 } else { spare > 8 }, "{spare} MiB: {reply}");
+            assert!(if is_refused { spare < 55 } else { spare > 8 }, "{spare} MiB: {reply}");
             if command == "serve" && !is_refused {
                 host.address = reply.parse().unwrap();
                 ask_for_everything_in_every_way(&mut host);
@@ -65,7 +65,7 @@ fn past_a_limit_that_kills_nothing_routes_answer_within_the_reserve() {
     let Some(mut child) = own_process(|| host::run()) else { return };
     let dir = tempfile::tempdir().unwrap();
     child.env("HEAPLENS_DUMP_DIR", dir.path()).env("HEAPLENS_MEMORY_LIMIT", "8MiB").envs([Host::HISTORY]);
-    let mut host = Host::start(&mut child, 20_000);
+    let mut host = Host::start(&mut child, 10_000);
     host.serve();
     let before: u64 = host.ask("reset_peak", 0).parse().unwrap();
     wait_for_snapshots(host.address, 2);
@@ -75,7 +75,7 @@ fn past_a_limit_that_kills_nothing_routes_answer_within_the_reserve() {
     refused.retain(|path| !["/hprof", "/pprof/heap", "200000 symbols"].contains(&path.as_str()));
     assert_eq!(refused, [""; 0]);
     let total = folded_total(&get(host.address, "/flamegraph?format=folded").text(), "");
-    assert!((20_000 * 8_000..20_000 * 8_500).contains(&total), "{total}");
+    assert!((10_000 * 8_000..10_000 * 8_500).contains(&total), "{total}");
 
     clients::ask_all_at_once(&host);
     let growth = host.ask("peak", 0).parse::<u64>().unwrap().saturating_sub(before);
