@@ -2,6 +2,8 @@
 //!
 //! A target gives addresses and numbers. Names, history and the memory budget are the monitor's.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod arena_guard;
 mod binary_check;
 mod capabilities;
 #[cfg(test)]

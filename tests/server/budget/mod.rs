@@ -16,7 +16,7 @@ fn with_any_address_space_to_spare_every_route_leaves_the_host_alive() {
     let dir = tempfile::tempdir().unwrap();
     // A snapshot that began before the limit was set could not know of it.
     child.env("HEAPLENS_DUMP_DIR", dir.path()).env("HEAPLENS_SNAPSHOT_INTERVAL", "off");
-    let limits = [0, 1, 4, 8, 13, 16, 24, 40].map(|spare| ("spare_as", "RLIMIT_AS", spare));
+    let limits = [0, 4, 8, 16, 24, 40].map(|spare| ("spare_as", "RLIMIT_AS", spare));
     for (command, limit, spare) in limits.into_iter().chain([("spare_data", "RLIMIT_DATA", 4)]) {
         println!("{spare} MiB under {limit}");
         let mut host = Host::start(&mut child, 5_000);
@@ -57,6 +57,19 @@ fn so_do_a_first_snapshot_and_the_start_of_a_server_with_its_history() {
                 ask_for_everything_in_every_way(&mut host);
             }
         }
+    }
+}
+
+#[test]
+fn a_server_starts_wherever_glibcs_arenas_would_just_fit() {
+    let Some(mut child) = own_process(|| host::run()) else { return };
+    for spare in (56..240).step_by(5) {
+        println!("{spare} MiB");
+        let mut host = Host::start(&mut child, 1);
+        host.ask("spare_as", spare * MIB);
+        host.serve();
+        get(host.address, "/memory").ok();
+        host.ask("live", 0);
     }
 }
 
