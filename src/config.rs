@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::http::{App, Listen, Server, Service, Token, recent_errors};
 use crate::monitor::budget::check_room_to_start;
 use crate::monitor::{Jobs, Monitor, Settings};
+use crate::target::ArenaGuard;
 use crate::target::own::OwnWork;
 use crate::units::{self, MIB};
 
@@ -88,7 +89,7 @@ impl Config {
         if !is_off && let Err(refusal) = check_room_to_start() {
             return Service::new(Err(refusal));
         }
-        let _own = OwnWork::begin();
+        let (_own, _guard) = (OwnWork::begin(), ArenaGuard::new());
         if is_off {
             stop_sampling();
             return Service::switched_off();
@@ -105,7 +106,7 @@ impl Config {
         if !is_off {
             check_room_to_start()?;
         }
-        let _own = OwnWork::begin();
+        let (_own, _guard) = (OwnWork::begin(), ArenaGuard::new());
         if is_off {
             stop_sampling();
             return Ok(Server::switched_off());

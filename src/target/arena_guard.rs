@@ -1,38 +1,58 @@
 //! Keeps a new thread from taking the last of the address space.
 //!
 //! As a thread starts, glibc maps 64 MiB for an arena of its `malloc`, whichever allocator the program has. If that
-//! fails, it does without. If it just fits, what the thread maps next does not, and the process crashes.
+//! fails, it does without, and tries again at each later call. If it just fits, what the next thread maps does not,
+//! and the process crashes.
 #![allow(unsafe_code)]
 
-use std::ptr;
+use std::cell::Cell;
+use std::marker::PhantomData;
 
-use super::procfs::AddressSpace;
-use crate::units::MIB;
-
-const ARENA_BYTES: u64 = 64 * MIB;
-
-/// Holds just so much address space that an arena does not fit.
-pub(super) struct ArenaGuard {
-    start: *mut libc::c_void,
-    length: usize,
+thread_local! {
+    static GUARDS: Cell<usize> = const { Cell::new(0) };
+    /// Its address and its length.
+    static PADDING: Cell<Option<(usize, usize)>> = const { Cell::new(None) };
 }
 
+/// Holds just so much address space that an arena does not fit, unless one would leave as much as it takes.
+/// That lasts until this thread's outermost guard is dropped, so put one around the start of several threads.
+pub(crate) struct ArenaGuard(PhantomData<*const ()>);
+
 impl ArenaGuard {
-    /// `None` if an arena does not fit anyway, or leaves as much as it takes.
-    pub(super) fn new() -> Option<Self> {
-        let left = AddressSpace::read()?.left;
-        (ARENA_BYTES..2 * ARENA_BYTES).contains(&left).then_some(())?;
-        let length = (left - ARENA_BYTES + MIB) as usize;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        // SAFETY: a new anonymous mapping overlaps nothing.
-        let start = unsafe { libc::mmap(ptr::null_mut(), length, libc::PROT_NONE, flags, -1, 0) };
-        (start != libc::MAP_FAILED).then(|| Self { start, length })
+    pub(crate) fn new() -> Self {
+        GUARDS.set(GUARDS.get() + 1);
+        PADDING.set(PADDING.get().or_else(pad));
+        Self(PhantomData)
     }
 }
 
 impl Drop for ArenaGuard {
     fn drop(&mut self) {
-        // SAFETY: this is the mapping from `new`, which nothing refers to.
-        unsafe { libc::munmap(self.start, self.length) };
+        GUARDS.set(GUARDS.get() - 1);
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        if GUARDS.get() == 0
+            && let Some((start, length)) = PADDING.take()
+        {
+            // SAFETY: this is the mapping from `pad`, which nothing refers to.
+            unsafe { libc::munmap(start as *mut libc::c_void, length) };
+        }
     }
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn pad() -> Option<(usize, usize)> {
+    use crate::units::MIB;
+    const ARENA_BYTES: u64 = 64 * MIB;
+    let left = super::procfs::AddressSpace::read()?.left;
+    (ARENA_BYTES..2 * ARENA_BYTES).contains(&left).then_some(())?;
+    let length = (left - ARENA_BYTES + MIB) as usize;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    // SAFETY: a new anonymous mapping overlaps nothing.
+    let start = unsafe { libc::mmap(std::ptr::null_mut(), length, libc::PROT_NONE, flags, -1, 0) };
+    (start != libc::MAP_FAILED).then_some((start as usize, length))
+}
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+fn pad() -> Option<(usize, usize)> {
+    None
 }

@@ -2,7 +2,6 @@
 //!
 //! A target gives addresses and numbers. Names, history and the memory budget are the monitor's.
 
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod arena_guard;
 mod binary_check;
 mod capabilities;
@@ -16,6 +15,7 @@ mod program_kind;
 mod threads;
 mod tracked;
 
+pub(crate) use self::arena_guard::ArenaGuard;
 pub(crate) use self::binary_check::{check_build_id, check_names};
 pub(crate) use self::capabilities::{
     AllocatorStats, Cpu, CpuRecording, Heap, Sampling, Scope, Statistics, Target, Tracking,

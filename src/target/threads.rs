@@ -3,6 +3,7 @@
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
+use super::arena_guard::ArenaGuard;
 use super::own::{self, OwnWork};
 use crate::error::{Error, Result};
 
@@ -10,8 +11,7 @@ use crate::error::{Error, Result};
 ///
 /// It returns once the thread has the memory that it needs to start, so that a budget read later is right.
 pub(crate) fn spawn_own_thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    let _guard = super::arena_guard::ArenaGuard::new();
+    let _guard = ArenaGuard::new();
     let (started, has_started) = mpsc::sync_channel(1);
     let own_work = move || {
         let _own = OwnWork::begin();
