@@ -242,14 +242,9 @@ impl Profiler {
             self.budget.require("the last dump", last.dump.as_ref().map_or(0, Vec::len) as u64)?;
             return last.dump.clone();
         }
-        let cost = heap.dump_cost();
-        if let Some(budget) = self.budget().filter(|&budget| cost > budget) {
-            let (cost, budget) = (format_bytes(cost), format_bytes(budget));
-            return Err(Error::busy(format!(
-                "a dump needs about {cost}, and only {budget} can be spared under the memory limit"
-            ))
-            .with_fix("/flamegraph needs less"));
-        }
+        self.budget
+            .require("a dump", heap.dump_cost())
+            .map_err(|it| it.with_fix("/flamegraph needs less"))?;
         let mut dump = heap.dump()?;
         if !is_active && !heap_v2::has_stacks(&dump) {
             return Err(sampling_is_off().into());

@@ -95,8 +95,8 @@ pub fn run() {
                 reply = server.map_or_else(|error| error.to_string(), |it| it.local_addr().to_string());
             }
             "fill" => std::mem::forget(black_box(vec![1_u8; number as usize])),
-            "spare_as" => set_limit(libc::RLIMIT_AS, status("VmSize:") + number),
-            "spare_data" => set_limit(libc::RLIMIT_DATA, status("VmData:") + number),
+            "spare_as" => set_limit(libc::RLIMIT_AS.into(), status("VmSize:") + number),
+            "spare_data" => set_limit(libc::RLIMIT_DATA.into(), status("VmData:") + number),
             "snapshot" => reply = snapshot().unwrap_or_else(|error| error.to_string()),
             "reset_peak" => {
                 std::fs::write("/proc/self/clear_refs", "5").unwrap();
@@ -168,8 +168,8 @@ fn status(field: &str) -> u64 {
     kibibytes.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
 }
 
-fn set_limit(resource: libc::__rlimit_resource_t, bytes: u64) {
+fn set_limit(resource: i64, bytes: u64) {
     let limit = libc::rlimit { rlim_cur: bytes, rlim_max: libc::RLIM_INFINITY };
     // SAFETY: the call only reads `limit`.
-    assert_eq!(unsafe { libc::setrlimit(resource, &raw const limit) }, 0);
+    assert_eq!(unsafe { libc::setrlimit(resource as _, &raw const limit) }, 0);
 }
