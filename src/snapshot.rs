@@ -45,7 +45,7 @@ pub struct FlamegraphOptions {
 /// ```
 ///
 /// # Errors
-/// The process is not on profiling jemalloc, sampling is off, the platform is not supported, or too
+/// The program lacks [`allocator!`](crate::allocator), sampling is off, the platform is not supported, or too
 /// little memory is left under a limit that would end the process.
 pub fn snapshot() -> Result<Snapshot, Error> {
     // First, since heaplens' own arena has to be mapped before the budget can be read.

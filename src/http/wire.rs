@@ -65,6 +65,7 @@ pub(crate) struct Status {
     pub(crate) ok: bool,
     pub(crate) version: String,
     pub(crate) sampling: Option<Sampling>,
+    pub(crate) sampler: Option<String>,
     pub(crate) unwinder: Option<String>,
     #[serde(default)]
     pub(crate) tracking: bool,
@@ -90,6 +91,9 @@ pub(crate) struct TrackingState {
     pub(crate) active: bool,
     #[serde(flatten)]
     pub(crate) options: Option<TrackingOptions>,
+    /// Only for the request that began tracking with a lease, and for its renewals.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) lease_id: Option<String>,
 }
 
 /// `/saved`.

@@ -158,9 +158,9 @@ impl Budget {
         Reservation { budget: self.clone(), bytes }
     }
 
-    /// Fails if a limit that kills has no room for tables that map `mapped` bytes, and may fill `resident`.
-    pub(super) fn check_tables(&self, what: &str, resident: u64, mapped: u64) -> Result<()> {
-        check_address_space(what, 1, mapped)?;
+    /// Fails if a limit that kills has no room for tables that may grow to `resident` bytes.
+    pub(super) fn check_tables(&self, what: &str, resident: u64) -> Result<()> {
+        check_address_space(what, 1, resident)?;
         let size = Size::of(Headroom { set: None, ..self.headroom() }, None);
         size.map_or(Ok(()), |size| size.check(what, resident, 0))
     }
@@ -292,7 +292,7 @@ mod tests {
         with_set_limit(0, |budget| {
             let work = budget.take_turn();
             budget.require("a graph", MIN_WORK).unwrap();
-            budget.check_tables("tracking", 100 * MIB, 0).unwrap();
+            budget.check_tables("tracking", 100 * MIB).unwrap();
             let mut upload = budget.count(0);
             upload.grow_to("an upload", RESERVE - MIN_WORK).unwrap();
             let refusal = budget.require("a graph", 2 * MIB).unwrap_err().to_string();

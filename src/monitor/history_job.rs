@@ -53,6 +53,14 @@ struct Summary {
 }
 
 impl Job for HistoryJob {
+    const PURPOSE: &str = "keeps the history";
+
+    /// Sampling that is off or has just been switched is no failure.
+    fn failure(&self) -> Option<Error> {
+        let state = lock(&self.state);
+        state.failure.clone().filter(|_| state.key.is_some() && self.key().ok() == state.key)
+    }
+
     fn tick(&self) -> Duration {
         let _work = self.profiler.budget.take_turn();
         let mut state = lock(&self.state);
@@ -166,10 +174,13 @@ impl HistoryJob {
         }
         let used = self.profiler.gauge.read().ok().map(|reading| reading.pressure().used);
         let recorded = self.snapshot(state.key).map(|heap| {
+            // A panic must not leave half a snapshot to be judged.
+            let mut history = std::mem::take(&mut state.history);
             // Before too, since adding to a large history may copy it.
-            self.fit_to_budget(&mut state.history);
-            state.history.record(time, &heap, used);
-            self.fit_to_budget(&mut state.history);
+            self.fit_to_budget(&mut history);
+            history.record(time, &heap, used);
+            self.fit_to_budget(&mut history);
+            state.history = history;
             state.notes = heap.notes;
         });
         state.failure = recorded.err();

@@ -28,9 +28,17 @@ pub(super) struct LimitJob {
     prepared: Once,
     /// Why the latest attempt to write failed.
     failure: Mutex<Option<Error>>,
+    /// Why there was nothing to write at the latest mark.
+    missed: Mutex<Option<Error>>,
 }
 
 impl Job for LimitJob {
+    const PURPOSE: &str = "saves profiles near the limit";
+
+    fn failure(&self) -> Option<Error> {
+        lock(&self.missed).clone()
+    }
+
     /// Saves a profile if a mark has been crossed.
     fn tick(&self) -> Duration {
         self.prepare();
@@ -41,6 +49,7 @@ impl Job for LimitJob {
             return marks.wait(used, limit);
         };
 
+        *lock(&self.missed) = None;
         let percent = 100.0 * used as f64 / limit as f64;
         let level = format!("{percent:.0}% of the {} limit", format_bytes(limit));
         let _work = self.profiler.budget.begin_at_once();
@@ -54,8 +63,8 @@ impl Job for LimitJob {
 
 impl LimitJob {
     pub(super) fn new(profiler: Arc<Profiler>, dir: PathBuf) -> Self {
-        let (marks, failure) = Default::default();
-        Self { profiler, dump_dir: DumpDir::new(dir), marks, prepared: Once::new(), failure }
+        let (marks, failure, missed) = Default::default();
+        Self { profiler, dump_dir: DumpDir::new(dir), marks, prepared: Once::new(), failure, missed }
     }
 
     pub(super) fn finding(&self) -> Option<Finding> {
@@ -65,7 +74,16 @@ impl LimitJob {
             let fix = "Point HEAPLENS_DUMP_DIR at a directory that this user can write to, with 64 MiB free.";
             return Some(Finding::new(Severity::Warning, cause, fix));
         }
-        self.profiler.gauge.read().ok()?.pressure().limit.is_none().then(|| {
+        let reading = self.profiler.gauge.read();
+        if let Err(error) = &reading {
+            let cause = format!("Profiles are not saved near the limit: {error}.");
+            return Some(Finding::new(
+                Severity::Warning,
+                cause,
+                "Check that /proc is mounted and can be read.",
+            ));
+        }
+        reading.ok()?.pressure().limit.is_none().then(|| {
             let cause =
                 "HEAPLENS_DUMP_DIR is set, but there is no memory limit, so no profile will be saved.";
             Finding::new(
@@ -89,6 +107,7 @@ impl LimitJob {
             Ok(heap) => heap,
             Err(error) => {
                 log::warn!(target: "heaplens", "Memory is at {level}, and there is no profile to save: {error}");
+                *lock(&self.missed) = Some(error);
                 return false;
             }
         };

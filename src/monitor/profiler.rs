@@ -99,12 +99,12 @@ impl Profiler {
         /// With a deep stack of its own.
         const BYTES_PER_BLOCK: u64 = 600;
         const EMPTY: u64 = MIB;
+        /// Every block that fits, from some 60,000 deep stacks.
         const FULL: u64 = 44 * MIB;
-        const MAPPED_AT_START: u64 = 14 * MIB;
         let pressure = self.gauge.read()?.pressure();
         let blocks = pressure.used.max(pressure.limit.unwrap_or(0)) / min_size.max(1);
         let resident = blocks.saturating_mul(BYTES_PER_BLOCK).saturating_add(EMPTY).min(FULL);
-        self.budget.check_tables("tracking with this min_alloc_size", resident, MAPPED_AT_START)
+        self.budget.check_tables("tracking with this min_alloc_size", resident)
     }
 
     /// A smaller copy of `profile`, if the budget is too small to show all of it.
@@ -234,7 +234,7 @@ impl Profiler {
         self.dwarf_loads.load(Ordering::Relaxed)
     }
 
-    /// jemalloc's own text, and then our trailer.
+    /// The heap in jemalloc's format, and then our trailer.
     pub(crate) fn dump(&self) -> Result<Vec<u8>> {
         let (heap, is_active, identity) = (self.target.heap()?, self.sampling()?.active, self.identity()?);
         let last_heap = self.last_switch(identity.process).and_then(|switch| switch.last_heap);
@@ -274,10 +274,8 @@ impl Profiler {
         self.sampling()
     }
 
-    /// jemalloc gives each sampled block a page of its own, however small the block is.
     fn check_budget_for_samples(&self, interval: u64) -> Result<()> {
-        const BYTES_PER_SAMPLE: u64 = 4608;
-        let cost = self.target.statistics()?.read()?.allocated / interval * BYTES_PER_SAMPLE;
+        let cost = self.target.statistics()?.read()?.allocated / interval * self.target.heap()?.sample_cost();
         let Some(budget) = self.budget().filter(|&budget| cost > budget) else { return Ok(()) };
         let [interval, cost, budget] = [interval, cost, budget].map(format_bytes);
         Err(Error::unavailable(format!(

@@ -1,5 +1,5 @@
 //! The viewing commands, run as a user runs them.
-#![cfg(profiling)]
+#![cfg(jemalloc)]
 
 mod blame;
 #[path = "../common/mod.rs"]
@@ -18,3 +18,4 @@ mod samples;
 mod service;
 mod symbols;
 mod top;
+mod track;

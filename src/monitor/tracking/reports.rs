@@ -2,21 +2,19 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use super::listing::{BYTES_PER_DEEP_SITE, Report, SiteDetails, indexed_samples, indexed_view};
+use crate::error::{Error, Result};
 use crate::monitor::Profiler;
-use crate::monitor::job::Job;
 use crate::profile::ViewOptions;
 use crate::sync::lock;
 use crate::target::{Growth, GrowthReports};
 
 const MAX_REPORTS: usize = 100;
-const COLLECT_EVERY: Duration = Duration::from_millis(100);
 
 /// Clones share their reports.
 #[derive(Clone)]
-pub(super) struct ReportJob {
+pub(super) struct Reports {
     profiler: Arc<Profiler>,
     log: Arc<Mutex<Log>>,
 }
@@ -25,20 +23,24 @@ pub(super) struct ReportJob {
 struct Log {
     latest: VecDeque<Report>,
     count: usize,
+    /// Why the latest reports were dropped.
+    failure: Option<Error>,
     /// A tick that comes after the stop must not take the next session's reports.
     is_finished: bool,
 }
 
-impl Job for ReportJob {
-    fn tick(&self) -> Duration {
-        self.collect(&mut lock(&self.log));
-        COLLECT_EVERY
-    }
-}
-
-impl ReportJob {
+impl Reports {
     pub(super) fn new(profiler: Arc<Profiler>) -> Self {
         Self { profiler, log: Arc::default() }
+    }
+
+    pub(super) fn catch_up(&self) {
+        self.collect(&mut lock(&self.log));
+    }
+
+    pub(super) fn failure(&self) -> Option<Error> {
+        let log = lock(&self.log);
+        log.failure.clone().filter(|_| !log.is_finished)
     }
 
     /// Call it after tracking has stopped.
@@ -60,7 +62,12 @@ impl ReportJob {
         let mut reports = tracking.take_reports();
         log.count += reports.count;
         self.drop_what_does_not_fit(log, &mut reports);
-        for report in self.name(reports) {
+        if reports.kept.is_empty() {
+            return;
+        }
+        let named = self.name(reports);
+        log.failure = named.as_ref().err().cloned();
+        for report in named.unwrap_or_default() {
             #[cfg(feature = "tracing")]
             emit(&report);
             if log.latest.len() == MAX_REPORTS {
@@ -78,14 +85,11 @@ impl ReportJob {
         log.latest.drain(..log.latest.len().saturating_sub(fitting - new.kept.len()));
     }
 
-    fn name(&self, GrowthReports { mut profile, kept, .. }: GrowthReports) -> Vec<Report> {
-        if kept.is_empty() {
-            return Vec::new();
-        }
+    fn name(&self, GrowthReports { mut profile, kept, .. }: GrowthReports) -> Result<Vec<Report>> {
         if self.profiler.stamp(&mut profile).is_ok() {
             self.profiler.symbolize(&mut profile);
         }
-        let Ok(view) = indexed_view(&profile, &ViewOptions::default()) else { return Vec::new() };
+        let view = indexed_view(&profile, &ViewOptions::default())?;
         let (blame, samples) = (view.blame(), indexed_samples(&view).collect::<BTreeMap<_, _>>());
         let report = |Growth { sample, bytes, after }| {
             Some(Report {
@@ -94,7 +98,7 @@ impl ReportJob {
                 after_seconds: after.as_secs_f64(),
             })
         };
-        kept.into_iter().filter_map(report).collect()
+        Ok(kept.into_iter().filter_map(report).collect())
     }
 }
 
