@@ -36,6 +36,14 @@ impl Baseline {
         Self { allocated, live, holders, holder_keys }
     }
 
+    /// About how many bytes this holds.
+    pub(crate) fn size(&self) -> u64 {
+        self.allocated.size()
+            + self.live.size()
+            + self.holders.size()
+            + size_of_val(&self.holder_keys[..]) as u64
+    }
+
     /// `after` is of the same identity, and has no names yet. Each total is exact, and no stack shows more than
     /// it did: what cannot be told apart goes to the remainder.
     pub(crate) fn change_to(self, mut after: Profile) -> Profile {

@@ -27,6 +27,10 @@ impl Tally {
         Self { stacks, total: pick(rows.total), unlisted }
     }
 
+    pub(super) fn size(&self) -> u64 {
+        size_of_val(&*self.stacks) as u64
+    }
+
     pub(super) fn get(&self, key: u64) -> Option<Amount> {
         self.stacks.binary_search_by_key(&key, |(key, _)| *key).ok().map(|index| self.stacks[index].1)
     }

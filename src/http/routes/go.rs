@@ -41,6 +41,7 @@ async fn serve_heap(app: Arc<App>, call: Call, metric: &'static str) -> Result<R
         Ok((identity, Baseline::new(&with_default_metric(first.unnamed_heap(Scope::Whole)?, metric)?)))
     };
     let (identity, before) = app.work_queue.run(begin).await?;
+    let _held = profiler.budget.count(before.size());
     tokio::time::sleep(span).await;
     let end = move || {
         let after = with_default_metric(profiler.unnamed_heap(Scope::Whole)?, metric)?;

@@ -59,6 +59,7 @@ impl TrackingControl {
             }
             None => {}
         }
+        self.profiler.check_budget_for_tracking(options.min_alloc_size)?;
         tracking.start(options)?;
         *latest = None;
         let (profiler, reports) = (self.profiler.clone(), Reports::new(self.profiler.clone()));
@@ -99,6 +100,7 @@ impl TrackingControl {
     pub(crate) fn result(&self) -> Result<Option<Tracked>> {
         let (tracking, latest) = (self.profiler.target().tracking()?, lock(&self.latest));
         let Some(session) = &*latest else { return Ok(None) };
+        self.profiler.check_budget_for_profile()?;
         let (reports, reports_dropped) = session.reports.latest();
         let mut blocks = tracking.blocks(self.profiler.budget());
         let summary = Listing {
@@ -129,8 +131,8 @@ impl TrackingControl {
 
 impl Tracked {
     /// With the sites that `options` let through.
-    pub(crate) fn into_listing(self, options: &ViewOptions) -> Result<Listing> {
-        self.summary.with_sites(&self.blocks, options)
+    pub(crate) fn into_listing(self, options: &ViewOptions, budget: Option<u64>) -> Result<Listing> {
+        self.summary.with_sites(&self.blocks, options, budget)
     }
 }
 
