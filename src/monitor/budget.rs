@@ -158,11 +158,11 @@ impl Budget {
         Reservation { budget: self.clone(), bytes }
     }
 
-    /// Fails if a limit that kills has no room for tables that may grow to `resident` bytes.
-    pub(super) fn check_tables(&self, what: &str, resident: u64) -> Result<()> {
+    /// Fails if a limit that kills has no room for tables of `resident` bytes. Gives how large they may grow.
+    pub(super) fn check_tables(&self, what: &str, resident: u64) -> Result<Option<u64>> {
         check_address_space(what, 1, resident)?;
         let size = Size::of(Headroom { set: None, ..self.headroom() }, None);
-        size.map_or(Ok(()), |size| size.check(what, resident, 0))
+        size.map(|size| size.check(what, resident, 0).map(|()| size.most)).transpose()
     }
 
     fn grow(&self, what: &str, from: u64, to: u64) -> Result<()> {

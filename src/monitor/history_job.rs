@@ -13,7 +13,7 @@ use crate::analysis::history::History;
 use crate::analysis::leaks::{self, LeakReport, Unit, VerdictOptions};
 use crate::error::{Error, Result};
 use crate::finding::{Finding, Severity};
-use crate::profile::{Identity, Note, Pattern, Profile};
+use crate::profile::{Identity, Note, NoteKind, Pattern, Profile};
 use crate::sync::lock;
 use crate::target::{Scope, own};
 use crate::units::format_duration;
@@ -215,6 +215,10 @@ impl HistoryJob {
     /// Fails unless the whole snapshot belongs to the history with this `key`.
     fn snapshot(&self, key: Option<(Identity, u64)>) -> Result<Profile> {
         let heap = self.profiler.unnamed_heap(Scope::Live)?;
+        // Totals that are too low could hide a leak.
+        if let Some(loss) = heap.notes.iter().find(|note| note.kind == NoteKind::LostStacks) {
+            return Err(Error::unavailable(loss.text.clone()));
+        }
         if key == Some(self.key()?) { Ok(heap) } else { Err(restarted()) }
     }
 }

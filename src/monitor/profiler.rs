@@ -94,8 +94,8 @@ impl Profiler {
         self.budget.require("a profile", MIN_WORK)
     }
 
-    /// The tracker's tables fill only as far as there can be blocks of `min_size`.
-    pub(super) fn check_budget_for_tracking(&self, min_size: u64) -> Result<()> {
+    /// The tracker's tables fill only as far as there can be blocks of `min_size`. Gives how large they may grow.
+    pub(super) fn check_budget_for_tracking(&self, min_size: u64) -> Result<Option<u64>> {
         /// With a deep stack of its own.
         const BYTES_PER_BLOCK: u64 = 600;
         const EMPTY: u64 = MIB;
@@ -104,7 +104,9 @@ impl Profiler {
         let pressure = self.gauge.read()?.pressure();
         let blocks = pressure.used.max(pressure.limit.unwrap_or(0)) / min_size.max(1);
         let resident = blocks.saturating_mul(BYTES_PER_BLOCK).saturating_add(EMPTY).min(FULL);
-        self.budget.check_tables("tracking with this min_alloc_size", resident)
+        let room = self.budget.check_tables("tracking with this min_alloc_size", resident)?;
+        // The rest is for reading them.
+        Ok(room.map(|bytes| bytes - bytes / 4))
     }
 
     /// A smaller copy of `profile`, if the budget is too small to show all of it.

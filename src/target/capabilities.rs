@@ -119,8 +119,8 @@ pub(crate) trait CpuRecording: Send + Sync {
 pub(crate) trait Tracking {
     fn is_on(&self) -> bool;
 
-    /// Tracking must be off.
-    fn start(&self, options: TrackingOptions) -> Result<()>;
+    /// Tracking must be off. Blocks that do not fit `budget` are missed.
+    fn start(&self, options: TrackingOptions, budget: Option<u64>) -> Result<()>;
 
     /// Frees the tables. What was live stays readable until the next start.
     fn stop(&self);

@@ -110,6 +110,9 @@ fn the_dump_has_the_ledgers_total_and_threads() {
 
 const BLOCKS: usize = 2000;
 
+/// Gives an estimate of that many small blocks.
+type Case = fn() -> f64;
+
 fn on_short_threads(held: &mut Vec<Vec<u8>>) {
     for _ in 0..20 {
         thread::scope(|scope| {
@@ -161,7 +164,7 @@ fn estimate_in_a_forked_child() -> f64 {
 fn the_margin_holds_about_nineteen_times_in_twenty() {
     in_own_process(&[DENSE], || {
         let runs = std::env::var("SAMPLER_RUNS").map_or(200, |runs| runs.parse().unwrap());
-        let cases: [(&str, fn() -> f64); 4] = [
+        let cases: [(&str, Case); 4] = [
             ("short threads", || estimate(on_short_threads)),
             ("realloc", || estimate(by_realloc)),
             ("frees on another thread", || estimate(with_frees_on_another_thread)),

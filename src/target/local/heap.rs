@@ -7,10 +7,10 @@ use heaplens_recorder::ledger;
 use heaplens_recorder::sites::SiteId;
 
 use super::backend::{Backend, Feed};
-use super::site_reader::{BYTES_PER_STACK, MIN_STACKS, SiteReader, split_by_budget};
+use super::site_reader::{BYTES_PER_STACK, MIN_STACKS, SiteReader, max_stacks, split_by_budget};
 use crate::error::{Error, Result};
 use crate::format::heap_v2;
-use crate::profile::{Metric, Note, NoteKind, Period, Profile};
+use crate::profile::{Metric, Note, NoteKind, Period, Profile, split_largest};
 use crate::target::capabilities::JEMALLOC_SAMPLE_BYTES;
 use crate::target::{Heap, Sampling, Scope};
 
@@ -57,7 +57,20 @@ impl LocalHeap {
     /// `edit` sees each entry's values first.
     fn read_ledger(&self, scope: Scope, budget: Option<u64>, edit: fn(&mut [i64; 4])) -> Result<Profile> {
         let (ledger, mut entries) = (ledger::reader(), Vec::<Entry>::new());
+        let size = |(_, values): &Entry| (values[LIVE_BYTES], values[ALL_BYTES]);
+        // The list itself must fit the budget, so the smaller half is summed up whenever it has doubled.
+        let (max_entries, mut smaller) = (max_stacks(budget).saturating_add(1), None::<[i64; 4]>);
         ledger::for_each_entry(&ledger, |site, mut values| {
+            if entries.len() / 2 > max_entries {
+                for (_, values) in split_largest(&mut entries, max_entries, size).1 {
+                    smaller
+                        .get_or_insert_default()
+                        .iter_mut()
+                        .zip(values)
+                        .for_each(|(sum, value)| *sum += value);
+                }
+                entries.truncate(max_entries);
+            }
             edit(&mut values);
             entries.extend((scope == Scope::Whole || values[LIVE_BYTES] > 0).then_some((site, values)));
         });
@@ -68,9 +81,10 @@ impl LocalHeap {
         };
         let period = Some(Period::bytes(self.backend.sampling().interval));
         let mut profile = Profile { period, ..Profile::new(metrics) };
-        let size = |(_, values): &Entry| (values[LIVE_BYTES], values[ALL_BYTES]);
         let (largest, rest) = split_by_budget(&mut entries, budget, size, &mut profile);
-        profile.add_remainder(rest.iter().map(|(_, values)| &values[first..]));
+        profile.add_remainder(
+            rest.iter().map(|(_, values)| values).chain(&smaller).map(|values| &values[first..]),
+        );
         let mut sites = SiteReader::new(&ledger);
         for (site, values) in largest {
             let (stack, labels) = sites.read(*site, &mut profile);

@@ -31,6 +31,10 @@ pub(super) struct SiteReader<'a, const MAX_BLOCKS: usize> {
     made_up: HashMap<SiteId, LocationId>,
 }
 
+pub(super) fn max_stacks(budget: Option<u64>) -> usize {
+    budget.map_or(usize::MAX, |budget| (budget / BYTES_PER_STACK) as usize)
+}
+
 /// Moves as many rows to the front as `budget` allows, the largest by `size`. The others belong in the
 /// profile's remainder. This is decided before the profile is built, since building it is what takes memory.
 pub(super) fn split_by_budget<'a, T, S: Ord>(
@@ -39,7 +43,7 @@ pub(super) fn split_by_budget<'a, T, S: Ord>(
     size: impl Fn(&T) -> S,
     profile: &mut Profile,
 ) -> (&'a [T], &'a [T]) {
-    let limit = budget.map_or(usize::MAX, |budget| (budget / BYTES_PER_STACK) as usize);
+    let limit = max_stacks(budget);
     if rows.len() > limit {
         profile.note(SHORT_OF_MEMORY);
     }

@@ -43,9 +43,13 @@ impl Tracking for LocalTracking {
         tracker::is_on()
     }
 
-    fn start(&self, options: TrackingOptions) -> Result<()> {
+    fn start(&self, options: TrackingOptions, budget: Option<u64>) -> Result<()> {
         let started = clock::now();
-        tracker::start(options.min_alloc_size as usize, options.backtrace_every);
+        tracker::start(
+            options.min_alloc_size as usize,
+            options.backtrace_every,
+            budget.map_or(usize::MAX, |bytes| bytes as usize),
+        );
         (*lock(&self.started), *lock(&self.at_stop)) = (started, None);
         Ok(())
     }
