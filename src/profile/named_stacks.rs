@@ -1,6 +1,6 @@
 //! A view reduced to function names, for the outputs that show neither addresses nor lines.
 
-use std::cmp::Ordering;
+use std::cell::Cell;
 use std::sync::Arc;
 
 use super::origin::Origins;
@@ -23,6 +23,8 @@ pub(crate) struct NamedStacks<'a> {
 pub(crate) struct Row<'a> {
     locations: &'a [LocationId],
     pub(crate) value: i64,
+    /// Where a name was last found: after this many locations, which have this many names.
+    bookmark: Cell<(u32, u32)>,
 }
 
 impl<'a> NamedStacks<'a> {
@@ -54,42 +56,110 @@ impl<'a> NamedStacks<'a> {
         }
 
         let mut stacks = Self { names, rows: Vec::new(), location_names, starts, reverse };
-        let rows = profile
-            .samples
-            .iter()
-            .map(|sample| Row { locations: sample.stack, value: sample.values[metric] });
-        let mut rows: Vec<Row<'_>> = rows.filter(|row| row.value != 0).collect();
-        rows.sort_unstable_by(|a, b| stacks.compare(a, b));
-        rows.dedup_by(|next, kept| {
-            let same = stacks.compare(next, kept).is_eq();
-            if same {
-                kept.value = kept.value.saturating_add(next.value);
-            }
-            same
+        let rows = profile.samples.iter().map(|sample| Row {
+            locations: sample.stack,
+            value: sample.values[metric],
+            bookmark: Cell::default(),
         });
-        rows.retain(|row| row.value != 0);
-        stacks.rows = rows;
+        stacks.rows = stacks.sort_and_merge(rows.filter(|row| row.value != 0));
         stacks
     }
 
     pub(crate) fn stack(&self, row: &Row<'a>) -> impl Iterator<Item = u32> {
-        self.names_from(row, 0)
+        (0..row.locations.len()).flat_map(move |depth| self.names_of(row, depth)).copied()
     }
 
-    fn location(&self, row: &Row<'_>, depth: usize) -> LocationId {
-        row.locations[if self.reverse { depth } else { row.locations.len() - 1 - depth }]
+    /// The same as `stack(row).nth(depth)`, but fast when it was last asked about a depth nearby.
+    #[inline]
+    pub(crate) fn name_at(&self, row: &Row<'a>, depth: usize) -> Option<u32> {
+        let (location, before) = row.bookmark.get();
+        let (mut location, mut before) = (location as usize, before as usize);
+        while before > depth {
+            location -= 1;
+            before -= self.names_of(row, location).len();
+        }
+        for location in location..row.locations.len() {
+            let names = self.names_of(row, location);
+            if let Some(&name) = names.get(depth - before) {
+                row.bookmark.set((location as u32, before as u32));
+                return Some(name);
+            }
+            before += names.len();
+        }
+        None
     }
 
-    fn names_from(&self, row: &Row<'a>, first_location: usize) -> impl Iterator<Item = u32> {
-        let depths = first_location..row.locations.len();
-        let names_of =
-            |index: usize| &self.location_names[self.starts[index] as usize..self.starts[index + 1] as usize];
-        depths.flat_map(move |depth| names_of(self.location(row, depth).index())).copied()
+    #[inline]
+    fn names_of(&self, row: &Row<'_>, depth: usize) -> &[u32] {
+        let index = row.locations[if self.reverse { depth } else { row.locations.len() - 1 - depth }].index();
+        &self.location_names[self.starts[index] as usize..self.starts[index + 1] as usize]
     }
 
-    fn compare(&self, a: &Row<'a>, b: &Row<'a>) -> Ordering {
-        let depths = 0..a.locations.len().min(b.locations.len());
-        let common = depths.take_while(|&depth| self.location(a, depth) == self.location(b, depth)).count();
-        self.names_from(a, common).cmp(self.names_from(b, common))
+    /// Sorts by one name at a time, since comparing whole stacks would read their long common start again and
+    /// again.
+    fn sort_and_merge(&self, rows: impl Iterator<Item = Row<'a>>) -> Vec<Row<'a>> {
+        let mut named: Vec<(Option<u32>, Row<'a>)> = rows.map(|row| (None, row)).collect();
+        let mut undecided = vec![(&mut named[..], 0)];
+        while let Some((group, depth)) = undecided.pop() {
+            group.iter_mut().for_each(|(name, row)| *name = self.name_at(row, depth));
+            group.sort_unstable_by_key(|(name, _)| *name);
+            for same in group.chunk_by_mut(|(a, _), (b, _)| a == b) {
+                match same {
+                    [_] => {}
+                    [(None, kept), others @ ..] => {
+                        for (_, other) in others {
+                            kept.value = kept.value.saturating_add(std::mem::take(&mut other.value));
+                        }
+                    }
+                    _ => undecided.push((same, depth + 1)),
+                }
+            }
+        }
+        named.into_iter().map(|(_, row)| row).filter(|row| row.value != 0).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::profile::{Frame, Location};
+
+    #[test]
+    fn stacks_are_sorted_and_merged_by_name_whichever_calls_were_inlined() {
+        let (mut random, mut profile) = (fastrand::Rng::with_seed(1), Profile::of_stacks(&[]));
+        for names in ["a", "b", "c", "ab", "ba", "aab", ""] {
+            let frames = names.chars().map(|name| Frame::named(&name.to_string())).collect();
+            profile.add_location(Location { frames, ..Location::default() });
+        }
+        for _ in 0..2_000 {
+            let stack: Vec<_> = (0..random.usize(..5)).map(|_| LocationId(random.u32(..7))).collect();
+            profile.samples.add(&stack, &[], &[random.i64(-2..3)]);
+        }
+        for reverse in [false, true] {
+            let mut expected = BTreeMap::<Vec<String>, i64>::new();
+            for (stack, value) in profile.to_stacks(0) {
+                let mut names: Vec<String> = stack.split_terminator(';').map(str::to_owned).collect();
+                if reverse {
+                    names.reverse();
+                }
+                *expected.entry(names).or_default() += value;
+            }
+            expected.retain(|_, value| *value != 0);
+
+            let stacks = NamedStacks::of_metric(&profile, 0, reverse);
+            let spell = |name: u32| stacks.names[name as usize].0.to_string();
+            assert!(
+                stacks
+                    .rows
+                    .iter()
+                    .map(|row| (stacks.stack(row).map(spell).collect(), row.value))
+                    .eq(expected)
+            );
+            for row in &stacks.rows {
+                assert!((0..).map_while(|depth| stacks.name_at(row, depth)).eq(stacks.stack(row)));
+            }
+        }
     }
 }

@@ -87,8 +87,7 @@ impl Graph {
 
     pub(super) fn draw(&self, app: &App, profile: Profile) -> Result<Reply> {
         let (profile, budget) = (app.profiler().fit_to_budget(profile)?, app.profiler().budget());
-        let mut view = View::new(&profile, &self.options).map_err(|error| error.about("metric"))?;
-        drop(profile);
+        let mut view = View::consuming(profile, &self.options).map_err(|error| error.about("metric"))?;
         Ok(match self.format {
             Format::Svg => Reply::new(
                 "image/svg+xml; charset=utf-8",
