@@ -48,12 +48,8 @@ impl<'a> Importer<'a> {
         Self::with_key(into, &from.locations, &from.mappings, true)
     }
 
-    /// For locations whose frames have been cut or rewritten, and so must be kept as they are.
-    pub(super) fn keeping_frames(into: &Profile, locations: &'a [Location], mappings: &'a [Mapping]) -> Self {
-        Self::with_key(into, locations, mappings, false)
-    }
-
-    fn with_key(
+    /// Locations whose frames have been cut or rewritten must be kept as they are, and not matched by address.
+    pub(crate) fn with_key(
         into: &Profile,
         locations: &'a [Location],
         mappings: &'a [Mapping],

@@ -2,7 +2,6 @@
 
 mod address;
 mod blame;
-pub(crate) mod diff;
 mod gaps;
 mod identity;
 mod label;
@@ -33,7 +32,7 @@ mod wrappers;
 pub(crate) use self::address::{FileOffset, LinkAddress, ProcessAddress};
 pub(crate) use self::blame::{Blame, NO_STACK};
 pub(crate) use self::gaps::ADD_LINE_TABLES;
-pub(crate) use self::identity::{Identity, ProcessFingerprint, ProcessId};
+pub(crate) use self::identity::{Identity, ProcessId};
 pub(crate) use self::label::{Label, SPAN_LABEL, THREAD_LABEL};
 pub(crate) use self::location::{Frame, Location, LocationId};
 pub(crate) use self::mapping::Mapping;

@@ -7,8 +7,7 @@ use std::time::{Duration, SystemTime};
 use hashbrown::HashMap;
 
 use super::{
-    Frame, Identity, Location, LocationId, Mapping, Metric, Note, Period, ProcessAddress, ProcessFingerprint,
-    Program, Samples,
+    Frame, Identity, Location, LocationId, Mapping, Metric, Note, Period, ProcessAddress, Program, Samples,
 };
 use crate::error::{Error, Result};
 
@@ -96,15 +95,6 @@ impl Profile {
         Cow::Owned(vec![Frame::named(&name)])
     }
 
-    pub(crate) fn process_fingerprint(&self) -> ProcessFingerprint {
-        ProcessFingerprint::new(self.identity, &self.mappings)
-    }
-
-    /// `None` if either profile does not say.
-    pub(crate) fn is_same_process(&self, other: &Self) -> Option<bool> {
-        self.process_fingerprint().is_same_process(&other.process_fingerprint())
-    }
-
     pub(crate) fn total(&self, metric: usize) -> i64 {
         self.samples.iter().fold(0, |sum, sample| sum.saturating_add(sample.values[metric]))
     }
@@ -118,7 +108,7 @@ impl Profile {
         self.metrics.iter().all(|metric| metric.unit != "nanoseconds")
     }
 
-    pub(super) fn metric_names(&self) -> String {
+    pub(crate) fn metric_names(&self) -> String {
         self.metrics.iter().map(|metric| metric.name.as_str()).collect::<Vec<_>>().join(", ")
     }
 

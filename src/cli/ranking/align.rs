@@ -1,8 +1,8 @@
 //! Makes two profiles comparable row by row.
 
+use super::diff::Matching;
 use crate::error::Result;
 use crate::profile::Profile;
-use crate::profile::diff::Matching;
 
 /// Both profiles again, in their common metrics, and with one spelling of each stack that matches.
 pub(crate) fn align([before, after]: [Profile; 2]) -> Result<[Profile; 2]> {

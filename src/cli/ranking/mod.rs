@@ -1,6 +1,8 @@
 //! Sums a view by blamed function or line, and ranks the sums. `top` and `diff` print these.
 
 mod align;
+mod diff;
+pub(crate) mod fingerprint;
 mod noise;
 
 use std::cmp::Reverse;

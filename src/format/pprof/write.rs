@@ -30,12 +30,6 @@ pub(crate) fn write_and_measure(profile: &Profile) -> (Vec<u8>, usize) {
     encode(profile, &mut gzip).and_then(|size| Ok((gzip.finish()?, size))).unwrap_or_default()
 }
 
-/// The file, and its size before compression.
-pub(crate) fn write_and_measure(profile: &Profile) -> (Vec<u8>, usize) {
-    let encoded = encode(profile);
-    (gzip(&encoded), encoded.len())
-}
-
 /// Merges the smallest stacks until Pyroscope, at its default limits, takes the profile.
 pub(crate) fn write_for_scrapers(profile: &Profile) -> Vec<u8> {
     let mut file = Vec::new();

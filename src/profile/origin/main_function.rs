@@ -14,7 +14,7 @@ impl Program {
 impl Profile {
     /// The program, completed from the stacks. A profile made from some of the stacks keeps this, so that its
     /// frames are classified the same way.
-    pub(in crate::profile) fn known_program(&self) -> Arc<Program> {
+    pub(crate) fn known_program(&self) -> Arc<Program> {
         let frames = || self.locations.iter().flat_map(|location| location.frames.iter());
         let rust_of = |frame: &Frame| match &*frame.function {
             name if name.starts_with("std::rt::") => Rust::Main,

@@ -12,8 +12,9 @@ use crate::analysis::history::History;
 use crate::analysis::leaks::{self, VerdictOptions};
 use crate::cli::input::loader::Loader;
 use crate::cli::output::{Output, terminal};
+use crate::cli::ranking::fingerprint::ProcessFingerprint;
 use crate::error::{Error, Result};
-use crate::profile::{LocationId, NoteKind, ProcessFingerprint, Profile, View, ViewOptions};
+use crate::profile::{LocationId, NoteKind, Profile, View, ViewOptions};
 
 /// Dumps must be read to be put in order. Those past this many stacks are then dropped, and read again.
 const MAX_STACKS_HELD: usize = 200_000;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use hashbrown::{DefaultHashBuilder, HashMap, HashSet, HashTable};
 
-use super::{EVICTED, Frame, Importer, Label, Location, ProcessAddress, Profile, REMAINDER, Sample};
 use crate::error::{Error, Result};
+use crate::profile::{EVICTED, Frame, Importer, Label, Location, ProcessAddress, Profile, REMAINDER, Sample};
 
 /// The samples of two profiles, sorted into sets that match. No stack is copied.
 pub(crate) struct Matching<'a> {
@@ -149,7 +149,7 @@ impl<'a> Matching<'a> {
         for (side, Side { profile, .. }) in self.sides.iter().enumerate() {
             let locations: Vec<Location> =
                 profile.locations.iter().map(|location| self.detail.comparable(profile, location)).collect();
-            let mut importer = Importer::keeping_frames(&total, &locations, &profile.mappings);
+            let mut importer = Importer::with_key(&total, &locations, &profile.mappings, false);
             for (&representative, values) in
                 changed.clone().filter(|(representative, _)| representative.0 == side)
             {
