@@ -23,7 +23,7 @@ const MAX_NOTE_COLUMNS: usize = 170;
 
 /// The root is at the top, so that the first screen of a deep graph shows the total and not empty space.
 pub(super) fn render(graph: &Graph<'_>) -> String {
-    let blocks = layout::lay_out(&graph.stacks, layout::MIN_WIDTH_SHARE);
+    let blocks = layout::lay_out(&graph.stacks, layout::MIN_WIDTH_SHARE, graph.max_bytes());
     let mut svg = String::with_capacity(blocks.len() * layout::BYTES_PER_FRAME);
     // Writing to a `String` cannot fail.
     let _ = write_graph(graph, &mut svg, &blocks);
