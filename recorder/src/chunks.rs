@@ -2,7 +2,7 @@
 
 use crate::region::Region;
 
-const WORDS: usize = 7;
+pub(crate) const WORDS: usize = 7;
 const MIN_CHUNKS: usize = 1 << 12;
 /// 64 MiB.
 const MAX_CHUNKS: usize = 1 << 21;
@@ -52,16 +52,17 @@ impl Chunks {
         }
     }
 
-    #[inline]
-    pub(crate) fn words(&self, list: List) -> impl Iterator<Item = u32> {
-        let (chunks, mut chunk, mut place) = (&*self.chunks, list.first as usize, 0);
-        (0..list.length).map(move |_| {
-            if place == WORDS {
-                (chunk, place) = (chunks[chunk][WORDS] as usize, 0);
-            }
-            place += 1;
-            chunks[chunk][place - 1]
-        })
+    /// Gives the part of `into` that it has filled, which is empty if the list does not fit.
+    pub(crate) fn copy<'a>(&self, list: List, into: &'a mut [u32]) -> &'a [u32] {
+        let (length, mut next) = (list.length as usize, list.first);
+        let Some(parts) = into.as_chunks_mut::<WORDS>().0.get_mut(..length.div_ceil(WORDS)) else {
+            return &[];
+        };
+        for part in parts {
+            let [words @ .., link] = self.chunks[next as usize];
+            (*part, next) = (words, link);
+        }
+        &into[..length]
     }
 
     fn take_chunk(&mut self) -> Option<u32> {

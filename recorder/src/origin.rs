@@ -1,5 +1,6 @@
 //! Where a block comes from: a stack, a thread and a span. A table keeps that as a list of 32-bit words.
 
+use crate::chunks::{self, Chunks, List};
 use crate::hash::mix;
 use crate::libraries::Marker;
 use crate::tags::{MAX_PATH_BYTES, Tags, ThreadName};
@@ -7,6 +8,11 @@ use crate::unwind::{MAX_DEPTH, modules};
 
 /// Set in the first of two words that hold a whole address. One word alone is a distance into the program.
 const IS_WIDE: u32 = 1 << 31;
+
+/// The thread's name, and the length of the span path.
+const HEADER_WORDS: usize = 5;
+const MAX_WORDS: usize =
+    (HEADER_WORDS + MAX_PATH_BYTES.div_ceil(4) + 2 * MAX_DEPTH).next_multiple_of(chunks::WORDS);
 
 /// One for each depth. A sum of products is quick, since no step waits for the one before.
 static MULTIPLIERS: [u64; MAX_DEPTH] = {
@@ -29,11 +35,8 @@ pub(crate) struct Caller<'a> {
 
 /// A site, as it is read back.
 pub struct Origin {
-    stack: [u64; MAX_DEPTH],
-    depth: usize,
-    thread: ThreadName,
-    span_path: [u8; MAX_PATH_BYTES.next_multiple_of(4)],
-    span_bytes: usize,
+    words: [u32; MAX_WORDS],
+    length: usize,
 }
 
 impl<'a> Caller<'a> {
@@ -85,49 +88,41 @@ impl<'a> Caller<'a> {
 
 impl Default for Origin {
     fn default() -> Self {
-        let span_path = [0; MAX_PATH_BYTES.next_multiple_of(4)];
-        Self { stack: [0; MAX_DEPTH], depth: 0, thread: ThreadName::OTHER, span_path, span_bytes: 0 }
+        Self { words: [0; MAX_WORDS], length: 0 }
     }
 }
 
 impl Origin {
-    /// The inverse of [`Caller::write`].
-    pub(crate) fn read(&mut self, mut words: impl Iterator<Item = u32>) {
-        let mut fill = |bytes: &mut [u8]| {
-            for chunk in bytes.as_chunks_mut().0 {
-                *chunk = words.next().unwrap_or(0).to_le_bytes();
-            }
-        };
-        let mut length = [0; 4];
-        fill(&mut self.thread.0);
-        fill(&mut length);
-        self.span_bytes = MAX_PATH_BYTES.min(u32::from_le_bytes(length) as usize);
-        fill(&mut self.span_path[..self.span_bytes.next_multiple_of(4)]);
-
-        let (program, mut depth) = (modules::program().start(), 0);
-        while let (Some(word), Some(frame)) = (words.next(), self.stack.get_mut(depth)) {
-            *frame = if word & IS_WIDE == 0 {
-                program.wrapping_add(word.into())
-            } else {
-                u64::from(word & !IS_WIDE) << 32 | u64::from(words.next().unwrap_or(0))
-            };
-            depth += 1;
-        }
-        self.depth = depth;
+    /// `list` is from [`Caller::write`]. It is only copied here, since the table is locked meanwhile.
+    pub(crate) fn read(&mut self, chunks: &Chunks, list: List) {
+        self.words[..HEADER_WORDS].fill(0);
+        self.length = chunks.copy(list, &mut self.words).len();
     }
 
     /// Return addresses, innermost first, each with the mark of its library if that can be unloaded.
-    pub fn stack(&self) -> &[u64] {
-        &self.stack[..self.depth]
+    #[inline]
+    pub fn stack(&self) -> impl Iterator<Item = u64> {
+        let first = HEADER_WORDS + self.span_bytes().div_ceil(4);
+        let mut words = self.words.get(first..self.length).unwrap_or_default().iter();
+        let program = modules::program().start();
+        std::iter::from_fn(move || match *words.next()? {
+            distance if distance & IS_WIDE == 0 => Some(program.wrapping_add(distance.into())),
+            high => Some(u64::from(high & !IS_WIDE) << 32 | u64::from(*words.next()?)),
+        })
     }
 
     /// The name of the thread.
     pub fn thread(&self) -> ThreadName {
-        self.thread
+        ThreadName(std::array::from_fn(|index| self.words[index / 4].to_le_bytes()[index % 4]))
     }
 
     /// As in [`Tags::span_path`].
-    pub fn span_path(&self) -> &[u8] {
-        &self.span_path[..self.span_bytes]
+    pub fn span_path(&self) -> impl Iterator<Item = u8> {
+        self.words[HEADER_WORDS..].iter().flat_map(|word| word.to_le_bytes()).take(self.span_bytes())
+    }
+
+    #[inline]
+    fn span_bytes(&self) -> usize {
+        self.words[HEADER_WORDS - 1] as usize
     }
 }

@@ -148,7 +148,7 @@ impl Sites {
     }
 
     pub(crate) fn read(&self, site: SiteId, into: &mut Origin) {
-        into.read(self.origins.words(self.table.get(site.0).map(|site| site.origin).unwrap_or_default()));
+        into.read(&self.origins, self.table.get(site.0).map(|site| site.origin).unwrap_or_default());
     }
 
     #[inline]
@@ -247,7 +247,7 @@ mod tests {
             for (site, seed) in [(held, 1), (large, 2), (late, count)] {
                 let mut origin = Origin::default();
                 sites.read(site, &mut origin);
-                assert_eq!(origin.stack(), stack(seed, depth));
+                assert_eq!(Vec::from_iter(origin.stack()), stack(seed, depth));
             }
         }
     }

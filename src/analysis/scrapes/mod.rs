@@ -59,8 +59,7 @@ impl Scrapes {
         for row in rows.stacks {
             heap.samples.values_mut(row.sample).copy_from_slice(&row.values.to_array());
         }
-        let view = View::new(&heap, &ViewOptions { skip, ..ViewOptions::default() })?;
-        drop(heap);
+        let view = View::consuming(heap, &ViewOptions { skip, ..ViewOptions::default() })?;
 
         let totals = (rows.total, allocated.total);
         (series.allocated, series.last) = (allocated, now);

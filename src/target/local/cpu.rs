@@ -158,7 +158,7 @@ impl Tally {
             frames.map(|&address| self.book.caller(&mut self.profile, address)).collect();
         stack.extend(is_full.then_some(self.overflow));
         let values = [1, spent.unwrap_or_default().as_nanos() as i64];
-        let labels = self.labels.of(sample.tags.thread, &Vec::from_iter(sample.tags.span_path()));
+        let labels = self.labels.of(sample.tags.thread, sample.tags.span_path());
         let index = self.profile.samples.add(&stack, labels, &values);
         if spent.is_none() {
             *self.first_samples.entry(index).or_default() += 1;

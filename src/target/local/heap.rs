@@ -85,6 +85,7 @@ impl LocalHeap {
         profile.add_remainder(
             rest.iter().map(|(_, values)| values).chain(&smaller).map(|values| &values[first..]),
         );
+        profile.samples.reserve(largest.len() + 1);
         let mut sites = SiteReader::new(&ledger);
         for (site, values) in largest {
             let (stack, labels) = sites.read(*site, &mut profile);

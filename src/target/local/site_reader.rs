@@ -16,16 +16,19 @@ pub(super) const OVERFLOW_FRAME: &str = "[overflow: too many distinct stacks]";
 pub(super) const BYTES_PER_STACK: u64 = 2048;
 /// A dump of this many stacks fits the smallest budget.
 pub(super) const MIN_STACKS: usize = 1000;
+const RECENT_ADDRESSES: usize = 1 << 11;
 
-/// By thread, and then by span path.
+/// By thread and span path.
 #[derive(Default)]
-pub(super) struct Labels(HashMap<ThreadName, HashMap<Vec<u8>, Vec<Label>>>);
+pub(super) struct Labels(HashMap<(ThreadName, Vec<u8>), Vec<Label>>);
 
 /// Reads sites into one profile.
 pub(super) struct SiteReader<'a, const MAX_BLOCKS: usize> {
     records: &'a Reader<MAX_BLOCKS>,
     origin: Origin,
     book: AddressBook,
+    /// Most frames are found here, which is quicker than asking the book. No stack has the highest address.
+    recent: Box<[(u64, LocationId); RECENT_ADDRESSES]>,
     labels: Labels,
     stack: Vec<LocationId>,
     made_up: HashMap<SiteId, LocationId>,
@@ -51,8 +54,8 @@ pub(super) fn split_by_budget<'a, T, S: Ord>(
 }
 
 impl Labels {
-    pub(super) fn of(&mut self, thread: ThreadName, span_path: &[u8]) -> &[Label] {
-        self.0.entry(thread).or_default().entry_ref(span_path).or_insert_with(|| {
+    pub(super) fn of(&mut self, thread: ThreadName, span_path: impl Iterator<Item = u8>) -> &[Label] {
+        self.0.entry((thread, span_path.collect())).or_insert_with_key(|(_, span_path)| {
             let label = |key, bytes| Label::new(key, &String::from_utf8_lossy(bytes));
             let span = (!span_path.is_empty()).then(|| label(SPAN_LABEL, span_path));
             span.into_iter().chain([label(THREAD_LABEL, thread.bytes())]).collect()
@@ -63,7 +66,8 @@ impl Labels {
 impl<'a, const MAX_BLOCKS: usize> SiteReader<'a, MAX_BLOCKS> {
     pub(super) fn new(records: &'a Reader<MAX_BLOCKS>) -> Self {
         let (origin, book, labels, stack, made_up) = Default::default();
-        Self { records, origin, book, labels, stack, made_up }
+        let recent = Box::new([(u64::MAX, LocationId(0)); RECENT_ADDRESSES]);
+        Self { records, origin, book, recent, labels, stack, made_up }
     }
 
     /// Adds the locations that the site needs to `profile`.
@@ -77,7 +81,13 @@ impl<'a, const MAX_BLOCKS: usize> SiteReader<'a, MAX_BLOCKS> {
             return (&self.stack, &[]);
         }
         self.records.read_origin(site, &mut self.origin);
-        self.stack.extend(self.origin.stack().iter().map(|&address| self.book.caller(profile, address)));
+        for address in self.origin.stack() {
+            let recent = &mut self.recent[(address ^ address >> 12) as usize % RECENT_ADDRESSES];
+            if recent.0 != address {
+                *recent = (address, self.book.caller(profile, address));
+            }
+            self.stack.push(recent.1);
+        }
         (&self.stack, self.labels.of(self.origin.thread(), self.origin.span_path()))
     }
 }
