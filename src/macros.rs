@@ -107,7 +107,9 @@ macro_rules! __declare_with_setup {
             static HEAPLENS_ALLOCATOR: $allocator = $value;
 
             // The number puts it before the program's other constructors, whose blocks are then seen too.
+            // Without a public name, it would keep LLVM from inlining the allocator, which has inline assembly.
             #[used]
+            #[unsafe(export_name = "heaplens_before_main")]
             #[unsafe(link_section = ".init_array.00101")]
             static HEAPLENS_BEFORE_MAIN: extern "C" fn() = $setup;
         };

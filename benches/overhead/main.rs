@@ -59,19 +59,19 @@ fn compare_allocations(off: &Subject, stock: &Subject, ours: &Subject) {
 }
 
 fn compare_pairs(stock: &Subject, ours: &Subject) {
+    const PAIRS: usize = 2_560_000;
     for (gibibytes, threads) in [("0", "1"), ("1", "1"), ("16", "1"), ("16", "64")] {
         let [theirs, own] = [stock, ours].map(|subject| {
-            let [few, many] = ["2560000", "12800000"].map(|count| {
-                let report =
-                    subject.counting().args(["pairs", gibibytes, threads, count]).output().expect("valgrind");
-                assert!(report.status.success(), "{}", String::from_utf8_lossy(&report.stderr));
-                instructions(&report.stderr)
-            });
-            (many - few) / 10_240_000.0
+            let tool =
+                ["--tool=callgrind", "--callgrind-out-file=/dev/null", "--toggle-collect=*replace_blocks*"];
+            let mut valgrind = subject.under_valgrind(&tool);
+            let report =
+                valgrind.args(["pairs", gibibytes, threads, &PAIRS.to_string()]).output().expect("valgrind");
+            assert!(report.status.success(), "{}", String::from_utf8_lossy(&report.stderr));
+            instructions(&report.stderr) / PAIRS as f64
         });
         println!(
-            "Instructions for an unsampled pair, {gibibytes} GiB, {threads} threads: stock {theirs:.1}, heaplens {own:.1} ({:+.1})",
-            own - theirs
+            "Instructions for an unsampled pair, {gibibytes} GiB, {threads} threads: stock {theirs:.1}, heaplens {own:.1}"
         );
     }
 }
@@ -116,10 +116,12 @@ impl Subject {
 
     /// Under valgrind, which counts instructions. The history goes by the clock, so it is left out.
     fn counting(&self) -> Command {
+        self.under_valgrind(&["--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=/dev/null"])
+    }
+
+    fn under_valgrind(&self, tool: &[&str]) -> Command {
         let mut command = Command::new("valgrind");
-        command
-            .args(["--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=/dev/null"])
-            .arg(&self.program);
+        command.args(tool).arg(&self.program);
         command.env("_RJEM_MALLOC_CONF", self.options).env("HEAPLENS_SNAPSHOT_INTERVAL", "off");
         command
     }

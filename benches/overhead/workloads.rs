@@ -61,13 +61,19 @@ fn allocate_unsampled(gibibytes: usize, threads: usize, count: usize) {
             scope.spawn(|| {
                 let mut held: Vec<Vec<u8>> = (0..BATCH).map(|_| Vec::with_capacity(64)).collect();
                 all_have_started.wait();
-                for _ in 0..count / threads / BATCH {
-                    held.iter_mut().for_each(|block| *block = black_box(Vec::with_capacity(black_box(64))));
-                }
+                replace_blocks(&mut held, count / threads / BATCH);
             });
         }
     });
     black_box(heap).leak();
+}
+
+/// Only the instructions in here are counted.
+#[inline(never)]
+fn replace_blocks(held: &mut [Vec<u8>], rounds: usize) {
+    for _ in 0..rounds {
+        held.iter_mut().for_each(|block| *block = black_box(Vec::with_capacity(black_box(64))));
+    }
 }
 
 #[derive(Default)]

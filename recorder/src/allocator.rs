@@ -53,7 +53,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Recorded<A> {
         // SAFETY: the caller's contract is passed on.
         unsafe {
             if filter::may_be_recorded(block.addr()) {
-                dealloc(block, layout, &self.0)
+                dealloc(block, layout.size(), layout.align(), &self.0)
             } else {
                 self.0.dealloc(block, layout)
             }
@@ -98,11 +98,13 @@ unsafe fn alloc_zeroed(layout: Layout, inner: &impl GlobalAlloc) -> *mut u8 {
     block
 }
 
+/// A `Layout` would be passed with its alignment first, and the fast path would pay for moving the size.
 #[cold]
 #[inline(never)]
-unsafe fn dealloc(block: *mut u8, layout: Layout, inner: &impl GlobalAlloc) {
-    // SAFETY: the caller's contract is passed on.
+unsafe fn dealloc(block: *mut u8, size: usize, align: usize, inner: &impl GlobalAlloc) {
+    // SAFETY: the caller's contract is passed on, and these are the parts of its layout.
     unsafe {
+        let layout = Layout::from_size_align_unchecked(size, align);
         if filter::may_have_owner(block.addr()) {
             forget_and_dealloc(block, layout, inner)
         } else {

@@ -45,9 +45,25 @@ pub(crate) fn has_ended(size: usize) -> bool {
     let Ok(position) = POSITION.try_with(|position| position.as_ptr()) else { return false };
     // SAFETY: the cell is this thread's and has no destructor, and nothing else refers to it meanwhile.
     unsafe {
-        *position = (*position).wrapping_add(charge(size));
+        *position = advance(*position, size);
         is_past_limit(*position)
     }
+}
+
+/// On x86-64, the compiler would take two instructions.
+#[inline(always)]
+fn advance(mut position: u64, size: usize) -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: this only adds.
+    unsafe {
+        std::arch::asm!("lea {0}, [{0} + {1} + {2}]", inout(reg) position, in(reg) size, const EXTRA_BYTES,
+            options(pure, nomem, nostack, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    {
+        position = position.wrapping_add(charge(size));
+    }
+    position
 }
 
 /// On x86-64, the compiler would take two more instructions to load the limit.

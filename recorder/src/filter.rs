@@ -9,6 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::table::MAX_BUCKET_BITS;
 
+const MULTIPLIER: u32 = 0x9e37_79b1;
+
 /// With the samples of a 16 GiB heap, three frees in a hundred find a bit set.
 static BYTES: [AtomicU8; 1 << MAX_BUCKET_BITS] = [const { AtomicU8::new(0) }; 1 << MAX_BUCKET_BITS];
 
@@ -24,27 +26,33 @@ pub(crate) enum Owner {
 /// bits, the constant fits into the instruction.
 #[inline(always)]
 pub(crate) fn hash(address: usize) -> u32 {
-    (address as u32).wrapping_mul(0x9e37_79b1)
+    (address as u32).wrapping_mul(MULTIPLIER)
 }
 
 #[inline(always)]
 fn byte(address: usize) -> &'static AtomicU8 {
-    &BYTES[index(address)]
-}
-
-#[inline(always)]
-fn index(address: usize) -> usize {
-    (hash(address) >> (32 - MAX_BUCKET_BITS)) as usize
+    &BYTES[(hash(address) >> (32 - MAX_BUCKET_BITS)) as usize]
 }
 
 #[inline(always)]
 pub(crate) fn may_be_recorded(address: usize) -> bool {
-    // The compiler would load the byte first, which is one more instruction.
+    // The compiler takes up to two more instructions for the same.
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: this reads one of the bytes, as a relaxed load does.
+    // SAFETY: this reads the address's byte, as a relaxed load does.
     unsafe {
-        std::arch::asm!("cmp byte ptr [{} + {}], 0", "jne {}", in(reg) BYTES.as_ptr(), in(reg) index(address),
-            label { return true }, options(readonly, nostack));
+        std::arch::asm!(
+            "imul eax, {address:e}, {multiplier}",
+            "shr eax, {shift}",
+            "cmp byte ptr [{bytes} + rax], 0",
+            "jne {found}",
+            address = in(reg) address,
+            multiplier = const MULTIPLIER as i32,
+            shift = const 32 - MAX_BUCKET_BITS,
+            bytes = in(reg) BYTES.as_ptr(),
+            found = label { return true },
+            out("rax") _,
+            options(readonly, nostack),
+        );
     }
     cfg!(not(target_arch = "x86_64")) && byte(address).load(Relaxed) != 0
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::monitor::budget::Budget;
+use crate::monitor::budget::{Budget, Work};
 use crate::target::{own, spawn_own_thread};
 
 const MAX_WAITING: usize = 64;
@@ -56,7 +56,10 @@ impl Queue {
             if !done.is_closed() {
                 let turn = budget.as_deref().map(Budget::take_turn);
                 let result = work();
-                own::release_memory();
+                // Requests come in bursts, and taking the pages again is a quarter of a profile's time.
+                if !turn.as_ref().is_some_and(Work::has_plenty) {
+                    own::release_memory();
+                }
                 drop(turn);
                 let _ = done.send(result);
             }

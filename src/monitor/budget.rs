@@ -54,7 +54,7 @@ pub(crate) struct Work<'a> {
     /// `None` for a part.
     budget: Option<&'a Budget>,
     is_urgent: bool,
-    _turn: Option<MutexGuard<'a, ()>>,
+    turn: Option<MutexGuard<'a, ()>>,
 }
 
 #[must_use]
@@ -94,16 +94,16 @@ impl Budget {
         if WORK.get().is_some() {
             return Work::PART;
         }
-        let _turn = self.available().filter(|&free| free < PLENTY).map(|_| {
+        let turn = self.available().filter(|&free| free < PLENTY).map(|_| {
             let _next = lock(&self.next_in_line);
             lock(&self.turn)
         });
-        let must_wait = |urgent: &mut usize| *urgent > 0 && _turn.is_some();
+        let must_wait = |urgent: &mut usize| *urgent > 0 && turn.is_some();
         let waited = self.urgent_ended.wait_timeout_while(lock(&self.urgent), MAX_WAIT_FOR_URGENT, must_wait);
         let _none_begins = waited.unwrap_or_else(PoisonError::into_inner);
         // A quarter is left for reservations, and for work that cannot wait.
         self.take_share(|size, taken| size.saturating_sub(taken), |free| free - free / 4);
-        Work { budget: Some(self), is_urgent: false, _turn }
+        Work { budget: Some(self), is_urgent: false, turn }
     }
 
     /// Begins work that cannot wait. Its share is half of what others would leave if they used all of theirs.
@@ -113,7 +113,7 @@ impl Budget {
         }
         *lock(&self.urgent) += 1;
         self.take_share(|size, taken| size.saturating_sub(taken / 2), |free| free);
-        Work { budget: Some(self), is_urgent: true, _turn: None }
+        Work { budget: Some(self), is_urgent: true, turn: None }
     }
 
     fn take_share(&self, free: fn(u64, u64) -> u64, part: fn(u64) -> u64) {
@@ -239,7 +239,12 @@ impl Reservation {
 }
 
 impl Work<'_> {
-    const PART: Self = Self { budget: None, is_urgent: false, _turn: None };
+    const PART: Self = Self { budget: None, is_urgent: false, turn: None };
+
+    /// Whether there was so much memory that it did not have to wait its turn.
+    pub(crate) fn has_plenty(&self) -> bool {
+        self.turn.is_none()
+    }
 }
 
 impl Drop for Work<'_> {
