@@ -1,8 +1,8 @@
 //! Tells `free`, by one byte and without a lock, that a block is not recorded.
 //!
-//! Each address has one byte, which it shares with others. A recorded block sets a bit there before its
-//! address is handed out, and the last block with that bit clears it. So a clear bit is certain, and a set one
-//! is checked against the exact table.
+//! Each address has one byte, which it shares with others. A recorded block sets its bits there before its
+//! address is handed out, and the last block with a bit clears it. So a clear bit is certain, and set ones are
+//! checked against the exact table.
 
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,10 +14,24 @@ const MULTIPLIER: u32 = 0x9e37_79b1;
 /// With the samples of a 16 GiB heap, three frees in a hundred find a bit set.
 static BYTES: [AtomicU8; 1 << MAX_BUCKET_BITS] = [const { AtomicU8::new(0) }; 1 << MAX_BUCKET_BITS];
 
+const TRACKER_BIT: u8 = 1 << 7;
+/// Ways to pick three of the other bits.
+const LEDGER_BITS: [u8; 32] = {
+    let (mut choices, mut count, mut bits) = ([0; 32], 0, 0_u8);
+    while count < choices.len() {
+        bits += 1;
+        if bits.count_ones() == 3 {
+            choices[count] = bits;
+            count += 1;
+        }
+    }
+    choices
+};
+
 /// Whose bits they are.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Owner {
-    /// Has seven, and an address picks one. So most false alarms end without the lock.
+    /// Has seven, and an address picks three. So most false alarms end without the lock.
     Ledger,
     Tracker,
 }
@@ -60,41 +74,44 @@ pub(crate) fn may_be_recorded(address: usize) -> bool {
 /// A closer look, for an address that [`may_be_recorded`].
 #[inline(always)]
 pub(crate) fn may_have_owner(address: usize) -> bool {
-    byte(address).load(Relaxed) & (Owner::Ledger.bit(address) | Owner::Tracker.bit(address)) != 0
+    let (set, bits) = (byte(address).load(Relaxed), Owner::Ledger.bits(address));
+    set & TRACKER_BIT != 0 || set & bits == bits
+}
+
+#[inline]
+pub(crate) fn is_same_byte(a: usize, b: usize) -> bool {
+    std::ptr::eq(byte(a), byte(b))
 }
 
 impl Owner {
     #[inline(always)]
-    fn bit(self, address: usize) -> u8 {
+    pub(crate) fn bits(self, address: usize) -> u8 {
         match self {
-            Self::Ledger => 1 << ((((address as u64).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32) * 7) >> 32),
-            Self::Tracker => 1 << 7,
+            Self::Ledger => {
+                LEDGER_BITS[((address as u64).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 59) as usize]
+            }
+            Self::Tracker => TRACKER_BIT,
         }
     }
 
     #[inline(always)]
     pub(crate) fn may_have(self, address: usize) -> bool {
-        byte(address).load(Relaxed) & self.bit(address) != 0
-    }
-
-    #[inline]
-    pub(crate) fn is_same_bit(self, a: usize, b: usize) -> bool {
-        std::ptr::eq(byte(a), byte(b)) && self.bit(a) == self.bit(b)
+        byte(address).load(Relaxed) & self.bits(address) == self.bits(address)
     }
 
     #[inline]
     pub(crate) fn set(self, address: usize) {
-        byte(address).fetch_or(self.bit(address), Relaxed);
+        byte(address).fetch_or(self.bits(address), Relaxed);
     }
 
+    /// Other blocks of the same byte have the bits in `kept`.
     #[inline]
-    pub(crate) fn clear(self, address: usize) {
-        byte(address).fetch_and(!self.bit(address), Relaxed);
+    pub(crate) fn clear(self, address: usize, kept: u8) {
+        byte(address).fetch_and(!self.bits(address) | kept, Relaxed);
     }
 
     pub(crate) fn clear_all(self) {
-        let tracker = Self::Tracker.bit(0);
-        let bits = if self == Self::Tracker { tracker } else { !tracker };
+        let bits = if self == Self::Tracker { TRACKER_BIT } else { !TRACKER_BIT };
         // A page that is only read takes no memory.
         for byte in BYTES.iter().filter(|byte| byte.load(Relaxed) & bits != 0) {
             byte.fetch_and(!bits, Relaxed);

@@ -2,7 +2,7 @@
 //!
 //! # Invariants
 //!
-//! - Each listed block holds its site, and has its bit set in the filter.
+//! - Each listed block holds its site, and has its bits set in the filter.
 //! - A block that is being resized stays listed, since copying it can take long. Its address may already be
 //!   another block's, so until the resize ends it is found only by its number.
 //! - While a [`Reader`] lives, no site is evicted. So it sees every byte once, and the numbers that it has
@@ -132,10 +132,16 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
     #[inline]
     fn remove_entry(&mut self, id: u32) -> Block {
         let entry = self.blocks.remove(id);
-        let shares_bit = |other: &Entry| self.owner.is_same_bit(entry.address, other.address);
-        if self.blocks.find(filter::hash(entry.address), shares_bit).is_none() {
-            self.owner.clear(entry.address);
-        }
+        let mut kept = 0;
+        self.blocks.find(filter::hash(entry.address), |other| {
+            kept |= if filter::is_same_byte(entry.address, other.address) {
+                self.owner.bits(other.address)
+            } else {
+                0
+            };
+            false
+        });
+        self.owner.clear(entry.address, kept);
         entry.block()
     }
 
@@ -226,5 +232,42 @@ impl<const MAX_BLOCKS: usize> Reader<MAX_BLOCKS> {
 impl<const MAX_BLOCKS: usize> Drop for Reader<MAX_BLOCKS> {
     fn drop(&mut self) {
         self.records.with(|records| records.readers = records.readers.saturating_sub(1));
+    }
+}
+
+#[cfg(test)]
+#[allow(clippy::disallowed_types, reason = "tests may allocate")]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_filter_knows_every_block_that_shares_a_byte_until_the_last_has_gone() {
+        let (mut records, mut random) = (Records::<1024>::new(Owner::Ledger), fastrand::Rng::with_seed(3));
+        // The filter takes only the low half of an address.
+        let mut addresses: Vec<usize> =
+            (0..200).map(|nth| 16 * (nth % 40) + (random.usize(..1 << 15) << 32)).collect();
+        addresses.iter().for_each(|&address| records.insert(address, Block::default()).unwrap());
+        random.shuffle(&mut addresses);
+        while let Some(address) = addresses.pop() {
+            assert!(records.remove(address, None).is_some());
+            assert!(
+                addresses.iter().all(|&left| filter::may_be_recorded(left) && filter::may_have_owner(left))
+            );
+        }
+        assert!((0..40).all(|nth| !filter::may_be_recorded(16 * nth)));
+    }
+
+    #[test]
+    fn a_block_that_is_being_resized_is_not_taken_for_the_next_at_its_address() {
+        let (mut records, address) = (Records::<1024>::new(Owner::Tracker), 1 << 20);
+        let [old, new] = [1, 2].map(|detail| Block { detail, ..Block::default() });
+        records.insert(address, old).unwrap();
+        let resizing = records.begin_resize(address).unwrap();
+        assert_eq!(records.remove(address, None), None);
+        records.insert(address, new).unwrap();
+        assert_eq!(records.end_resize(resizing, true), Some(old));
+
+        let failing = records.begin_resize(address).unwrap();
+        assert_eq!((records.end_resize(failing, false), records.remove(address, None)), (None, Some(new)));
     }
 }
