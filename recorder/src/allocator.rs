@@ -7,6 +7,7 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::mem::MaybeUninit;
 
 use crate::filter::{self, Owner};
+use crate::in_flight::InFlight;
 use crate::origin::Caller;
 use crate::records::Resizing;
 use crate::unwind::{self, Start};
@@ -81,7 +82,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Recorded<A> {
 #[cold]
 #[inline(never)]
 unsafe fn alloc(layout: Layout, inner: &impl GlobalAlloc) -> *mut u8 {
-    let candidate_at = candidate_interval(layout.size());
+    let (candidate_at, _counted) = (candidate_interval(layout.size()), InFlight::new(layout.size()));
     // SAFETY: the caller's contract is passed on.
     let block = unsafe { inner.alloc(layout) };
     NewBlock { block, layout, candidate_at, has_grown: true, was_tracked: None }.record();
@@ -91,7 +92,7 @@ unsafe fn alloc(layout: Layout, inner: &impl GlobalAlloc) -> *mut u8 {
 #[cold]
 #[inline(never)]
 unsafe fn alloc_zeroed(layout: Layout, inner: &impl GlobalAlloc) -> *mut u8 {
-    let candidate_at = candidate_interval(layout.size());
+    let (candidate_at, _counted) = (candidate_interval(layout.size()), InFlight::new(layout.size()));
     // SAFETY: the caller's contract is passed on.
     let block = unsafe { inner.alloc_zeroed(layout) };
     NewBlock { block, layout, candidate_at, has_grown: true, was_tracked: None }.record();
@@ -117,6 +118,7 @@ unsafe fn dealloc(block: *mut u8, size: usize, align: usize, inner: &impl Global
 #[cold]
 #[inline(never)]
 unsafe fn forget_and_dealloc(block: *mut u8, layout: Layout, inner: &impl GlobalAlloc) {
+    let _counted = InFlight::new(layout.size());
     // First, because another thread may be given this address as soon as it is free.
     forget(block.addr());
     // SAFETY: the caller's contract is passed on.
@@ -126,7 +128,7 @@ unsafe fn forget_and_dealloc(block: *mut u8, layout: Layout, inner: &impl Global
 #[cold]
 #[inline(never)]
 unsafe fn realloc(old: *mut u8, layout: Layout, new_size: usize, inner: &impl GlobalAlloc) -> *mut u8 {
-    let candidate_at = candidate_interval(new_size);
+    let (candidate_at, _counted) = (candidate_interval(new_size), InFlight::new(layout.size() + new_size));
     let (was_sampled, was_tracked) = begin_resize(old.addr());
     // SAFETY: the caller's contract is passed on, and it makes the new layout a valid one.
     let (block, new_layout) = unsafe {

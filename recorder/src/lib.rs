@@ -26,6 +26,8 @@ pub mod elf;
 mod filter;
 mod hash;
 #[cfg(profiling)]
+pub mod in_flight;
+#[cfg(profiling)]
 mod interner;
 #[cfg(profiling)]
 pub mod ledger;

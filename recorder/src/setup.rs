@@ -1,6 +1,6 @@
 //! Starts the recorder, and keeps it sound across a fork.
 
-use crate::{ledger, libraries, lock, sampler, side_stack, tracker, unwind};
+use crate::{in_flight, ledger, libraries, lock, sampler, side_stack, tracker, unwind};
 
 /// Call it once, before anything is recorded, and not from inside the allocator.
 ///
@@ -34,6 +34,7 @@ extern "C" fn after_fork() {
 extern "C" fn after_fork_in_child() {
     after_fork();
     side_stack::after_fork_in_child();
+    in_flight::after_fork_in_child();
     sampler::after_fork_in_child();
     tracker::stop();
     ledger::RECORDS.with(|records| records.after_fork_in_child());

@@ -56,13 +56,13 @@ pub(crate) fn run(work: &mut dyn FnMut()) {
 
 /// Never waits, so it is safe in a signal handler. It may change `errno`. `work` must not panic.
 pub(crate) fn try_run(mut work: &mut dyn FnMut()) -> Result<(), NoStack> {
-    extern "C" fn call(work: *mut &mut dyn FnMut()) {
+    extern "C" fn call(work: *mut ()) {
         // SAFETY: this is the reference from below, whose frame waits for this call.
-        unsafe { (*work)() }
+        unsafe { (*work.cast::<&mut dyn FnMut()>())() }
     }
     let slot = take_slot()?;
     // SAFETY: the stack is mapped, aligned, and this thread's until the flag is cleared.
-    unsafe { call_on_stack(&raw mut work, call, slot.top.load(Relaxed)) };
+    unsafe { call_on_stack(&raw mut work as *mut (), call, slot.top.load(Relaxed)) };
     slot.is_taken.store(false, Release);
     Ok(())
 }
@@ -105,10 +105,16 @@ pub(crate) fn after_fork_in_child() {
     SLOTS.iter().for_each(|slot| slot.is_taken.store(false, Relaxed));
 }
 
+/// Whether `pc` is in the code that changes stacks, above which a caller's frame may lie anywhere.
+pub(crate) fn is_switch(pc: u64) -> bool {
+    const LENGTH: u64 = if cfg!(target_arch = "x86_64") { 14 } else { 28 };
+    pc.wrapping_sub(call_on_stack as *const () as u64) < LENGTH
+}
+
 /// Calls `function(argument)` with the stack pointer at `top`. The frame pointer keeps the way back, and the
 /// unwind tables say so, for debuggers and for libgcc's unwinder.
 #[unsafe(naked)]
-unsafe extern "C" fn call_on_stack<T>(argument: *mut T, function: extern "C" fn(*mut T), top: *mut u8) {
+unsafe extern "C" fn call_on_stack(argument: *mut (), function: extern "C" fn(*mut ()), top: *mut u8) {
     #[cfg(target_arch = "x86_64")]
     naked_asm!(
         ".cfi_startproc",

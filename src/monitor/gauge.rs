@@ -13,6 +13,10 @@ use crate::sync::lock;
 use crate::target::Statistics;
 use crate::target::procfs::{AnonymousMappings, Cgroup, CgroupMemory, ProcessMemory};
 
+/// Where the heap is in huge pages, as mimalloc's is, each place that is touched first takes 2 MiB. Even the
+/// smallest profile touches several.
+const HUGE_PAGE_SLACK: u64 = 12 << 20;
+
 pub(super) struct Gauge {
     proc_dir: PathBuf,
     clock: Arc<dyn Clock>,
@@ -124,8 +128,10 @@ impl Reading {
     }
 
     pub(super) fn headroom(&self) -> Headroom {
+        let has_huge_pages = self.cgroup.is_some_and(|cgroup| cgroup.huge_pages > 0);
+        let unusable = if has_huge_pages { HUGE_PAGE_SLACK } else { 0 };
         Headroom {
-            cgroup: self.enforced().and_then(|pressure| pressure.headroom()),
+            cgroup: self.enforced().and_then(|pressure| Some(pressure.headroom()?.saturating_sub(unusable))),
             set: self.rss_limit.map(|limit| limit.saturating_sub(self.process.rss())),
         }
     }
@@ -151,6 +157,14 @@ mod tests {
             ..Default::default()
         };
         Reading { process, cgroup: Some(cgroup), rss_limit }
+    }
+
+    #[test]
+    fn huge_pages_leave_less_to_use() {
+        let mut reading = reading(Some(400 + (20 << 20)), None);
+        assert_eq!(reading.headroom().cgroup, Some(20 << 20));
+        reading.cgroup.as_mut().unwrap().huge_pages = 2 << 20;
+        assert_eq!(reading.headroom().cgroup, Some(8 << 20));
     }
 
     #[test]

@@ -72,9 +72,21 @@ impl Monitor {
         Self { profiler, tracking, history, limit_jobs, unserved }
     }
 
+    /// A forked child gets one of its own, since its parent's has no threads there and may be locked for ever.
     pub(crate) fn of_this_process() -> &'static Arc<Self> {
-        static MONITOR: OnceLock<Arc<Monitor>> = OnceLock::new();
-        MONITOR.get_or_init(|| Arc::new(Self::new(Arc::new(ThisProcess::new()))))
+        struct Lineage {
+            pid: u32,
+            monitor: OnceLock<Arc<Monitor>>,
+            child: OnceLock<Box<Lineage>>,
+        }
+        static FIRST: OnceLock<Box<Lineage>> = OnceLock::new();
+        let pid = std::process::id();
+        let new = || Box::new(Lineage { pid, monitor: OnceLock::new(), child: OnceLock::new() });
+        let mut latest = FIRST.get_or_init(new);
+        while latest.pid != pid || latest.child.get().is_some() {
+            latest = latest.child.get_or_init(new);
+        }
+        latest.monitor.get_or_init(|| Arc::new(Self::new(Arc::new(ThisProcess::new()))))
     }
 
     pub(crate) fn target(&self) -> &dyn Target {

@@ -1,8 +1,9 @@
-//! Keeps a new thread from taking the last of the address space.
+//! Keeps a new thread from taking address space that the application needs.
 //!
 //! As a thread starts, glibc maps 64 MiB for an arena of its `malloc`, whichever allocator the program has. If that
 //! fails, it does without, and tries again at each later call. If it just fits, what the next thread maps does not,
-//! and the process crashes.
+//! and the process crashes. So under a tight limit glibc is told to share the arenas that it has. It may have fixed
+//! their number already, which is what the guard is for.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
@@ -43,7 +44,13 @@ impl Drop for ArenaGuard {
 fn pad() -> Option<(usize, usize)> {
     use crate::units::MIB;
     const ARENA_BYTES: u64 = 64 * MIB;
-    let left = super::procfs::AddressSpace::read()?.left;
+    /// Above this, the arenas of a server's threads take a sixth at most.
+    const PLENTY: u64 = 32 * ARENA_BYTES;
+    let super::procfs::AddressSpace { limit, left } = super::procfs::AddressSpace::read()?;
+    if limit == "RLIMIT_AS" && left < PLENTY {
+        // SAFETY: this only sets a number.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    }
     (ARENA_BYTES..2 * ARENA_BYTES).contains(&left).then_some(())?;
     let length = (left - ARENA_BYTES + MIB) as usize;
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;

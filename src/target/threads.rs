@@ -14,7 +14,7 @@ pub(crate) fn spawn_own_thread(name: &str, work: impl FnOnce() + Send + 'static)
     let _guard = ArenaGuard::new();
     let (started, has_started) = mpsc::sync_channel(1);
     let own_work = move || {
-        let _own = OwnWork::begin();
+        let _own = OwnWork::begin_for_good();
         own::block_signals();
         let _ = started.send(());
         work();

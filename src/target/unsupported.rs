@@ -69,6 +69,10 @@ pub(crate) mod own {
         pub(crate) fn begin() -> Self {
             Self
         }
+
+        pub(crate) fn begin_for_good() -> Self {
+            Self
+        }
     }
 
     pub(crate) fn release_memory() {}

@@ -77,3 +77,26 @@ fn blocks_that_go_round_the_wrapper_are_noticed() {
         assert!(get(server(), "/status").text().contains(DISAGREEMENT));
     });
 }
+
+#[test]
+fn a_large_block_that_is_being_copied_or_freed_raises_no_warning() {
+    in_own_process(&[SILENT], || {
+        let client =
+            std::thread::spawn(|| (0..40).all(|_| !get(server(), "/status").text().contains(DISAGREEMENT)));
+        while !client.is_finished() {
+            let mut growing = vec![1_u8; 1 << 20];
+            (0..7).for_each(|_| growing.extend_from_within(..));
+        }
+        assert!(client.join().unwrap());
+    });
+}
+
+#[test]
+fn with_an_arena_for_each_cpu_the_heap_is_still_the_applications() {
+    in_own_process(&[("_RJEM_MALLOC_CONF", "percpu_arena:percpu")], || {
+        server();
+        heaplens::snapshot().unwrap();
+        let _held = blocks(128, 1 << 20);
+        assert!(get(server(), "/memory").json()["allocated"].as_u64().unwrap() >= 128 << 20);
+    });
+}

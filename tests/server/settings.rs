@@ -135,3 +135,28 @@ fn near_the_limit_neither_dwarf_nor_dense_sampling_is_allowed() {
             .assert_refusal(409, "a larger interval");
     });
 }
+
+#[test]
+#[allow(unsafe_code)]
+fn a_server_in_a_forked_child_keeps_a_history_of_its_own() {
+    in_own_process(&[("HEAPLENS_SNAPSHOT_INTERVAL", "0.1")], || {
+        crate::common::wait_for_snapshots(server(), 1);
+        let mut status = 0;
+        // SAFETY: the child touches nothing of its parent's but heaplens, and leaves at once.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                let outcome = std::panic::catch_unwind(|| {
+                    let own = heaplens::serve("127.0.0.1:0").unwrap().local_addr();
+                    crate::common::wait_for_snapshots(
+                        own,
+                        crate::common::gauge(own, "heaplens_history_snapshots") + 2,
+                    );
+                    get(own, "/flamegraph").ok();
+                });
+                libc::_exit(outcome.is_err().into());
+            }
+            assert_eq!((libc::waitpid(child, &raw mut status, 0), status), (child, 0));
+        }
+    });
+}

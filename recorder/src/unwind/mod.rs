@@ -161,6 +161,10 @@ fn unusual_step(rule: Rule, callee: &Registers, stack: &mut StackReader) -> Opti
             let (fp, return_address) = record(stack)?;
             Registers::of_caller(return_address, frame, fp)
         }
+        Base::OtherStack => {
+            let (fp, return_address) = record(stack)?;
+            Registers::of_caller(return_address, callee.fp.wrapping_add(16), fp)
+        }
         // The register may hold anything, so the result counts only if it looks like a frame.
         Base::NoTables if callee.fp >= callee.sp => {
             let (fp, return_address) = record(stack)?;

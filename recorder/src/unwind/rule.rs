@@ -7,6 +7,7 @@ use gimli::{
 
 use super::modules::Module;
 use super::registers::Registers;
+use crate::side_stack;
 
 /// gcc on AArch64 saves registers at the bottom of a frame, which may be too far from the caller's stack pointer
 /// for a slot to say. The slots of such a large frame count from this many bytes above its base.
@@ -37,6 +38,8 @@ pub(super) enum Base {
     /// See [`Rule::split`].
     LargeOnStackPointer,
     LargeOnFramePointer,
+    /// The frame record is on the stack that the thread has left for a side stack.
+    OtherStack,
 }
 
 /// What an architecture's tables call its registers.
@@ -65,7 +68,12 @@ impl Rule {
     pub(super) fn read(pc: u64, module: &Module) -> Self {
         let dialect = Dialect { sp: Registers::SP, fp: Registers::FP, vendor: Registers::VENDOR };
         let bytes_from = |section| module.bytes_from(section);
-        read_tables(pc, module.table_index, bytes_from, dialect).unwrap_or(Self::of(Base::NoTables))
+        match read_tables(pc, module.table_index, bytes_from, dialect) {
+            Some(Self { base: Base::FramePointer, .. }) if side_stack::is_switch(pc) => {
+                Self::of(Base::OtherStack)
+            }
+            rule => rule.unwrap_or(Self::of(Base::NoTables)),
+        }
     }
 
     /// A large frame as an ordinary one, and the bytes that are then left up to the caller's stack pointer.
@@ -115,6 +123,7 @@ impl Rule {
             5 => Base::NoTables,
             6 => Base::LargeOnStackPointer,
             7 => Base::LargeOnFramePointer,
+            8 => Base::OtherStack,
             _ => Base::End,
         };
         Self {

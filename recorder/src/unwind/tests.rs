@@ -51,6 +51,21 @@ fn walks_equal_libgcc_at_any_depth() {
 }
 
 #[test]
+fn a_walk_goes_from_side_stacks_back_to_the_threads_own() {
+    // Nested, so that one of them is likely to lie above its caller's.
+    fn nested(depth: usize) {
+        crate::side_stack::run(&mut || {
+            let (ours, theirs) = both_walks();
+            assert_eq!(ours, theirs);
+            (depth > 0).then(|| nested(depth - 1));
+        });
+    }
+    nested(4);
+    // A later thread's stack lies below the side stacks.
+    std::thread::Builder::new().stack_size(9 << 20).spawn(|| nested(0)).unwrap().join().unwrap();
+}
+
+#[test]
 #[cfg(target_arch = "x86_64")]
 fn a_walk_passes_through_a_signal_handler_and_libc() {
     static WALKS: Mutex<Option<(Vec<u64>, Vec<u64>)>> = Mutex::new(None);

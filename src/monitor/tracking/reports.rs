@@ -61,7 +61,10 @@ impl Reports {
         let (false, Ok(tracking)) = (log.is_finished, self.profiler.target().tracking()) else { return };
         let mut reports = tracking.take_reports();
         log.count += reports.count;
-        self.drop_what_does_not_fit(log, &mut reports);
+        // The budget takes some reading, and most ticks have no report.
+        if reports.count > 0 {
+            self.drop_what_does_not_fit(log, &mut reports);
+        }
         if reports.kept.is_empty() {
             return;
         }

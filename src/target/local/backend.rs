@@ -76,7 +76,8 @@ pub(super) trait Backend: Send + Sync {
         false
     }
 
-    fn begin_own_work(&self) -> ThreadState {
+    /// `is_for_good` says that the thread will never work for the application.
+    fn begin_own_work(&self, _is_for_good: bool) -> ThreadState {
         ThreadState::default()
     }
 

@@ -160,11 +160,13 @@ impl Heap for LocalHeap {
     }
 }
 
-/// The ledger's estimate of the live heap.
-pub(super) fn sampled_bytes() -> u64 {
-    let mut bytes = 0;
-    ledger::for_each_entry(&ledger::reader(), |_, values| bytes += values[LIVE_BYTES] as u64);
-    bytes
+/// The ledger's estimates of all that was ever allocated, and of the live heap.
+pub(super) fn sampled_bytes() -> (u64, u64) {
+    let (mut ever, mut live) = (0_u64, 0);
+    ledger::for_each_entry(&ledger::reader(), |_, values| {
+        (ever, live) = (ever.wrapping_add(values[ALL_BYTES] as u64), live + values[LIVE_BYTES] as u64);
+    });
+    (ever, live)
 }
 
 pub(super) fn has_missed_samples() -> bool {

@@ -121,7 +121,7 @@ impl Target for ThisProcess {
 impl Statistics for ThisProcess {
     fn read(&self) -> Result<AllocatorStats> {
         self.setup.backend.statistics().unwrap_or_else(|| {
-            let allocated = heap::sampled_bytes();
+            let (_, allocated) = heap::sampled_bytes();
             // Nothing is known of which mappings are the allocator's.
             Ok(AllocatorStats { allocated, mapped: u64::MAX, is_estimate: true, ..AllocatorStats::default() })
         })

@@ -17,8 +17,21 @@ pub(crate) struct OwnWork {
 
 impl OwnWork {
     pub(crate) fn begin() -> Self {
+        Self::new(false)
+    }
+
+    /// For a thread of heaplens' own.
+    pub(crate) fn begin_for_good() -> Self {
+        Self::new(true)
+    }
+
+    fn new(is_for_good: bool) -> Self {
         let was_own = tags::set_own_work(true);
-        Self { was_own, before: setup::get().backend.begin_own_work(), _on_this_thread: PhantomData }
+        Self {
+            was_own,
+            before: setup::get().backend.begin_own_work(is_for_good),
+            _on_this_thread: PhantomData,
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::env;
 
-use heaplens_recorder::unwind;
+use heaplens_recorder::{in_flight, unwind};
 
 use super::backend::Backend;
 use super::heap::{self, MISSED_SAMPLES};
@@ -43,12 +43,23 @@ pub(super) fn totals(backend: &dyn Backend, has_gap: bool) -> Option<Finding> {
         let (cause, fix) = MISSED_SAMPLES;
         return Some(Finding::new(Severity::Warning, cause, fix));
     }
-    // A heap that changes quickly may differ between any two readings. A true difference is in every one.
+    // Calls from C are not counted as in flight, so a difference must also repeat.
     let mut differences = (0..3).map(|_| {
-        let (counted, sampled) = (backend.live_bytes()?, heap::sampled_bytes());
+        let ((ever_before, live_before), flying_before) = (heap::sampled_bytes(), in_flight::bytes());
+        let counted = backend.live_bytes()?;
+        let (flying_after, (ever, sampled)) = (in_flight::bytes(), heap::sampled_bytes());
+        // The heap moves between the readings, by no more than what was allocated and freed meanwhile.
+        let moved = 2 * ever.saturating_sub(ever_before) + live_before.saturating_sub(sampled);
         let variance = sampling::byte_variance(0.0, counted.max(sampled) as f64, backend.sampling().interval);
-        let allowed = (MARGINS * sampling::margin(variance)) as u64 + SLACK_BYTES;
-        (counted.abs_diff(sampled) > allowed && !(has_gap && sampled < counted)).then_some((counted, sampled))
+        let allowed = [
+            (MARGINS * sampling::margin(variance)) as u64,
+            SLACK_BYTES,
+            moved,
+            flying_before as u64,
+            flying_after as u64,
+        ];
+        let is_off = counted.abs_diff(sampled) > allowed.into_iter().fold(0, u64::saturating_add);
+        (is_off && !(has_gap && sampled < counted)).then_some((counted, sampled))
     });
     let (counted, sampled) = differences.try_fold((0, 0), |_, difference| difference)?;
     Some(Finding::new(

@@ -29,6 +29,8 @@ pub(crate) struct CgroupMemory {
     pub(crate) shared: u64,
     /// Page tables, kernel stacks, socket buffers and pinned slabs. v1 does not tell these from caches.
     pub(crate) pinned_kernel: u64,
+    /// The part of `anonymous` that is in transparent huge pages.
+    pub(crate) huge_pages: u64,
 }
 
 impl Cgroup {
@@ -83,6 +85,7 @@ impl Cgroup {
             page_cache: files.saturating_sub(shared),
             shared,
             pinned_kernel: sum(&["kernel_stack", "pagetables", "sock", "slab_unreclaimable"]),
+            huge_pages: sum(&["anon_thp", "total_rss_huge"]),
         })
     }
 }

@@ -74,6 +74,21 @@ fn a_server_starts_wherever_glibcs_arenas_would_just_fit() {
 }
 
 #[test]
+fn a_server_leaves_the_application_its_address_space() {
+    crate::common::in_own_process(&[], || {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let size = status.lines().find_map(|line| line.strip_prefix("VmSize:")?.strip_suffix("kB")).unwrap();
+        let bytes = (size.trim().parse::<u64>().unwrap() << 10) + 320 * MIB;
+        #[allow(unsafe_code)]
+        // SAFETY: the call only reads the limit.
+        let outcome =
+            unsafe { libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: bytes, rlim_max: bytes }) };
+        get(crate::server(), "/memory").ok();
+        assert_eq!((outcome, Vec::<u8>::new().try_reserve_exact(192 << 20)), (0, Ok(())));
+    });
+}
+
+#[test]
 fn past_a_limit_that_kills_nothing_routes_answer_within_the_reserve() {
     let Some(mut child) = own_process(|| host::run()) else { return };
     let dir = tempfile::tempdir().unwrap();

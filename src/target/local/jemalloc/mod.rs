@@ -168,9 +168,10 @@ impl Backend for Jemalloc {
         controls::keeps_every_stack()
     }
 
-    fn begin_own_work(&self) -> ThreadState {
+    fn begin_own_work(&self, is_for_good: bool) -> ThreadState {
         let was_sampled = controls::sample_this_thread(false);
-        ThreadState { was_sampled, arena: self.own_arena().and_then(controls::use_arena) }
+        let arena = self.own_arena().filter(|_| is_for_good || !controls::has_arena_per_cpu());
+        ThreadState { was_sampled, arena: arena.and_then(controls::use_arena) }
     }
 
     fn end_own_work(&self, before: ThreadState) {
