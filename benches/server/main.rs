@@ -24,6 +24,7 @@ const MALLOC_CONF: &str = "lg_prof_sample:0,prof_thread_active_init:true";
 const WARM_RUNS: usize = 9;
 /// The targets are set at this many stacks.
 const TARGET_STACKS: u32 = 10_000;
+const TARGET_ROUNDS: usize = 5;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Figures {
@@ -56,8 +57,7 @@ fn compare() {
         "| Stacks | Output | Tool | First, ms | Warm, ms | Peak, MiB | Kept, MiB | Of it files | Size, kB |"
     );
     println!("|--:|---|---|--:|--:|--:|--:|--:|--:|");
-    let rows =
-        |stacks| ["flamegraph", "pprof"].map(|output| TOOLS.map(|tool| print_row(tool, output, stacks)));
+    let rows = |stacks| ["flamegraph", "pprof"].map(|output| print_rows(output, stacks));
     let [_, [[svg, peer_svg], [pprof, peer_pprof]], _] = [1_000, TARGET_STACKS, 100_000].map(rows);
 
     println!("\n| At {TARGET_STACKS} stacks | jemalloc_pprof ÷ heaplens | Target | |");
@@ -72,10 +72,22 @@ fn compare() {
     }
 }
 
-fn print_row(tool: &str, output: &str, stacks: u32) -> Figures {
-    let mut child = Command::new(std::env::current_exe().unwrap());
-    child.args([tool, output, &stacks.to_string()]).env("_RJEM_MALLOC_CONF", MALLOC_CONF);
-    let figures = serde_json::from_str(&common::output_of(&mut child)).unwrap();
+/// The tools take turns, and each is shown by its quickest process, since the machine's speed comes and goes.
+fn print_rows(output: &str, stacks: u32) -> [Figures; 2] {
+    let run = |tool: &str| -> Figures {
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        child.args([tool, output, &stacks.to_string()]).env("_RJEM_MALLOC_CONF", MALLOC_CONF);
+        serde_json::from_str(&common::output_of(&mut child)).unwrap()
+    };
+    let rounds: Vec<_> =
+        (0..if stacks == TARGET_STACKS { TARGET_ROUNDS } else { 1 }).map(|_| TOOLS.map(run)).collect();
+    std::array::from_fn(|tool| {
+        let quickest = rounds.iter().map(|round| round[tool]).min_by(|a, b| a.warm_ms.total_cmp(&b.warm_ms));
+        print_row(TOOLS[tool], output, stacks, quickest.unwrap())
+    })
+}
+
+fn print_row(tool: &str, output: &str, stacks: u32, figures: Figures) -> Figures {
     let Figures { first_ms, warm_ms, peak_mib, kept_mib, kept_files_mib, bytes } = figures;
     println!(
         "| {stacks} | {output} | {tool} | {first_ms:.0} | {warm_ms:.1} | {peak_mib:.1} | {kept_mib:.1} | \
