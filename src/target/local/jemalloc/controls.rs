@@ -183,7 +183,10 @@ pub(super) fn stats(own_arena: Option<c_uint>) -> io::Result<AllocatorStats> {
 /// A thread that leaves such an arena cannot go back.
 pub(super) fn has_arena_per_cpu() -> bool {
     // SAFETY: the option is a C string that jemalloc keeps for good.
-    unsafe { raw::read_str(b"opt.percpu_arena\0") }.is_ok_and(|mode| !mode.starts_with(b"disabled"))
+    unsafe {
+        raw::read::<*const c_char>(b"opt.percpu_arena\0")
+            .is_ok_and(|mode| CStr::from_ptr(mode) != c"disabled")
+    }
 }
 
 pub(super) fn create_arena() -> Option<c_uint> {
