@@ -84,8 +84,10 @@ void thread_start(void) {
     bool was_sampled = allocator_sample_this_thread(false);
     should_stop = false;
     sem_init(&has_started, 0, 0);
-    is_running = pthread_create(&thread, NULL, serve, NULL) == 0;
-    while (is_running && sem_wait(&has_started) != 0) {}
+    bool was_created = pthread_create(&thread, NULL, serve, NULL) == 0;
+    while (was_created && sem_wait(&has_started) != 0) {}
+    /* Only now may another thread stop it and start the next, which resets the semaphore. */
+    is_running = was_created;
     allocator_sample_this_thread(was_sampled);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }

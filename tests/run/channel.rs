@@ -54,6 +54,13 @@ fn a_stopped_program_does_not_hang_the_helper() {
 }
 
 #[test]
+fn a_change_of_group_while_the_agent_restarts_hangs_no_thread() {
+    let mut running = Running::start(&mut run(&[build("slow_start.c", &["-rdynamic", "-pthread"])]));
+    assert_eq!(mib_of(&running.folded(), "main"), 64.0);
+    assert_eq!(running.finish(), (Some(0), String::new()));
+}
+
+#[test]
 fn dumps_do_not_hang_threads_that_fork() {
     let mut running = Running::start(&mut run(&[&habits(), "churn"]));
     let address = running.address();

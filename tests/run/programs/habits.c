@@ -97,6 +97,7 @@ int main(int argc, char **argv) {
     if (IS("unshare")) assert(unshare(CLONE_THREAD) == 0 && setuid(getuid()) == 0);
     if (IS("churn")) {
         pthread_t threads[4];
+        alarm(180); /* It only ends a failing test. */
         puts("ready");
         fflush(stdout);
         for (int index = 0; index < 4; index++) pthread_create(&threads[index], NULL, churn, NULL);
