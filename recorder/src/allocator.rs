@@ -10,8 +10,8 @@ use crate::filter::{self, Owner};
 use crate::in_flight::InFlight;
 use crate::origin::Caller;
 use crate::records::Resizing;
-use crate::unwind::{self, Start};
-use crate::{countdown, ledger, sampler, side_stack, tags, tracker};
+use crate::unwind::{self, Start, aside};
+use crate::{countdown, ledger, sampler, tags, tracker};
 
 /// The allocator `A`, with sampling, and exact tracking on demand.
 pub struct Recorded<A>(pub A);
@@ -140,12 +140,6 @@ unsafe fn realloc(old: *mut u8, layout: Layout, new_size: usize, inner: &impl Gl
     NewBlock { block, layout: new_layout, candidate_at, has_grown: new_size > layout.size(), was_tracked }
         .record();
     block
-}
-
-/// Runs `work` on a side stack, and leaves `errno` as it was.
-#[inline]
-fn aside(work: &mut dyn FnMut()) {
-    unwind::keeping_errno(|| side_stack::run(work));
 }
 
 /// heaplens' own blocks count down like any other, and are then passed over.

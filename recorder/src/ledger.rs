@@ -19,7 +19,7 @@ use crate::origin::Caller;
 use crate::records::{self, Block, Records, Resizing};
 use crate::sampler::chance;
 use crate::sites::SiteId;
-use crate::{side_stack, unwind};
+use crate::unwind;
 
 /// At one sample in 512 KiB, enough for a heap of 2 TiB.
 const MAX_SAMPLES: usize = 1 << 22;
@@ -88,13 +88,11 @@ fn take_off(records: &mut Records<MAX_SAMPLES>, sample: Block) {
 
 /// Records a block of `size` bytes that the allocator picked at a mean `interval`.
 pub fn add_sampled(address: usize, size: usize, interval: u64, stack: &[u64]) {
-    unwind::keeping_errno(|| {
-        side_stack::run(&mut || {
-            let (mut frames, depth) = ([0; unwind::MAX_DEPTH], stack.len().min(unwind::MAX_DEPTH));
-            frames[..depth].copy_from_slice(&stack[..depth]);
-            let weight = 1.0 / chance(size as f64, interval as f64);
-            add(address, size, weight, &mut Caller::here(&mut frames[..depth]));
-        });
+    unwind::aside(&mut || {
+        let (mut frames, depth) = ([0; unwind::MAX_DEPTH], stack.len().min(unwind::MAX_DEPTH));
+        frames[..depth].copy_from_slice(&stack[..depth]);
+        let weight = 1.0 / chance(size as f64, interval as f64);
+        add(address, size, weight, &mut Caller::here(&mut frames[..depth]));
     });
 }
 

@@ -120,7 +120,7 @@ pub(crate) trait Tracking {
     fn is_on(&self) -> bool;
 
     /// Tracking must be off. Blocks that do not fit `budget` are missed.
-    fn start(&self, options: TrackingOptions, budget: Option<u64>) -> Result<()>;
+    fn start(&self, options: TrackingOptions, budget: Option<u64>);
 
     /// Frees the tables. What was live stays readable until the next start.
     fn stop(&self);

@@ -58,6 +58,12 @@ impl Start {
     }
 }
 
+/// Runs `work` on a side stack, and leaves `errno` as it was.
+#[inline]
+pub(crate) fn aside(work: &mut dyn FnMut()) {
+    keeping_errno(|| crate::side_stack::run(work));
+}
+
 /// From now on, libgcc walks the stacks of blocks.
 pub fn use_libgcc() {
     USES_LIBGCC.store(true, Ordering::Relaxed);
@@ -73,7 +79,7 @@ pub(crate) fn prepare() -> bool {
 #[inline(always)]
 pub fn callers(frames: &mut [MaybeUninit<u64>]) -> &[u64] {
     let (start, mut depth) = (Start::here(), 0);
-    keeping_errno(|| crate::side_stack::run(&mut || depth = start.callers(frames).len()));
+    aside(&mut || depth = start.callers(frames).len());
     // SAFETY: the walk wrote that many.
     unsafe { std::slice::from_raw_parts(frames.as_ptr().cast(), depth) }
 }

@@ -172,8 +172,7 @@ impl History {
 }
 
 fn is_remainder(profile: &Profile, sample: Sample<'_>) -> bool {
-    let [only] = sample.stack else { return false };
-    profile.location(*only).frames.first().is_some_and(|frame| &*frame.function == REMAINDER)
+    profile.only_function(sample.stack) == Some(REMAINDER)
 }
 
 /// The span is the only label that is kept. Thread labels would store each stack once for every thread of a

@@ -59,7 +59,7 @@ impl TrackingControl {
             }
             None => {}
         }
-        tracking.start(options, self.profiler.check_budget_for_tracking(options.min_alloc_size)?)?;
+        tracking.start(options, self.profiler.check_budget_for_tracking(options.min_alloc_size)?);
         *latest = None;
         let (profiler, reports) = (self.profiler.clone(), Reports::new(self.profiler.clone()));
         let job = TrackJob { profiler, reports: reports.clone(), latest: Arc::downgrade(&self.latest) };

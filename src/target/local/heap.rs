@@ -41,7 +41,15 @@ impl LocalHeap {
 
     /// Whether sampling is known to have been off, so that some live blocks never had their chance.
     pub(super) fn has_gap(&self) -> bool {
-        self.sampling().is_err() || self.has_gap.load(Ordering::Relaxed)
+        self.read_sampling();
+        self.has_gap.load(Ordering::Relaxed)
+    }
+
+    /// Also notes a gap, if sampling is off.
+    fn read_sampling(&self) -> Sampling {
+        let sampling = self.backend.sampling();
+        self.has_gap.fetch_or(!sampling.active, Ordering::Relaxed);
+        sampling
     }
 
     fn pause_and_reset(&self, interval: u64) -> Result<()> {
@@ -91,7 +99,7 @@ impl LocalHeap {
             let (stack, labels) = sites.read(*site, &mut profile);
             profile.samples.add(stack, labels, &values[first..]);
         }
-        if has_missed_samples() {
+        if has_missed_samples(&ledger) {
             profile
                 .note(Note::new(NoteKind::LostStacks, format!("{} {}", MISSED_SAMPLES.0, MISSED_SAMPLES.1)));
         }
@@ -104,9 +112,7 @@ impl LocalHeap {
 
 impl Heap for LocalHeap {
     fn sampling(&self) -> Result<Sampling> {
-        let sampling = self.backend.sampling();
-        self.has_gap.fetch_or(!sampling.active, Ordering::Relaxed);
-        Ok(sampling)
+        Ok(self.read_sampling())
     }
 
     fn start_sampling(&self, interval: Option<u64>) -> Result<()> {
@@ -169,6 +175,6 @@ pub(super) fn sampled_bytes() -> (u64, u64) {
     (ever, live)
 }
 
-pub(super) fn has_missed_samples() -> bool {
-    ledger::reader().missed()[0] > 0
+pub(super) fn has_missed_samples(ledger: &ledger::Reader) -> bool {
+    ledger.missed()[0] > 0
 }

@@ -2,7 +2,7 @@
 
 use std::env;
 
-use heaplens_recorder::{in_flight, unwind};
+use heaplens_recorder::{in_flight, ledger, unwind};
 
 use super::backend::Backend;
 use super::heap::{self, MISSED_SAMPLES};
@@ -39,7 +39,7 @@ pub(super) fn unwinding() -> Vec<Finding> {
 
 /// Holds the sampled total against the allocator's own. `has_gap` says that older blocks may be unsampled.
 pub(super) fn totals(backend: &dyn Backend, has_gap: bool) -> Option<Finding> {
-    if heap::has_missed_samples() {
+    if heap::has_missed_samples(&ledger::reader()) {
         let (cause, fix) = MISSED_SAMPLES;
         return Some(Finding::new(Severity::Warning, cause, fix));
     }

@@ -8,7 +8,6 @@ use heaplens_recorder::sites::SiteId;
 use heaplens_recorder::{clock, tracker};
 
 use super::site_reader::{SiteReader, split_by_budget};
-use crate::error::Result;
 use crate::profile::{Label, Location, Metric, Profile, REMAINDER};
 use crate::sync::lock;
 use crate::target::{AGE_LABEL, Growth, GrowthReports, Holding, TrackedBlocks, Tracking, TrackingOptions};
@@ -43,7 +42,7 @@ impl Tracking for LocalTracking {
         tracker::is_on()
     }
 
-    fn start(&self, options: TrackingOptions, budget: Option<u64>) -> Result<()> {
+    fn start(&self, options: TrackingOptions, budget: Option<u64>) {
         let started = clock::now();
         tracker::start(
             options.min_alloc_size as usize,
@@ -51,7 +50,6 @@ impl Tracking for LocalTracking {
             budget.map_or(usize::MAX, |bytes| bytes as usize),
         );
         (*lock(&self.started), *lock(&self.at_stop)) = (started, None);
-        Ok(())
     }
 
     fn stop(&self) {

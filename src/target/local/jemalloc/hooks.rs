@@ -7,10 +7,9 @@ use heaplens_recorder::{ledger, unwind};
 
 use super::controls::{self, set_hook};
 
-/// Says whether jemalloc took it.
-pub(super) fn install_unwinder() -> bool {
+pub(super) fn install_unwinder() {
     // SAFETY: `backtrace` has this hook's signature.
-    unsafe { set_hook(c"experimental.hooks.prof_backtrace", backtrace as _) }
+    unsafe { set_hook(c"experimental.hooks.prof_backtrace", backtrace as _) };
 }
 
 /// Has jemalloc's samples feed the ledger, and says whether they do. An application that has sample hooks of
