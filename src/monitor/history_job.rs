@@ -22,7 +22,7 @@ use crate::units::format_duration;
 const HISTORY_PART: u64 = 8;
 
 pub(crate) struct HistoryJob {
-    profiler: Arc<Profiler>,
+    pub(super) profiler: Arc<Profiler>,
     /// The shortest counts.
     pub(super) interval: SharedSetting<Duration>,
     /// Held through snapshots and verdicts, which may take long.
@@ -114,26 +114,15 @@ impl HistoryJob {
         Ok(report)
     }
 
-    /// The change in the heap over about the last `span`, with names.
-    pub(crate) fn growth(&self, span: Duration) -> Result<Profile> {
+    /// Runs `look` on the history, brought up to date, with the present time on its clock and the heap as it is
+    /// now. No snapshot is taken meanwhile.
+    pub(super) fn with_heap<T>(&self, look: impl FnOnce(&History, f64, Profile) -> Option<T>) -> Result<T> {
         let mut state = lock(&self.state);
         self.catch_up(&mut state, Schedule::next_due);
         let heap = self.snapshot(state.key)?;
         self.fit_to_budget(&mut state.history);
         state.check_has_snapshots()?;
-        let (now, asked) = (self.age(&state), span.as_secs_f64());
-        let (mut growth, then) = state.history.growth_since(now - asked, &heap).ok_or_else(restarted)?;
-        let is_from_the_start = state.history.snapshots().first().is_some_and(|first| first.time == then);
-        drop(state);
-
-        growth.duration = Some(Duration::from_secs_f64(now - then));
-        if (now - then - asked).abs() > (0.1 * asked).max(1.0) {
-            let (shown, asked) = (Unit::Seconds.format(now - then), format_duration(span));
-            let why = if is_from_the_start { "the history begins" } else { "the nearest snapshot is from" };
-            growth.note(format!("This is the change over {shown}, not {asked}: {why} then."));
-        }
-        self.profiler.symbolize(&mut growth);
-        Ok(growth)
+        look(&state.history, self.age(&state), heap).ok_or_else(restarted)
     }
 
     /// How many snapshots the history holds, and about how many bytes they take.

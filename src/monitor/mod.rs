@@ -5,6 +5,7 @@ pub(crate) mod budget;
 mod dump_dir;
 mod gauge;
 mod history_job;
+mod history_views;
 mod job;
 mod limit_job;
 mod marks;
