@@ -70,9 +70,9 @@ fn bounded_cache(world: &mut World, bytes: f64) {
 
 /// A buffer that fills with the load and is flushed when it is full.
 pub(super) fn sawtooth(world: &mut World, stack: &str, bytes: f64) {
-    let period = world.dice.scale(25.0, world.duration / 6.0);
-    // Teeth that are near the snapshots' spacing look like slower ones, and need longer to be seen through.
-    world.warm_until((2.5 * period).max(240.0));
+    // A tooth as short as the snapshots' spacing would look like a slow rise, to anyone.
+    let period = world.dice.scale(70.0, world.duration / 6.0);
+    world.warm_until(2.5 * period);
     let teeth = world.pile(&world.load, 0.0, world.duration / period);
     let level: Curve = teeth.iter().map(|teeth| teeth.fract() * bytes).collect();
     let size = world.dice.scale(64.0, 32_768.0);
@@ -227,8 +227,8 @@ fn settling_part(world: &mut World, bytes: f64) {
 
 /// Child processes that swell, and are each replaced after so many requests.
 fn recycled_workers(world: &mut World, bytes: f64) {
-    let (count, life) = (world.dice.count(1, 6), world.dice.scale(40.0, world.duration / 6.0));
-    world.warm_until((3.0 * life).max(240.0));
+    let (count, life) = (world.dice.count(1, 6), world.dice.scale(90.0, world.duration / 6.0));
+    world.warm_until(3.0 * life);
     for _ in 0..count {
         let lives = world.duration / (life * world.dice.between(0.75, 1.15));
         let ages = world.pile(&world.load, 0.0, lives);
