@@ -238,8 +238,8 @@ SERIES = {
     "redis-stalled-queue": Truth(180, LATE, ("quicklist", "lpInsert", "lpAppend", "listTypePush", "pushGeneric")),
     "postgres-queries": Truth(150),
     "postgres-catalog": Truth(360),
-    "postgres-prepared": Truth(150, 0, ("PrepareQuery", "CachedPlan", "copyObject")),
-    "postgres-cursors": Truth(150, LATE, ("Portal", "tuplestore", "minimal_tuple")),
+    "postgres-prepared": Truth(150, 0, ("PrepareQuery", "CachedPlan", "copyObject", "list_copy_deep")),
+    "postgres-cursors": Truth(150, LATE, ("_Portals", "HoldablePortal", "HoldStore", "tuplestore", "minimal_tuple")),
     "testbed-healthy": Truth(150),
     "testbed-spike": Truth(150),
     # Both bodies are allocated by one `derive` line, which is a fair answer too.
