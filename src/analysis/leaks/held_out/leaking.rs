@@ -1,8 +1,9 @@
 //! Leaks. By the end, each is several times the noise of the curve in which it shows best.
 
+use super::healthy;
 use super::sampler::Lifetime;
+use super::service::Leak;
 use super::world::{Curve, MIB, Part, World, product, ramp, scaled};
-use super::{Leak, healthy};
 
 pub(super) fn add(kind: &str, world: &mut World) -> Leak {
     let least = (24.0 * MIB).max(48.0 * world.interval as f64).max(0.1 * world.base);

@@ -1,15 +1,17 @@
 //! Simulated services on which the verdict is scored, and never tuned.
 //!
 //! They were written without sight of the method, and share no code with it. Their figures mean something
-//! only while that holds: whoever changes the method should read this file and no other here, and a
+//! only while that holds: whoever changes the method should read only this file and `service.rs`, and a
 //! service that the method gets wrong is no reason to change the service.
 
 mod dice;
 mod healthy;
 mod leaking;
 mod sampler;
+mod service;
 mod world;
 
+pub(super) use service::*;
 use world::World;
 
 pub(super) const HEALTHY: &[&str] = &[
@@ -47,39 +49,6 @@ pub(super) const LEAKING: &[&str] = &[
     "other_processes",
     "kernel",
 ];
-
-pub(super) struct Service {
-    /// Root first, as in `shop::main;shop::serve;shop::keep`.
-    pub(super) stacks: Vec<String>,
-    /// Bytes between samples.
-    pub(super) interval: u64,
-    /// Every 5 s for the first minute, then spaced by a twelfth of the age, up to 30 s.
-    pub(super) snapshots: Vec<Snapshot>,
-    /// Seconds until a careful person could tell the healthy parts from a leak. An earlier alarm is not counted.
-    pub(super) warm_up: f64,
-    pub(super) leak: Option<Leak>,
-}
-
-/// The six fields from `live_heap` on are resident bytes. Their sum counts against the limit.
-pub(super) struct Snapshot {
-    pub(super) time: f64,
-    /// For each stack, objects and bytes as a sampling profiler estimates them.
-    pub(super) stacks: Vec<(u64, u64)>,
-    /// The allocator's exact count, touched or not.
-    pub(super) allocated: u64,
-    pub(super) live_heap: u64,
-    pub(super) fragmentation: u64,
-    pub(super) freed_not_returned: u64,
-    pub(super) outside: u64,
-    pub(super) other_processes: u64,
-    pub(super) kernel: u64,
-}
-
-pub(super) struct Leak {
-    pub(super) begins: f64,
-    /// Any of these is a right answer: a function, or the key of a part.
-    pub(super) culprits: Vec<String>,
-}
 
 /// The same kind and seed give the same service. Panics on a kind that is in neither list.
 pub(super) fn generate(kind: &str, seed: u64) -> Service {

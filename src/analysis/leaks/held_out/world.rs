@@ -2,7 +2,7 @@
 
 use super::dice::Dice;
 use super::sampler::{Lifetime, Pool};
-use super::{Leak, Service, Snapshot};
+use super::service::{Leak, Service, Snapshot};
 
 pub(super) const MIB: f64 = 1_048_576.0;
 const MODULES: [&str; 8] = ["cart", "catalog", "search", "orders", "users", "billing", "stock", "mail"];
