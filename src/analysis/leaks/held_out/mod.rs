@@ -11,7 +11,8 @@ mod sampler;
 mod service;
 mod world;
 
-pub(super) use service::*;
+#[allow(unused_imports, reason = "a scorer can read the fields without naming their types")]
+pub(super) use service::{Leak, Service, Snapshot};
 use world::World;
 
 pub(super) const HEALTHY: &[&str] = &[
