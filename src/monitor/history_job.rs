@@ -9,8 +9,8 @@ use super::job::Job;
 use super::profiler::START_SAMPLING;
 use super::schedule::Schedule;
 use super::shared_setting::SharedSetting;
-use crate::analysis::history::History;
-use crate::analysis::leaks::{self, LeakReport, Unit, VerdictOptions};
+use crate::analysis::history::{History, MemoryParts};
+use crate::analysis::leaks::{self, Doubt, LeakReport, Unit, VerdictOptions};
 use crate::error::{Error, Result};
 use crate::finding::{Finding, Severity};
 use crate::profile::{Identity, Note, NoteKind, Pattern, Profile};
@@ -101,15 +101,24 @@ impl HistoryJob {
             report.notes.push("Memory has been short, so the smallest stacks are not judged.".to_owned());
         }
         // The suspect may then be only the framework's function that the real one was inlined into.
-        if report.suspects.iter().any(|suspect| suspect.site.location.is_none()) {
+        if report.suspects.iter().any(|suspect| suspect.site.lacks_its_line()) {
             report.notes.extend(self.profiler.names_finding().as_ref().map(Finding::to_string));
         }
         match (&state.failure, state.history.snapshots().last()) {
             (Some(failure), Some(latest)) => {
                 let ago = Unit::Seconds.format(self.age(&state) - latest.time);
                 report.notes.push(format!("The history ended {ago} ago: {failure}"));
+                report.withhold(Doubt {
+                    cause: format!("nothing is known of the last {ago}"),
+                    wait: terms.min_span,
+                });
             }
-            _ => report.add_time_to_limit(self.profiler.gauge.read()?.pressure()),
+            _ => leaks::add_pressure(
+                &state.history,
+                terms,
+                self.profiler.gauge.read()?.pressure(),
+                &mut report,
+            ),
         }
         Ok(report)
     }
@@ -165,12 +174,14 @@ impl HistoryJob {
             return;
         }
         let used = self.profiler.gauge.read().ok().map(|reading| reading.pressure().used);
+        let parts = self.profiler.memory().ok().map(|memory| MemoryParts::of(&memory));
         let recorded = self.snapshot(state.key).map(|heap| {
             // A panic must not leave half a snapshot to be judged.
             let mut history = std::mem::take(&mut state.history);
             // Before too, since adding to a large history may copy it.
             self.fit_to_budget(&mut history);
             history.record(time, &heap, used);
+            parts.into_iter().for_each(|parts| history.record_parts(parts));
             self.fit_to_budget(&mut history);
             state.history = history;
             state.notes = heap.notes;

@@ -2,10 +2,14 @@
 
 mod growth;
 mod packed_snapshot;
+mod parts;
 
 pub(crate) use self::packed_snapshot::{PackedSnapshot, StackTotal};
+pub(crate) use self::parts::MemoryParts;
 use crate::profile::{Importer, Label, Location, Profile, REMAINDER, SPAN_LABEL, Sample};
 
+/// For a profile that does not say how it was sampled. It is the default of jemalloc, of Go and of heaplens.
+pub(crate) const ASSUMED_INTERVAL: u64 = 512 << 10;
 const MAX_SNAPSHOTS: usize = 128;
 /// Past this size, fewer snapshots are kept...
 const MAX_BYTES: usize = 4 << 20;
@@ -51,7 +55,7 @@ impl History {
         }
         let entries =
             values.iter().enumerate().map(|(stack, &(objects, bytes))| StackTotal { stack, objects, bytes });
-        let interval = heap.period.as_ref().map_or(1, |period| period.value.max(1) as u64);
+        let interval = stated_interval(heap).unwrap_or(ASSUMED_INTERVAL);
         self.snapshots.push(PackedSnapshot::new(
             time,
             interval,
@@ -67,6 +71,17 @@ impl History {
             thin(&mut self.snapshots, |snapshot| snapshot.time);
             self.forget_unused_stacks();
         }
+    }
+
+    /// Adds to the latest snapshot what else memory was made of.
+    pub(crate) fn record_parts(&mut self, parts: MemoryParts) {
+        if let Some(latest) = self.snapshots.last_mut() {
+            latest.parts = Some(parts);
+        }
+    }
+
+    pub(crate) fn assumes_interval(&self) -> bool {
+        !self.snapshots.is_empty() && stated_interval(&self.stacks).is_none()
     }
 
     /// Oldest first.
@@ -165,10 +180,16 @@ impl History {
                 .entries()
                 .filter_map(|entry| Some(StackTotal { stack: new_index[entry.stack]?, ..entry }));
             let entries = kept.chain((rest.bytes > 0).then_some(rest));
+            let parts = snapshot.parts;
             *snapshot = PackedSnapshot::new(snapshot.time, snapshot.interval, snapshot.used, entries);
+            snapshot.parts = parts;
         }
         (self.stacks, self.extremes) = (stacks, extremes);
     }
+}
+
+fn stated_interval(heap: &Profile) -> Option<u64> {
+    heap.period.as_ref().and_then(|period| u64::try_from(period.value).ok()).filter(|interval| *interval > 0)
 }
 
 fn is_remainder(profile: &Profile, sample: Sample<'_>) -> bool {

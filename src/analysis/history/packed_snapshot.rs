@@ -2,6 +2,8 @@
 
 use prost::encoding::{decode_varint, encode_varint};
 
+use super::parts::MemoryParts;
+
 #[derive(Clone, Debug)]
 pub(crate) struct PackedSnapshot {
     /// Seconds, or a dump's index in its series.
@@ -10,6 +12,8 @@ pub(crate) struct PackedSnapshot {
     pub(crate) interval: u64,
     /// What counted against the memory limit, if that is known.
     pub(crate) used: Option<u64>,
+    /// Known for a live process, and not for a dump.
+    pub(crate) parts: Option<MemoryParts>,
     /// Varints: the step to the next stack's index, its objects, its bytes.
     packed: Box<[u8]>,
 }
@@ -37,7 +41,7 @@ impl PackedSnapshot {
             }
             previous = entry.stack;
         }
-        Self { time, interval, used, packed: packed.into() }
+        Self { time, interval, used, parts: None, packed: packed.into() }
     }
 
     pub(crate) fn entries(&self) -> impl Iterator<Item = StackTotal> + '_ {

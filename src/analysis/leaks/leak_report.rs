@@ -9,6 +9,9 @@ use crate::profile::short_name;
 use crate::profile::trace::TraceFrame;
 use crate::units::{format_bytes, format_duration};
 
+/// A report lists at most this many suspects, and as many plateaus.
+pub(super) const MAX_LISTED: usize = 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Verdict {
@@ -43,9 +46,19 @@ pub(crate) struct LeakReport {
     pub(crate) limit: Option<u64>,
     /// One for each snapshot, oldest first.
     pub(crate) history: Vec<HistoryPoint>,
-    /// For the summary: growth that is too young to judge.
+    /// For the summary: why a history that is long enough still gets no verdict.
     #[serde(skip)]
-    pub(super) recent_growth: Option<String>,
+    pub(super) doubt: Option<String>,
+    /// How fast all that counts against the limit grows, if it leaks.
+    #[serde(skip)]
+    pub(super) total_rate: Option<f64>,
+}
+
+/// A reason not to say `none`.
+pub(crate) struct Doubt {
+    pub(crate) cause: String,
+    /// When to ask again, in the report's unit.
+    pub(crate) wait: f64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -58,9 +71,15 @@ pub(crate) struct HistoryPoint {
 }
 
 /// What suspects and plateaus have in common.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct GrowingSite {
+    /// For a part of memory, its name in brackets.
     pub(crate) function: String,
+    /// If it is a part of memory and no function: its key in `/memory`, and what to do.
+    #[serde(default)]
+    pub(crate) part: Option<String>,
+    #[serde(default)]
+    pub(crate) advice: Option<String>,
     /// `file:line`.
     pub(crate) location: Option<String>,
     pub(crate) span: Option<String>,
@@ -108,8 +127,25 @@ impl Unit {
 }
 
 impl GrowingSite {
+    pub(super) fn new(function: &str, series: &[f64], growth: f64) -> Self {
+        let series: Vec<u64> = series.iter().map(|bytes| *bytes as u64).collect();
+        let bytes = series.last().copied().unwrap_or(0);
+        Self {
+            function: function.to_owned(),
+            bytes,
+            growth: bytes.min(growth as u64),
+            series,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn lacks_its_line(&self) -> bool {
+        self.location.is_none() && self.part.is_none()
+    }
+
+    /// Empty for a part of memory.
     pub(crate) fn trace(&self) -> Vec<TraceFrame> {
-        if !self.frames.is_empty() {
+        if !self.frames.is_empty() || self.part.is_some() {
             return self.frames.clone();
         }
         let blamed = self.stack.iter().position(|function| *function == self.function);
@@ -121,19 +157,29 @@ impl GrowingSite {
         self.stack.iter().enumerate().map(frame).collect()
     }
 
-    /// Advice for a site that is in a library's code.
-    pub(crate) fn caveat(&self) -> Option<&'static str> {
-        let blamed = self.frames.iter().find(|frame| frame.blamed)?;
-        (!blamed.own && blamed.location.is_some()).then_some(
+    /// What to do where there is no line of the user's to fix.
+    pub(crate) fn caveat(&self) -> Option<&str> {
+        self.advice.as_deref().or(self.is_in_a_library().then_some(
             "A library allocated this by itself. Look for code of yours that keeps what the library hands it, \
              or a slice of that.",
-        )
+        ))
+    }
+
+    fn is_in_a_library(&self) -> bool {
+        self.frames.iter().any(|frame| frame.blamed && !frame.own && frame.location.is_some())
     }
 }
 
 impl Suspect {
     fn headline(&self) -> String {
-        let source = if self.site.caveat().is_some() {
+        if self.site.part.is_some() {
+            return format!(
+                "The growth is in {}: {}.",
+                self.site.function.trim_matches(['[', ']']),
+                self.format_rate()
+            );
+        }
+        let source = if self.site.is_in_a_library() {
             " in a library".to_owned()
         } else {
             self.site
@@ -164,9 +210,18 @@ impl Suspect {
 }
 
 impl LeakReport {
-    /// Adds the time left until `pressure`'s limit, at the combined rate of all suspects.
+    /// Turns `none` into `too-early`. A leak stays one, and so does an earlier doubt.
+    pub(crate) fn withhold(&mut self, doubt: Doubt) {
+        if self.suspects.is_empty() && self.wait.is_none() {
+            (self.doubt, self.wait) = (Some(doubt.cause), Some(doubt.wait.ceil()));
+            self.conclude();
+        }
+    }
+
+    /// Adds the time left until `pressure`'s limit, at the rate of all suspects or, if that is faster, of all memory.
     pub(crate) fn add_time_to_limit(&mut self, pressure: Pressure) {
         let rate: f64 = self.suspects.iter().filter_map(|suspect| suspect.bytes_per_second).sum();
+        let rate = rate.max(self.total_rate.unwrap_or(0.0));
         let headroom = pressure.headroom().filter(|_| rate > 0.0);
         (self.limit, self.seconds_to_limit) =
             (pressure.limit, headroom.map(|headroom| (headroom as f64 / rate).round()));
@@ -182,13 +237,10 @@ impl LeakReport {
                     Unit::Seconds => format!("wait {}", self.unit.format(wait.ceil())),
                     Unit::Dumps => format!("take {wait} more"),
                 };
-                let recent_growth =
-                    self.recent_growth.as_ref().map(|growth| format!("{growth}; ")).unwrap_or_default();
-                (Verdict::TooEarly, format!("Too early to tell from {history}: {recent_growth}{next}."))
+                let doubt = self.doubt.as_ref().map(|doubt| format!("{doubt}; ")).unwrap_or_default();
+                (Verdict::TooEarly, format!("Too early to tell from {history}: {doubt}{next}."))
             }
-            (None, []) => {
-                (Verdict::None, format!("No leak in {history}: nothing keeps growing beyond sampling noise."))
-            }
+            (None, []) => (Verdict::None, format!("No leak in {history}: {}", self.describe_calm())),
             (None, [first, ..]) => (Verdict::Leak, format!("{} {}", first.headline(), self.details())),
         };
     }
@@ -204,14 +256,27 @@ impl LeakReport {
     fn details(&self) -> String {
         let others = match self.suspects.len() {
             0 | 1 => String::new(),
-            2 => "One more site grows. ".to_owned(),
-            count => format!("{} more sites grow. ", count - 1),
+            2 => "There is one more suspect. ".to_owned(),
+            count => format!("There are {} more suspects. ", count - 1),
         };
         format!(
             "{others}{}Judged from {}.",
             self.limit_forecast().unwrap_or_default(),
             self.describe_history()
         )
+    }
+
+    /// Says what was looked at, and does not let a full container pass for a safe one.
+    fn describe_calm(&self) -> String {
+        let Some(used) = self.history.last().and_then(|point| point.used) else {
+            return "nothing in the heap keeps growing beyond noise.".to_owned();
+        };
+        let is_near = |limit: &u64| used >= limit - limit / 10;
+        let warning = self.limit.filter(is_near).map(|limit| {
+            let percent = 100.0 * used as f64 / limit as f64;
+            format!(" But memory is at {percent:.0}% of the {} limit.", format_bytes(limit))
+        });
+        format!("nothing keeps growing beyond noise.{}", warning.unwrap_or_default())
     }
 
     fn describe_history(&self) -> String {

@@ -1,32 +1,50 @@
-//! The leak verdict: which allocation sites in a history keep growing.
+//! The leak verdict: what in a history keeps growing, from all memory down to a line.
 //!
 //! The verdict is a pure function of the history and the options, so the service and the command agree. It is
-//! `too-early` exactly when `wait` is set: the history is too short, or nothing leaks yet but some growth is
-//! too recent to judge. Otherwise it is `leak` if there is a suspect, and `none` if not. A suspect's growth
-//! is at least `MIN_GROWTH`, and is beyond sampling noise. Sites are found by the same blame rule as every
-//! other view, and `[smaller stacks]` is never a suspect. Judging leaves the history as it was.
+//! `leak` if there is a suspect. Otherwise it is `too-early`, with `wait` set, if the history is too short or
+//! anything in it is still rising beyond noise. Only then is it `none`. Sites are found by the same blame rule as
+//! every other view, and `[smaller stacks]` is never a suspect. Judging leaves the history as it was.
 
-mod grouping;
+mod call_tree;
+mod evidence;
+mod groups;
+#[cfg(test)]
+mod held_out;
 mod leak_report;
+mod noise;
+mod parts;
+#[cfg(test)]
+mod scoring;
 mod series;
 #[cfg(test)]
-mod simulation;
+mod service;
+#[cfg(test)]
+mod tests;
 mod trend;
+#[cfg(test)]
+mod tuning;
 
 use std::cmp::Reverse;
 
-use self::grouping::{SiteFinder, SiteHistory};
-pub(crate) use self::leak_report::{GrowingSite, HistoryPoint, LeakReport, Plateau, Suspect, Unit, Verdict};
+use self::call_tree::CallTree;
+use self::evidence::{Test, deviations_for};
+use self::groups::Stacks;
+use self::leak_report::MAX_LISTED;
+pub(crate) use self::leak_report::{
+    Doubt, GrowingSite, HistoryPoint, LeakReport, Plateau, Suspect, Unit, Verdict,
+};
+use self::parts::MIN_PART_GROWTH;
 pub(crate) use self::trend::MIN_POINTS;
-use self::trend::Trend;
-use super::history::History;
-use crate::profile::{Pattern, Profile, short_name};
-use crate::units::format_bytes;
+use self::trend::{Growth, Trend};
+use super::breakdown::Pressure;
+use super::history::{ASSUMED_INTERVAL, History};
+use crate::profile::{Pattern, Profile, sampling, short_name};
+use crate::units::{MIB, format_bytes};
 
-/// A report lists at most this many suspects, and as many plateaus.
-const MAX_LISTED: usize = 20;
 /// In a long history, growth counts once it has lasted this many seconds.
 const SUSTAINED_SECONDS: f64 = 600.0;
+/// A new high that is this share above all before it may be the start of a fast leak.
+const JUMP: f64 = 0.1;
 
 /// What a history's times mean, and how much of it a verdict needs.
 #[derive(Clone, Copy, Debug)]
@@ -94,235 +112,130 @@ pub(crate) fn judge(history: &History, options: VerdictOptions, skip: Option<&Pa
         notes: Vec::new(),
         limit: None,
         history: points,
-        recent_growth: None,
+        doubt: None,
+        total_rate: None,
     };
     if report.wait.is_none() {
-        let sustained = if options.unit == Unit::Seconds { SUSTAINED_SECONDS } else { f64::INFINITY };
-        let min_duration = options.min_span.max(sustained.min(observed / 5.0));
-        let finder = SiteFinder::new(history, min_duration, skip);
-        list_sites(&finder, &mut report);
-        report.notes.extend(skip.and_then(|skip| finder.blame.unmatched_skip_note(skip)));
-        // Only a live history has a `min_span`, and only there does waiting help.
-        if report.suspects.is_empty() && options.min_span > 0.0 && min_duration > options.min_span {
-            wait_for_recent_growth(&finder.with_min_duration(options.min_span), min_duration, &mut report);
-        }
+        let test = Test {
+            deviations: deviations_for(1),
+            min_growth: MIB as f64,
+            min_leak: 0.0,
+            min_span: options.min_span,
+            sustained: if options.unit == Unit::Seconds { SUSTAINED_SECONDS } else { f64::INFINITY },
+            headroom: f64::INFINITY,
+        };
+        let tree = CallTree::new(Stacks::new(history, test), skip);
+        list_growth(&tree, options, &mut report);
+        report.notes.extend(skip.and_then(|skip| tree.blame.unmatched_skip_note(skip)));
+        doubt_a_jump(history, options, None, &mut report);
     }
     // The notes are about symbols, and matter only if a listed site has no source location.
     let mut listed =
         report.suspects.iter().map(|it| &it.site).chain(report.levelled_off.iter().map(|it| &it.site));
-    if listed.any(|site| site.location.is_none()) {
+    if listed.any(GrowingSite::lacks_its_line) {
         report.notes.extend(history.stacks().notes.iter().map(|note| note.text.clone()));
+    }
+    if history.assumes_interval() {
+        let interval = format_bytes(ASSUMED_INTERVAL);
+        report.notes.push(format!("The sampling interval is not stated, so {interval} is assumed."));
     }
     report.conclude();
     report
 }
 
-/// Gives `too-early` instead of `none` if a long-running service has just begun to grow.
-fn wait_for_recent_growth(finder: &SiteFinder<'_>, min_duration: f64, report: &mut LeakReport) {
-    let growing = finder.sites().into_iter().filter_map(|site| match site.trend {
-        Trend::Leak(growth) => Some((site.function, growth)),
-        _ => None,
-    });
-    let Some((function, growth)) = growing.max_by_key(|(_, growth)| growth.bytes as u64) else { return };
-    let age = report.observed - report.history[growth.start].at;
-    let (bytes, time) = (format_bytes(growth.bytes as u64), report.unit.format(age));
-    let function = short_name(&function);
-    report.recent_growth =
-        Some(format!("{function} has gained {bytes} in the last {time}, which may be a leak or a burst"));
-    report.wait = Some((min_duration - age).max(30.0).ceil());
+/// Adds what memory is at now, which may be long after the latest snapshot.
+pub(crate) fn add_pressure(
+    history: &History,
+    options: VerdictOptions,
+    now: Pressure,
+    report: &mut LeakReport,
+) {
+    doubt_a_jump(history, options, Some(now), report);
+    report.add_time_to_limit(now);
 }
 
-fn list_sites(finder: &SiteFinder<'_>, report: &mut LeakReport) {
-    let mut sites = finder.sites();
-    sites.sort_by_key(|site| match site.trend {
-        Trend::Leak(growth) => Reverse(growth.bytes as u64),
+fn list_growth(tree: &CallTree<'_>, options: VerdictOptions, report: &mut LeakReport) {
+    let mut nodes = tree.judge();
+    let (parts, total_rate) = parts::judge(&tree.stacks, &mut nodes);
+    report.total_rate = total_rate;
+
+    nodes.sort_by_key(|node| match node.trend {
+        Trend::Leak(growth) | Trend::Rising(growth) => Reverse(growth.bytes as u64),
         Trend::LevelledOff { growth, .. } => Reverse(growth as u64),
         Trend::Neither => Reverse(0),
     });
-    let describe = |site: &SiteHistory, start: usize, growth: f64| {
-        let source = finder.source(site, start);
-        GrowingSite {
-            function: site.function.to_string(),
-            location: source.location,
-            span: source.span,
-            stack: source.frames.iter().map(|frame| frame.function.clone()).collect(),
-            frames: source.frames,
-            bytes: site.bytes.last().map_or(0, |bytes| *bytes as u64),
-            growth: growth.min(site.bytes.last().copied().unwrap_or(0.0)) as u64,
-            series: site.bytes.iter().map(|bytes| *bytes as u64).collect(),
-        }
+    let growing = |growth_of: fn(Trend) -> Option<Growth>| {
+        let nodes = nodes.iter().filter_map(|node| Some((node, growth_of(node.trend)?))).take(MAX_LISTED);
+        let nodes = nodes.map(|(node, growth)| (tree.describe(node, growth.start, growth.bytes), growth));
+        let parts = parts.iter().filter_map(|part| Some((part, growth_of(part.trend)?)));
+        let mut all: Vec<_> =
+            nodes.chain(parts.map(|(part, growth)| (part.describe(growth.bytes), growth))).collect();
+        all.sort_by_key(|(site, _)| Reverse(site.growth));
+        all.truncate(MAX_LISTED);
+        all
     };
     let round = |number: f64| (number * 1e3).round() / 1e3;
-    for site in &sites {
-        match site.trend {
-            Trend::Leak(growth) if report.suspects.len() < MAX_LISTED => report.suspects.push(Suspect {
-                site: describe(site, growth.start, growth.bytes),
-                bytes_per_second: (report.unit == Unit::Seconds).then_some(round(growth.rate)),
-                bytes_per_dump: (report.unit == Unit::Dumps).then_some(round(growth.rate)),
-                margin: round(growth.margin),
-                growing_for: round(report.observed - report.history[growth.start].at),
-            }),
-            Trend::LevelledOff { growth, flat_for } if report.levelled_off.len() < MAX_LISTED => {
-                report
-                    .levelled_off
-                    .push(Plateau { site: describe(site, 0, growth), flat_for: round(flat_for) });
-            }
-            _ => {}
+    let ages: Vec<f64> = report.history.iter().map(|point| report.observed - point.at).collect();
+    let suspect = |(site, growth): (GrowingSite, Growth)| Suspect {
+        site,
+        bytes_per_second: (options.unit == Unit::Seconds).then_some(round(growth.rate)),
+        bytes_per_dump: (options.unit == Unit::Dumps).then_some(round(growth.rate)),
+        margin: round(growth.margin),
+        growing_for: round(ages[growth.start]),
+    };
+    report.suspects = growing(Trend::leak).into_iter().map(suspect).collect();
+    let plateaus = nodes.iter().filter_map(|node| match node.trend {
+        Trend::LevelledOff { growth, flat_for } => {
+            Some(Plateau { site: tree.describe(node, 0, growth), flat_for: round(flat_for) })
         }
+        _ => None,
+    });
+    report.levelled_off = plateaus.take(MAX_LISTED).collect();
+
+    if report.suspects.is_empty()
+        && let Some((site, growth)) = growing(Trend::growth).first()
+    {
+        let (age, needed) = (ages[growth.start], tree.stacks.test.min_duration(report.observed));
+        let kind = if age < needed { "a burst" } else { "a cache that is filling, or a rise in load" };
+        let (bytes, time) = (format_bytes(site.growth), options.unit.format(age));
+        let cause = format!(
+            "{} has gained {bytes} in the last {time}, which may be a leak or {kind}",
+            short_name(&site.function)
+        );
+        let wait = if age < needed { needed - age } else { needed };
+        report.withhold(Doubt { cause, wait: wait.max(options.spacing) });
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::analysis::breakdown::Pressure;
-    use crate::profile::{Frame, Label, Location, Period, SPAN_LABEL};
-
-    const MIB: i64 = 1 << 20;
-    const OPTIONS: VerdictOptions = VerdictOptions { unit: Unit::Seconds, min_span: 60.0, spacing: 10.0 };
-
-    /// A snapshot every ten seconds.
-    fn report(snapshots: i64, heap: impl Fn(i64) -> Profile) -> LeakReport {
-        let mut history = History::default();
-        for step in 0..snapshots {
-            history.record(
-                10.0 * step as f64,
-                &Profile { period: Some(Period::bytes(512 << 10)), ..heap(step) },
-                None,
-            );
-        }
-        judge(&history, OPTIONS, None)
-    }
-
-    fn shop(step: i64) -> Profile {
-        Profile::of_stacks(&[
-            ("shop::main;shop::remember;malloc", step * 10 * MIB),
-            ("shop::cache", step.min(2) * 90 * MIB),
-        ])
-    }
-
-    #[test]
-    fn a_short_history_says_how_long_to_wait() {
-        assert_eq!(report(4, shop).summary, "Too early to tell from 4 snapshots over 30 s: wait 30 s.");
-        assert_eq!(report(0, shop).verdict, Verdict::TooEarly);
-    }
-
-    #[test]
-    fn the_leak_is_named_with_the_time_left_and_the_cache_is_listed_apart() {
-        let mut report = report(13, shop);
-        report.add_time_to_limit(Pressure { used: 300 << 20, limit: Some(512 << 20) });
-        assert_eq!(
-            report.summary,
-            "shop::remember is leaking 1.0 MiB/s ± 13%. The 512.0 MiB limit is about 3 min 30 s away. \
-             Judged from 13 snapshots over 2 min."
-        );
-        assert_eq!(report.suspects[0].site.stack, ["shop::remember", "shop::main"]);
-        assert_eq!(
-            (&*report.levelled_off[0].site.function, report.levelled_off[0].flat_for),
-            ("shop::cache", 100.0)
-        );
-    }
-
-    #[test]
-    fn a_climb_that_began_minutes_ago_in_an_old_service_is_neither_convicted_nor_cleared() {
-        let after = |steps: i64| {
-            report(600 + steps + 1, |step| {
-                Profile::of_stacks(&[("shop::import", (step - 600).max(0) * 20 * MIB)])
-            })
-        };
-        let early = after(12);
-        assert_eq!(early.verdict, Verdict::TooEarly);
-        assert!(
-            early.summary.contains("shop::import has gained 240.0 MiB in the last 2 min"),
-            "{}",
-            early.summary
-        );
-        assert_eq!(after(12 + early.wait.unwrap() as i64 / 10 + 3).verdict, Verdict::Leak);
-    }
-
-    #[test]
-    fn a_function_that_leaks_through_many_callees_is_named() {
-        let report = report(20, |step| {
-            let stacks: Vec<String> =
-                (0..step * 5).map(|kind| format!("shop::main;shop::decode;shop::kind_{kind}")).collect();
-            Profile::of_stacks(&stacks.iter().map(|stack| (stack.as_str(), MIB / 2)).collect::<Vec<_>>())
-        });
-        assert_eq!(
-            report.suspects.iter().map(|suspect| &suspect.site.function).collect::<Vec<_>>(),
-            ["shop::decode"]
-        );
-    }
-
-    #[test]
-    fn a_swinging_buffer_does_not_hide_a_leak_through_the_same_function() {
-        for (helper, suspect) in [("xmalloc", "keep"), ("grab", "grab")] {
-            let report = report(30, |step| {
-                let (leak, buffer) =
-                    (format!("main;keep;{helper};malloc"), format!("main;flush;{helper};malloc"));
-                Profile::of_stacks(&[(&leak, step * 4 * MIB), (&buffer, step * 7 % 11 * 60 * MIB)])
-            });
-            let [Suspect { site, .. }] = &report.suspects[..] else { panic!("{helper}: {}", report.summary) };
-            assert_eq!(
-                (&*site.function, site.bytes, &site.stack[..2]),
-                (suspect, 116 * MIB as u64, &[helper, "keep"].map(String::from)[..])
-            );
-        }
-    }
-
-    #[test]
-    fn nor_does_a_large_cache_that_filled_once() {
-        let report = report(20, |step| {
-            Profile::of_stacks(&[("keep;grab", step * 2 * MIB), ("warm_up;grab", step.min(1) * 4_000 * MIB)])
-        });
-        assert_eq!(report.suspects[0].site.stack, ["grab", "keep"]);
-    }
-
-    #[test]
-    fn a_cache_whose_entries_move_to_another_caller_is_no_leak() {
-        let report = report(30, |step| {
-            Profile::of_stacks(&[("warm_up;load", (60 - step) * 4 * MIB), ("refresh;load", step * 4 * MIB)])
-        });
-        assert_eq!(report.verdict, Verdict::None);
-    }
-
-    #[test]
-    fn the_allocators_frames_are_no_common_caller() {
-        let report = report(20, |step| {
-            let stacks: Vec<String> = (0..step * 5)
-                .map(|kind| format!("serve;kind_{kind};_rjem_malloc;_rjem_je_prof_backtrace"))
-                .collect();
-            Profile::of_stacks(&stacks.iter().map(|stack| (stack.as_str(), MIB / 2)).collect::<Vec<_>>())
-        });
-        let site = &report.suspects[0].site;
-        assert_eq!((&*site.function, site.frames.iter().position(|frame| frame.blamed)), ("serve", Some(1)));
-    }
-
-    #[test]
-    fn async_functions_that_share_a_name_are_told_apart_by_line() {
-        let report = report(20, |step| {
-            let mut heap = Profile::of_stacks(&[]);
-            for (line, bytes) in [(10, step * 10 * MIB), (17, 30 * MIB)] {
-                let frame = Frame { file: "cart.rs".into(), line, ..Frame::named("cart::{async_fn#0}") };
-                let source = heap.add_location(Location { frames: [frame].into(), ..Location::default() });
-                heap.samples.add(&[source], &[], &[bytes]);
-            }
-            heap
-        });
-        let [Suspect { site, .. }] = &report.suspects[..] else { panic!("{}", report.summary) };
-        assert_eq!((site.location.as_deref(), site.bytes), (Some("cart.rs:10"), 190 * MIB as u64));
-    }
-
-    #[test]
-    fn tasks_that_leak_through_one_function_are_told_apart_by_span() {
-        let report = report(20, |step| {
-            let mut heap = Profile::of_stacks(&[("shop::store", MIB)]);
-            let stack = heap.samples.get(0).stack.to_vec();
-            for (span, bytes) in [("login", step * 3 * MIB), ("search", step * 8 * MIB), ("idle", 9 * MIB)] {
-                heap.samples.add(&stack, &[Label::new(SPAN_LABEL, span)], &[bytes]);
-            }
-            heap
-        });
-        let spans: Vec<_> = report.suspects.iter().map(|suspect| suspect.site.span.as_deref()).collect();
-        assert_eq!(spans, [Some("search"), Some("login")]);
+/// A fast leak can reach the limit before there are points enough for a trend.
+fn doubt_a_jump(history: &History, options: VerdictOptions, now: Option<Pressure>, report: &mut LeakReport) {
+    let recent = (options.min_span / 2.0).max(if options.unit == Unit::Dumps { 1.0 } else { 0.0 });
+    let settled = report
+        .history
+        .partition_point(|point| point.at < report.observed && point.at <= report.observed - recent);
+    let (Some(latest), Some(snapshot), Some(before)) =
+        (report.history.last(), history.snapshots().last(), report.history[..settled].last())
+    else {
+        return;
+    };
+    let size = |point: &HistoryPoint| if latest.used.is_some() { point.used.unwrap_or(0) } else { point.heap } as f64;
+    let held = now.filter(|_| latest.used.is_some()).map_or(size(latest), |now| now.used as f64);
+    let high = report.history[..settled].iter().map(size).fold(0.0, f64::max);
+    let variance = sampling::byte_variance(
+        0.0,
+        if latest.used.is_some() { 0.0 } else { held + high },
+        snapshot.interval,
+    );
+    let least = MIN_PART_GROWTH.max(JUMP * high).max(2.0 * sampling::margin(variance) as f64);
+    // Near the limit, a rise need be no record: ten more like it would be the end.
+    let is_near = now.is_some_and(|now| {
+        let headroom = now.headroom().map_or(f64::INFINITY, |bytes| bytes as f64);
+        headroom <= JUMP * held && held - size(before) >= (JUMP * headroom).max(MIB as f64)
+    });
+    if held - high >= least || is_near {
+        let (bytes, time) =
+            (format_bytes((held - size(before)) as u64), options.unit.format(report.observed - before.at));
+        let cause = format!("memory has gained {bytes} in the last {time}, which may be a leak or a burst");
+        report.withhold(Doubt { cause, wait: recent.max(options.spacing) });
     }
 }

@@ -25,7 +25,8 @@ pub(super) fn suspects(report: &LeakReport, is_live: bool) -> Markup {
     let rows = report.suspects.iter().enumerate().map(|(rank, suspect)| Row {
         site: &suspect.site,
         is_open: rank == 0,
-        growth_url: is_live.then(|| format!("flamegraph?since={}s", suspect.growing_for.ceil())),
+        growth_url: (is_live && suspect.site.part.is_none())
+            .then(|| format!("flamegraph?since={}s", suspect.growing_for.ceil())),
         sparkline_class: "suspect",
         last_cells: [suspect.format_rate(), report.unit.format(suspect.growing_for)],
     });
@@ -95,7 +96,9 @@ fn site_details(row: &Row<'_>) -> Markup {
                     }
                 }
             }
-            (stack::list(&site.trace()))
+            @if site.part.is_none() {
+                (stack::list(&site.trace()))
+            }
             @if let Some(caveat) = site.caveat() {
                 p class="quiet" { (caveat) }
             }

@@ -15,15 +15,24 @@ pub(super) fn render(report: &LeakReport, colour: bool) -> String {
     let (headline, details) = report.headline_and_details();
     let mut text = tone.paint(&Printable(&headline).to_string(), colour) + "\n";
     text.extend(details.map(|details| format!("{}\n", Printable(&details))));
-    if let Some(first) = report.suspects.first() {
+    if !report.suspects.is_empty() {
         let rows =
             report.suspects.iter().map(|it| (&it.site, it.format_rate(), report.unit.format(it.growing_for)));
-        text += &format!(
-            "\n{}\nThe stack that grew most, innermost first:\n{}",
-            table("GROWING FOR", rows).render(colour),
-            stack(&first.site.trace(), colour)
-        );
-        text.extend(first.site.caveat().map(|caveat| format!("{caveat}\n")));
+        text += &format!("\n{}", table("GROWING FOR", rows).render(colour));
+        let (parts, sites): (Vec<_>, Vec<_>) =
+            report.suspects.iter().map(|it| &it.site).partition(|it| it.part.is_some());
+        for part in parts {
+            text += &format!(
+                "\n{}: {}\n",
+                Printable(&part.function),
+                Printable(part.caveat().unwrap_or_default())
+            );
+        }
+        if let Some(site) = sites.first() {
+            text +=
+                &format!("\nThe stack that grew most, innermost first:\n{}", stack(&site.trace(), colour));
+            text.extend(site.caveat().map(|caveat| format!("{}\n", Printable(caveat))));
+        }
     }
     if !report.levelled_off.is_empty() {
         let rows =

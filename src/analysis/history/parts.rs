@@ -1,0 +1,52 @@
+//! What memory was made of at a snapshot, beside the sampled heap.
+
+use crate::analysis::breakdown::Breakdown;
+
+/// Bytes. All but `allocated` are resident, and count against the limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct MemoryParts {
+    /// What the application holds, written to or not.
+    pub(crate) allocated: u64,
+    pub(crate) live_heap: u64,
+    pub(crate) fragmentation: u64,
+    /// With the allocator's bookkeeping.
+    pub(crate) freed_not_returned: u64,
+    pub(crate) outside: u64,
+    pub(crate) shared: u64,
+    /// Only under a limit on RSS. Otherwise the kernel drops them when it must.
+    pub(crate) mapped_files: u64,
+    pub(crate) other_processes: u64,
+    pub(crate) kernel: u64,
+    /// What is left under the limit, if there is one.
+    pub(crate) headroom: Option<u64>,
+    /// The allocator gives no account, so the samples are all that tells the heap from the rest.
+    pub(crate) is_estimate: bool,
+}
+
+impl MemoryParts {
+    pub(crate) fn of(memory: &Breakdown) -> Self {
+        let (parts, limit) = (memory.parts, memory.pressure.limit);
+        // Without a limit of its own, the cgroup may be a whole machine's.
+        let cgroup = memory.cgroup.filter(|cgroup| cgroup.limit.is_some()).map(|cgroup| cgroup.parts);
+        let is_limit_on_rss = limit.is_some() && limit != memory.cgroup.and_then(|cgroup| cgroup.limit);
+        Self {
+            allocated: memory.allocated,
+            live_heap: parts.live_heap,
+            fragmentation: parts.fragmentation,
+            freed_not_returned: parts.freed_not_returned + parts.allocator_metadata,
+            outside: parts.outside_jemalloc,
+            shared: cgroup.map_or(0, |cgroup| cgroup.tmpfs).max(parts.shared_memory),
+            mapped_files: if is_limit_on_rss { parts.mapped_files } else { 0 },
+            other_processes: cgroup.map_or(0, |cgroup| cgroup.other_processes),
+            kernel: cgroup.map_or(0, |cgroup| cgroup.kernel),
+            headroom: memory.pressure.headroom(),
+            is_estimate: false,
+        }
+    }
+
+    /// Without heaplens' own memory, which is bounded.
+    pub(crate) fn resident(&self) -> u64 {
+        let allocator = self.live_heap + self.fragmentation + self.freed_not_returned;
+        allocator + self.outside + self.shared + self.mapped_files + self.other_processes + self.kernel
+    }
+}
