@@ -272,7 +272,7 @@ mod tests {
     fn with_set_limit(left: u64, test: impl FnOnce(Arc<Budget>)) {
         let target = FakeTarget::new();
         target.set_rss(100 * MIB);
-        let gauge = Arc::new(Gauge::new(target.proc_dir(), target.clock.clone()));
+        let gauge = Arc::new(Gauge::new(target.proc_dir()));
         let _limit = gauge.rss_limit.give(100 * MIB + left);
         test(Arc::new(Budget::new(gauge)));
     }

@@ -1,17 +1,13 @@
 //! Reads how much memory a process uses and how much it may.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Mutex;
 
-use super::schedule::SHARE_OF_A_CORE;
 use super::shared_setting::SharedSetting;
-use crate::analysis::breakdown::{Breakdown, CgroupBreakdown, CgroupParts, Pressure, Readings};
-use crate::clock::Clock;
+use crate::analysis::breakdown::Pressure;
 use crate::error::{Error, Result};
 use crate::sync::lock;
-use crate::target::Statistics;
-use crate::target::procfs::{AnonymousMappings, Cgroup, CgroupMemory, ProcessMemory};
+use crate::target::procfs::{Cgroup, CgroupMemory, ProcessMemory};
 
 /// Where the heap is in huge pages, as mimalloc's is, each place that is touched first takes 2 MiB. Even the
 /// smallest profile touches several.
@@ -19,17 +15,15 @@ const HUGE_PAGE_SLACK: u64 = 12 << 20;
 
 pub(super) struct Gauge {
     proc_dir: PathBuf,
-    clock: Arc<dyn Clock>,
     /// Stands in for the cgroup's limit. The latest counts.
     pub(super) rss_limit: SharedSetting<u64>,
     cgroup: Mutex<Option<Cgroup>>,
-    last_walk: Mutex<Option<Walk>>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Reading {
-    process: ProcessMemory,
-    cgroup: Option<CgroupMemory>,
+    pub(super) process: ProcessMemory,
+    pub(super) cgroup: Option<CgroupMemory>,
     rss_limit: Option<u64>,
 }
 
@@ -42,19 +36,10 @@ pub(super) struct Headroom {
     pub(super) set: Option<u64>,
 }
 
-/// A reading of every mapping, which is slow in a large process.
-#[derive(Clone, Copy)]
-struct Walk {
-    mappings: AnonymousMappings,
-    anonymous: u64,
-    ended: Instant,
-    took: Duration,
-}
-
 impl Gauge {
-    pub(super) fn new(proc_dir: &Path, clock: Arc<dyn Clock>) -> Self {
-        let (rss_limit, cgroup, last_walk) = Default::default();
-        Self { proc_dir: proc_dir.to_owned(), clock, rss_limit, cgroup, last_walk }
+    pub(super) fn new(proc_dir: &Path) -> Self {
+        let (rss_limit, cgroup) = Default::default();
+        Self { proc_dir: proc_dir.to_owned(), rss_limit, cgroup }
     }
 
     pub(super) fn read(&self) -> Result<Reading> {
@@ -70,53 +55,6 @@ impl Gauge {
             *cgroup = Cgroup::find(&self.proc_dir);
         }
         cgroup.as_ref()?.read()
-    }
-
-    pub(super) fn breakdown(&self, statistics: &dyn Statistics) -> Result<Breakdown> {
-        let mappings = self.mappings(self.read()?.process.anonymous);
-        // Next to each other, so that a growing heap is not taken for a gap.
-        let (stats, reading) = (statistics.read()?, self.read()?);
-        let Reading { process, cgroup, .. } = reading;
-        let readings = Readings {
-            allocated: stats.allocated,
-            profiler: stats.own,
-            fragmentation: stats.active.saturating_sub(stats.allocated),
-            unreturned: stats.dirty + stats.muzzy,
-            metadata: stats.resident.saturating_sub(stats.active + stats.dirty),
-            anonymous: process.anonymous,
-            mapped_files: process.files,
-            shared: process.shared,
-            swapped: process.swapped,
-            surely_foreign: mappings.surely_foreign(stats.mapped),
-            is_malloc_unseen: stats.is_malloc_unseen,
-            is_estimate: stats.is_estimate,
-        };
-        let cgroup = cgroup.map(|cgroup| {
-            let claims = CgroupParts {
-                this_process: process.anonymous,
-                other_processes: cgroup.anonymous.saturating_sub(process.anonymous),
-                tmpfs: cgroup.shared,
-                page_cache: cgroup.page_cache,
-                kernel: 0,
-            };
-            CgroupBreakdown::new(cgroup.version, cgroup.limit, cgroup.usage, claims)
-        });
-        Ok(Breakdown::new(readings, cgroup, reading.pressure()))
-    }
-
-    /// The last walk is used again if the process has not changed, to keep walks within their share of a core.
-    fn mappings(&self, anonymous: u64) -> AnonymousMappings {
-        let mut last_walk = lock(&self.last_walk);
-        let still_holds = |walk: &Walk| {
-            self.clock.since(walk.ended) < walk.took.div_f64(SHARE_OF_A_CORE)
-                && walk.anonymous.abs_diff(anonymous) <= anonymous / 100
-        };
-        let walk = last_walk.filter(still_holds).unwrap_or_else(|| {
-            let started = self.clock.now();
-            let mappings = AnonymousMappings::read(&self.proc_dir).unwrap_or_default();
-            Walk { mappings, anonymous, ended: self.clock.now(), took: self.clock.since(started) }
-        });
-        last_walk.insert(walk).mappings
     }
 }
 

@@ -1,6 +1,7 @@
 //! Watches one target: takes and names its profiles, keeps its history, and saves profiles near the limit.
 //! It knows nothing of HTTP. The routes and the command only ask.
 
+mod accountant;
 pub(crate) mod budget;
 mod dump_dir;
 mod gauge;

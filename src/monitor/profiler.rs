@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
+use super::accountant::Accountant;
 use super::budget::{Budget, MIN_WORK};
 use super::gauge::Gauge;
 use crate::analysis::breakdown::Breakdown;
@@ -31,6 +32,7 @@ pub(crate) struct Profiler {
     pub(super) clock: Arc<dyn Clock>,
     pub(super) gauge: Arc<Gauge>,
     pub(crate) budget: Arc<Budget>,
+    accountant: Accountant,
     mappings: Mutex<Mappings>,
     symbolizer: Mutex<Symbolizer>,
     dwarf_loads: AtomicU64,
@@ -64,9 +66,10 @@ struct BinaryCheck {
 impl Profiler {
     pub(super) fn new(target: Arc<dyn Target>, clock: Arc<dyn Clock>) -> Self {
         let proc_dir = target.proc_dir();
-        let gauge = Arc::new(Gauge::new(proc_dir, clock.clone()));
+        let gauge = Arc::new(Gauge::new(proc_dir));
         Self {
             budget: Arc::new(Budget::new(gauge.clone())),
+            accountant: Accountant::new(proc_dir, clock.clone(), gauge.clone()),
             gauge,
             mappings: Mutex::new(Mappings::new(proc_dir)),
             symbolizer: Mutex::new(Symbolizer::new(Box::new(ProcessFiles::new(proc_dir)))),
@@ -122,7 +125,7 @@ impl Profiler {
 
     /// Where RSS goes.
     pub(crate) fn memory(&self) -> Result<Breakdown> {
-        self.gauge.breakdown(self.target.statistics()?)
+        self.accountant.breakdown(self.target.statistics()?)
     }
 
     /// Fails, with the cause and the fix, if the target cannot be profiled at all.

@@ -3,8 +3,10 @@
 mod address_space;
 mod cgroup;
 mod process;
+mod smaps;
 mod text;
 
 pub(crate) use address_space::AddressSpace;
 pub(crate) use cgroup::{Cgroup, CgroupMemory};
-pub(crate) use process::{AnonymousMappings, ProcessMemory};
+pub(crate) use process::ProcessMemory;
+pub(crate) use smaps::AnonymousMappings;
