@@ -23,14 +23,15 @@ struct settings {
 extern struct settings settings;
 
 /* The helper asks, on the agent's socket. */
-enum operation { DESCRIBE, READ_STATS, DUMP, START_SAMPLING, STOP_SAMPLING, OPEN_MAPS };
+enum operation { DESCRIBE, READ_STATS, DUMP, START_SAMPLING, STOP_SAMPLING, OPEN_MAPS, READ_SIZE_CLASS };
 struct request {
     uint64_t operation;
     uint64_t argument;
 };
+#define REPLY_VALUES 16
 struct reply {
     uint64_t error;
-    uint64_t values[8];
+    uint64_t values[REPLY_VALUES];
 };
 
 /* The agent tells, on the helper's socket. */
@@ -59,10 +60,16 @@ ssize_t channel_receive(int socket, void *bytes, size_t length, int *attached);
 int move_out_of_the_way(int descriptor);
 
 /* allocator.c */
+uint64_t allocator_read(const char *name, size_t size);
+int allocator_write(const char *name, void *value, size_t size);
 void allocator_probe(void);
 bool allocator_sample_this_thread(bool wanted);
 void allocator_pause_sampling(void);
 int allocator_answer(struct request request, struct reply *reply);
+
+/* statistics.c */
+int statistics_read(uint64_t *values);
+void statistics_read_size_class(unsigned bin, uint64_t *values);
 
 /* thread.c */
 void thread_start(void);

@@ -18,19 +18,19 @@ extern int mallctl(const char *name, void *old, size_t *old_size, void *new, siz
 static bool serves_malloc;
 
 /* Every value read here is an unsigned integer or a bool, and both targets are little-endian. */
-static uint64_t read_value(const char *name, size_t size) {
+uint64_t allocator_read(const char *name, size_t size) {
     uint64_t value = 0;
     return mallctl && mallctl(name, &value, &size, NULL, 0) == 0 ? value : 0;
 }
 
-static int write_value(const char *name, void *value, size_t size) {
+int allocator_write(const char *name, void *value, size_t size) {
     return mallctl ? mallctl(name, NULL, NULL, value, size) : ENOSYS;
 }
 
 /* Returns what it was before. */
 bool allocator_sample_this_thread(bool wanted) {
-    bool before = read_value("thread.prof.active", sizeof(bool));
-    write_value("thread.prof.active", &wanted, sizeof wanted);
+    bool before = allocator_read("thread.prof.active", sizeof(bool));
+    allocator_write("thread.prof.active", &wanted, sizeof wanted);
     return before;
 }
 
@@ -43,39 +43,21 @@ void allocator_probe(void) {
     syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
     loaded_at = now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
 
-    uint64_t before = read_value("thread.allocated", sizeof(uint64_t));
+    uint64_t before = allocator_read("thread.allocated", sizeof(uint64_t));
     void *volatile block = malloc(1);
-    serves_malloc = read_value("thread.allocated", sizeof(uint64_t)) != before;
+    serves_malloc = allocator_read("thread.allocated", sizeof(uint64_t)) != before;
     free(block);
     /* Without statistics there is no counter to ask. */
-    if (mallctl && !read_value("config.stats", sizeof(bool))) serves_malloc = true;
+    if (mallctl && !allocator_read("config.stats", sizeof(bool))) serves_malloc = true;
 }
 
 static void describe(uint64_t *values) {
     values[0] = serves_malloc;
-    values[1] = read_value("config.prof", sizeof(bool));
-    values[2] = read_value("opt.prof", sizeof(bool));
-    values[3] = read_value("prof.active", sizeof(bool));
-    values[4] = read_value("prof.lg_sample", sizeof(size_t));
+    values[1] = allocator_read("config.prof", sizeof(bool));
+    values[2] = allocator_read("opt.prof", sizeof(bool));
+    values[3] = allocator_read("prof.active", sizeof(bool));
+    values[4] = allocator_read("prof.lg_sample", sizeof(size_t));
     values[5] = loaded_at;
-}
-
-static int read_stats(uint64_t *values) {
-    /* Arena 4096 stands for all of them. */
-    static const char *const NAMES[] = {
-        "stats.allocated", "stats.active",   "stats.metadata",           "stats.resident",
-        "stats.mapped",    "stats.retained", "stats.arenas.4096.pdirty", "stats.arenas.4096.pmuzzy",
-    };
-    if (!read_value("config.stats", sizeof(bool))) return ENOTSUP;
-    uint64_t epoch = 1;
-    int error = write_value("epoch", &epoch, sizeof epoch);
-    for (size_t index = 0; index < sizeof NAMES / sizeof *NAMES; index++) {
-        values[index] = read_value(NAMES[index], sizeof(size_t));
-    }
-    uint64_t page = read_value("arenas.page", sizeof(size_t));
-    values[6] *= page;
-    values[7] *= page;
-    return error;
 }
 
 /* Into memory, never straight to the helper: jemalloc holds its locks while it writes. */
@@ -84,11 +66,11 @@ static int dump(int *file) {
     if (*file < 0) return errno;
     char buffer[48], *path = buffer;
     snprintf(buffer, sizeof buffer, "/proc/thread-self/fd/%d", *file);
-    return write_value("prof.dump", &path, sizeof path);
+    return allocator_write("prof.dump", &path, sizeof path);
 }
 
 static int set_active(bool active) {
-    return write_value("prof.active", &active, sizeof active);
+    return allocator_write("prof.active", &active, sizeof active);
 }
 
 void allocator_pause_sampling(void) {
@@ -99,13 +81,13 @@ void allocator_pause_sampling(void) {
 
 static int start_sampling(uint64_t lg_interval) {
     size_t value = lg_interval;
-    int error = lg_interval == KEEP_INTERVAL ? 0 : write_value("prof.reset", &value, sizeof value);
+    int error = lg_interval == KEEP_INTERVAL ? 0 : allocator_write("prof.reset", &value, sizeof value);
     return error ? error : set_active(true);
 }
 
 static int stop_sampling(void) {
     int error = set_active(false);
-    return error ? error : write_value("prof.reset", NULL, 0);
+    return error ? error : allocator_write("prof.reset", NULL, 0);
 }
 
 /* Once the program has changed its user, the helper may not open this itself. */
@@ -119,11 +101,12 @@ int allocator_answer(struct request request, struct reply *reply) {
     int file = -1;
     switch (request.operation) {
     case DESCRIBE: describe(reply->values); break;
-    case READ_STATS: reply->error = read_stats(reply->values); break;
+    case READ_STATS: reply->error = statistics_read(reply->values); break;
     case DUMP: reply->error = dump(&file); break;
     case START_SAMPLING: reply->error = start_sampling(request.argument); break;
     case STOP_SAMPLING: reply->error = stop_sampling(); break;
     case OPEN_MAPS: reply->error = open_maps(&file); break;
+    case READ_SIZE_CLASS: statistics_read_size_class(request.argument, reply->values); break;
     default: reply->error = ENOSYS;
     }
     return file;

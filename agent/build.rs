@@ -7,8 +7,16 @@ use std::{env, fs};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const SOURCES: [&str; 7] =
-    ["allocator.c", "alone.c", "channel.c", "exec.c", "lifecycle.c", "old_glibc.c", "thread.c"];
+const SOURCES: [&str; 8] = [
+    "allocator.c",
+    "alone.c",
+    "channel.c",
+    "exec.c",
+    "lifecycle.c",
+    "old_glibc.c",
+    "statistics.c",
+    "thread.c",
+];
 const ALONE: &str = "agent.so";
 const WITH_JEMALLOC: &str = "agent-jemalloc.so";
 

@@ -8,6 +8,8 @@
 //! - While a [`Reader`] lives, no site is evicted. So it sees every byte once, and the numbers that it has
 //!   seen keep their meaning, unless it says that the set was cleared.
 
+mod addresses;
+
 use crate::filter::{self, Owner};
 use crate::lock::Lock;
 use crate::origin::{Caller, Origin};

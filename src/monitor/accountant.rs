@@ -1,20 +1,18 @@
 //! Gathers what the allocator and the kernel say, for the breakdown of RSS.
 
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::gauge::{Gauge, Reading};
 use super::schedule::SHARE_OF_A_CORE;
-use crate::analysis::breakdown::{Breakdown, CgroupBreakdown, CgroupParts, Readings};
+use crate::analysis::breakdown::{AnonymousMappings, Breakdown, CgroupBreakdown, CgroupParts, Readings};
 use crate::clock::Clock;
 use crate::error::Result;
 use crate::sync::lock;
-use crate::target::Statistics;
-use crate::target::procfs::AnonymousMappings;
+use crate::target::procfs::{PeakAndThreads, read_mappings};
+use crate::target::{AllocatorStats, Statistics, Target};
 
 pub(super) struct Accountant {
-    proc_dir: PathBuf,
     clock: Arc<dyn Clock>,
     gauge: Arc<Gauge>,
     last_walk: Mutex<Option<Walk>>,
@@ -30,54 +28,97 @@ struct Walk {
 }
 
 impl Accountant {
-    pub(super) fn new(proc_dir: &Path, clock: Arc<dyn Clock>, gauge: Arc<Gauge>) -> Self {
-        Self { proc_dir: proc_dir.to_owned(), clock, gauge, last_walk: Mutex::default() }
+    pub(super) fn new(clock: Arc<dyn Clock>, gauge: Arc<Gauge>) -> Self {
+        Self { clock, gauge, last_walk: Mutex::default() }
     }
 
-    pub(super) fn breakdown(&self, statistics: &dyn Statistics) -> Result<Breakdown> {
-        let mappings = self.mappings(self.gauge.read()?.process.anonymous);
-        // Next to each other, so that a growing heap is not taken for a gap.
-        let (stats, reading) = (statistics.read()?, self.gauge.read()?);
-        let Reading { process, cgroup, .. } = reading;
+    /// `read` asks the allocator.
+    pub(super) fn breakdown(
+        &self,
+        target: &dyn Target,
+        read: impl FnOnce(&dyn Statistics) -> Result<AllocatorStats>,
+    ) -> Result<Breakdown> {
+        let statistics = target.statistics()?;
+        let mappings = self.mappings(target, self.gauge.read()?.process.anonymous);
+        let unwritten = statistics.unwritten();
+        let (before, stats, after) = (self.gauge.read()?, read(statistics)?, self.gauge.read()?);
+        // The smaller, so that a heap which changes meanwhile is not taken for memory outside it.
+        let reading = if before.process.anonymous < after.process.anonymous { before } else { after };
+        let fragmentation = stats.active.saturating_sub(stats.allocated);
         let readings = Readings {
-            allocated: stats.allocated,
+            allocator: stats.allocator,
+            tuning: stats.tuning,
+            allocated: stats.held_by_application(),
+            margin: stats.margin,
+            is_incomplete: stats.is_incomplete,
+            unwritten,
+            large_blocks: stats.large_blocks,
+            huge_blocks: stats.huge_blocks,
+            unsampled: stats.unsampled,
+            in_arenas: stats.in_arenas,
             profiler: stats.own,
-            fragmentation: stats.active.saturating_sub(stats.allocated),
+            fragmentation,
+            padding: fragmentation.saturating_sub(stats.free_slots),
+            cached: stats.cached,
             unreturned: stats.dirty + stats.muzzy,
+            lazily_returned: stats.muzzy,
             metadata: stats.resident.saturating_sub(stats.active + stats.dirty),
-            anonymous: process.anonymous,
-            mapped_files: process.files,
-            shared: process.shared,
-            swapped: process.swapped,
-            surely_foreign: mappings.surely_foreign(stats.mapped),
-            is_malloc_unseen: stats.is_malloc_unseen,
-            is_estimate: stats.is_estimate,
+            mapped: stats.mapped,
+            ..kernels_counts(&reading, mappings, PeakAndThreads::read(target.proc_dir()))
         };
-        let cgroup = cgroup.map(|cgroup| {
-            let claims = CgroupParts {
-                this_process: process.anonymous,
-                other_processes: cgroup.anonymous.saturating_sub(process.anonymous),
-                tmpfs: cgroup.shared,
-                page_cache: cgroup.page_cache,
-                kernel: 0,
-            };
-            CgroupBreakdown::new(cgroup.version, cgroup.limit, cgroup.usage, claims)
-        });
-        Ok(Breakdown::new(readings, cgroup, reading.pressure()))
+        Ok(Breakdown::new(readings, cgroup_breakdown(&reading), reading.pressure()))
     }
 
     /// The last walk is used again if the process has not changed, to keep walks within their share of a core.
-    fn mappings(&self, anonymous: u64) -> AnonymousMappings {
+    fn mappings(&self, target: &dyn Target, anonymous: u64) -> AnonymousMappings {
         let mut last_walk = lock(&self.last_walk);
         let still_holds = |walk: &Walk| {
             self.clock.since(walk.ended) < walk.took.div_f64(SHARE_OF_A_CORE)
                 && walk.anonymous.abs_diff(anonymous) <= anonymous / 100
         };
-        let walk = last_walk.filter(still_holds).unwrap_or_else(|| {
+        if !last_walk.as_ref().is_some_and(still_holds) {
             let started = self.clock.now();
-            let mappings = AnonymousMappings::read(&self.proc_dir).unwrap_or_default();
-            Walk { mappings, anonymous, ended: self.clock.now(), took: self.clock.since(started) }
-        });
-        last_walk.insert(walk).mappings
+            // Out of descriptors, an old walk is better than none.
+            if let Ok(mappings) = read_mappings(target.proc_dir(), target.memory()) {
+                *last_walk = Some(Walk {
+                    mappings,
+                    anonymous,
+                    ended: self.clock.now(),
+                    took: self.clock.since(started),
+                });
+            }
+        }
+        last_walk.map(|walk| walk.mappings).unwrap_or_default()
     }
+}
+
+pub(super) fn kernels_counts(
+    reading: &Reading,
+    mappings: AnonymousMappings,
+    status: PeakAndThreads,
+) -> Readings {
+    Readings {
+        anonymous: reading.process.anonymous,
+        mapped_files: reading.process.files,
+        shared: reading.process.shared,
+        swapped: reading.process.swapped,
+        peak_rss: status.peak_rss,
+        threads: status.threads,
+        mappings,
+        ..Readings::default()
+    }
+}
+
+pub(super) fn cgroup_breakdown(reading: &Reading) -> Option<CgroupBreakdown> {
+    let Reading { process, cgroup, .. } = *reading;
+    cgroup.map(|cgroup| {
+        let claims = CgroupParts {
+            this_process: process.anonymous,
+            other_processes: cgroup.anonymous.saturating_sub(process.anonymous),
+            tmpfs: cgroup.shared,
+            page_cache: cgroup.page_cache,
+            kernel: 0,
+        };
+        CgroupBreakdown::new(cgroup.version, cgroup.limit, cgroup.usage, claims)
+    })
 }

@@ -4,12 +4,15 @@
 mod accountant;
 pub(crate) mod budget;
 mod dump_dir;
+#[cfg(feature = "cli")]
+mod from_outside;
 mod gauge;
 mod history_job;
 mod history_views;
 mod job;
 mod limit_job;
 mod marks;
+mod memory_detail;
 mod profiler;
 mod schedule;
 mod shared_setting;
@@ -22,6 +25,8 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 pub(crate) use self::dump_dir::{DumpDir, FileName};
+#[cfg(feature = "cli")]
+pub(crate) use self::from_outside::memory_from_outside;
 use self::history_job::HistoryJob;
 use self::job::{Health, Running};
 use self::limit_job::LimitJob;

@@ -26,15 +26,15 @@ const BINARY_CHECK_LIFETIME: Duration = Duration::from_secs(60);
 const PROFILE_PART: u64 = 5;
 
 /// Its calls block, so they belong on heaplens' own threads. `findings`, `memory`, `sampling` and
-/// `dwarf_loads` share no lock with the taking or naming of a profile.
+/// `dwarf_loads` never wait for the taking or naming of a profile.
 pub(crate) struct Profiler {
     target: Arc<dyn Target>,
     pub(super) clock: Arc<dyn Clock>,
     pub(super) gauge: Arc<Gauge>,
     pub(crate) budget: Arc<Budget>,
-    accountant: Accountant,
+    pub(super) accountant: Accountant,
     mappings: Mutex<Mappings>,
-    symbolizer: Mutex<Symbolizer>,
+    pub(super) symbolizer: Mutex<Symbolizer>,
     dwarf_loads: AtomicU64,
     last_switch: Mutex<Option<Switch>>,
     generation: AtomicU64,
@@ -69,7 +69,7 @@ impl Profiler {
         let gauge = Arc::new(Gauge::new(proc_dir));
         Self {
             budget: Arc::new(Budget::new(gauge.clone())),
-            accountant: Accountant::new(proc_dir, clock.clone(), gauge.clone()),
+            accountant: Accountant::new(clock.clone(), gauge.clone()),
             gauge,
             mappings: Mutex::new(Mappings::new(proc_dir)),
             symbolizer: Mutex::new(Symbolizer::new(Box::new(ProcessFiles::new(proc_dir)))),
@@ -123,9 +123,9 @@ impl Profiler {
         Ok(self.cut_to_budget(&profile).unwrap_or(profile))
     }
 
-    /// Where RSS goes.
+    /// Where RSS goes. It is cheap, and takes no profile.
     pub(crate) fn memory(&self) -> Result<Breakdown> {
-        self.accountant.breakdown(self.target.statistics()?)
+        self.accountant.breakdown(self.target(), |statistics| statistics.read())
     }
 
     /// Fails, with the cause and the fix, if the target cannot be profiled at all.
@@ -198,6 +198,15 @@ impl Profiler {
             Ok(mut symbolizer) => self.symbolize_with(&mut symbolizer, profile, Urgency::LastChance),
             Err(_) => self.symbolize_with(&mut self.new_symbolizer(), profile, Urgency::LastChance),
         };
+    }
+
+    /// Places and names a profile, unless that would mean waiting for another.
+    pub(super) fn name_unless_busy(&self, profile: &mut Profile) -> Result<()> {
+        let busy = || Error::busy("a profile is being drawn").with_fix("ask again");
+        self.mappings.try_lock().map_err(|_| busy())?.place(profile, self.target())?;
+        let mut symbolizer = self.symbolizer.try_lock().map_err(|_| busy())?;
+        self.symbolize_with(&mut symbolizer, profile, Urgency::CanWait);
+        Ok(())
     }
 
     /// Keeps none of the names, for when there are too many to keep.

@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::tracked::{GrowthReports, TrackedBlocks, TrackingOptions};
+use crate::analysis::breakdown::{Allocator, Estimate, Pins, SizeClass, Tuning};
 use crate::error::{Error, Result};
 use crate::finding::Finding;
 use crate::profile::{Mapping, ProcessId, Profile};
@@ -91,7 +92,24 @@ pub(crate) trait Heap {
 
 /// The allocator's own account of its memory.
 pub(crate) trait Statistics {
+    /// Cheap enough for every snapshot of the history.
     fn read(&self) -> Result<AllocatorStats>;
+
+    /// For a person who is asking, and so worth holding the allocator's locks for longer.
+    fn read_thoroughly(&self) -> Result<AllocatorStats> {
+        self.read()
+    }
+
+    /// The bytes of live blocks that are not resident, if the blocks can be looked at.
+    fn unwritten(&self) -> Option<Estimate> {
+        None
+    }
+
+    /// Those whose blocks share pages, in order of size and as of the last reading. None if the allocator does not say.
+    fn size_classes(&self) -> Result<Vec<SizeClass>>;
+
+    /// The live samples in those of `all` that have these `sizes`, without names. It waits for no profile.
+    fn pins(&self, all: &[SizeClass], sizes: &[u64], budget: Option<u64>) -> Result<Pins>;
 }
 
 /// CPU profiles. Any number may overlap.
@@ -148,23 +166,36 @@ pub(crate) enum Scope {
     Whole,
 }
 
-/// Bytes, under the names that they have below `stats.` in jemalloc's manual.
+/// Bytes. The first four have the names that they have below `stats.` in jemalloc's manual. Other allocators fill in
+/// what they can. Fields without a comment are as in [`Readings`](crate::analysis::breakdown::Readings).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct AllocatorStats {
     pub(crate) allocated: u64,
     pub(crate) active: u64,
-    pub(crate) metadata: u64,
     pub(crate) resident: u64,
     pub(crate) mapped: u64,
-    pub(crate) retained: u64,
     /// `pdirty` of all arenas: freed, and not yet returned.
     pub(crate) dirty: u64,
     /// `pmuzzy` of all arenas: returned lazily, so still in RSS until the kernel wants it.
     pub(crate) muzzy: u64,
+    /// The part of `allocated` that has been freed into threads' caches.
+    pub(crate) cached: u64,
     /// The part of `allocated` that heaplens itself holds.
     pub(crate) own: u64,
-    /// C's `malloc` goes to another allocator.
-    pub(crate) is_malloc_unseen: bool,
-    /// The allocator gives no account, so `allocated` is the sampled total, and nothing else is known.
-    pub(crate) is_estimate: bool,
+    /// The part of `active` that is free in the small size classes.
+    pub(crate) free_slots: u64,
+    pub(crate) large_blocks: u64,
+    pub(crate) huge_blocks: u64,
+    pub(crate) unsampled: u64,
+    pub(crate) in_arenas: u64,
+    pub(crate) margin: u64,
+    pub(crate) is_incomplete: bool,
+    pub(crate) allocator: Allocator,
+    pub(crate) tuning: Tuning,
+}
+
+impl AllocatorStats {
+    pub(crate) fn held_by_application(&self) -> u64 {
+        self.allocated.saturating_sub(self.own + self.cached)
+    }
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Barrier, Mutex};
 use std::time::Duration;
 
 use super::{AllocatorStats, Cpu, Heap, Sampling, Scope, Statistics, Target, Tracking};
+use crate::analysis::breakdown::{Pins, SizeClass};
 use crate::clock::TestClock;
 use crate::error::{Error, Result};
 use crate::finding::Finding;
@@ -22,6 +23,7 @@ pub(crate) struct FakeTarget {
 pub(crate) struct State {
     /// Stacks, as `main;load`, and their live bytes.
     pub(crate) heap: Vec<(&'static str, i64)>,
+    pub(crate) size_classes: Vec<SizeClass>,
     pub(crate) execs: u64,
     pub(crate) is_stopped: bool,
     /// How far each profile moves the clock.
@@ -92,6 +94,20 @@ impl Statistics for FakeTarget {
     fn read(&self) -> Result<AllocatorStats> {
         let allocated = self.state().heap.iter().map(|(_, bytes)| *bytes as u64).sum();
         Ok(AllocatorStats { allocated, active: allocated, resident: allocated, ..AllocatorStats::default() })
+    }
+
+    fn size_classes(&self) -> Result<Vec<SizeClass>> {
+        Ok(self.state().size_classes.clone())
+    }
+
+    /// Every stack is in the first size class.
+    fn pins(&self, _all: &[SizeClass], sizes: &[u64], _budget: Option<u64>) -> Result<Pins> {
+        let heap = Profile::of_stacks(&self.state().heap);
+        let mut pins = Profile { locations: heap.locations.clone(), ..Profile::new(Pins::metrics(false)) };
+        for sample in heap.samples.iter() {
+            pins.samples.add(sample.stack, &Pins::label(sizes[0]), sample.values);
+        }
+        Ok(Pins(pins))
     }
 }
 

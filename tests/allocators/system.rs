@@ -3,6 +3,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod memory;
 mod other;
 #[path = "../server/pprof.rs"]
 #[allow(dead_code, reason = "the stress test uses a part")]
@@ -20,5 +21,8 @@ use self::support::{assert_within_sampling_error, blocks, folded, server};
 
 heaplens::allocator!(std::alloc::System);
 
+/// As `/memory` names it.
+#[cfg(target_env = "gnu")]
+const ALLOCATOR_NAME: &str = "glibc";
 /// What the allocator sets aside when it is asked for 100 bytes.
 const USABLE_OF_100: usize = if cfg!(target_env = "gnu") { 104 } else { 100 };

@@ -7,6 +7,7 @@ mod channel;
 mod common;
 mod container;
 mod libraries;
+mod memory;
 mod profiles;
 mod refusals;
 mod support;

@@ -7,6 +7,7 @@ mod doctor;
 mod flame;
 mod healthcheck;
 mod leaks;
+mod memory;
 mod run;
 mod serve;
 mod site_args;
@@ -45,6 +46,7 @@ enum Command {
     Diff(diff::Args),
     Convert(convert::Args),
     Leaks(leaks::Args),
+    Memory(memory::Args),
     Track(track::Args),
     Run(run::Args),
     Doctor(doctor::Args),
@@ -62,6 +64,7 @@ pub fn main() -> ExitCode {
         Command::Diff(args) => diff::run(args),
         Command::Convert(args) => convert::run(args),
         Command::Leaks(args) => leaks::run(args),
+        Command::Memory(args) => memory::run(args),
         Command::Track(args) => track::run(args),
         Command::Run(args) => run::run(args),
         Command::Doctor(args) => doctor::run(args),

@@ -6,6 +6,7 @@ mod preflight;
 mod preload;
 mod process;
 mod protocol;
+mod statistics;
 mod target;
 
 pub(crate) use self::process::Remote;

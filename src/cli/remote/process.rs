@@ -5,11 +5,11 @@ use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
-use std::sync::{Mutex, PoisonError, RwLock};
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use super::protocol::{Channel, Exec, Preload, Reply, Request};
+use super::protocol::{Channel, Exec, Preload, Reply, Request, Values};
 use super::{blind_spots, preflight, preload};
 use crate::cli::linkage::Allocator;
 use crate::error::{Error, ErrorKind, Result};
@@ -40,8 +40,8 @@ pub(crate) struct Remote {
 /// The agent's answers to the two requests that change nothing.
 #[derive(Clone, Copy)]
 struct State {
-    description: [u64; 8],
-    statistics: [u64; 8],
+    description: Values,
+    statistics: Values,
 }
 
 /// The process's latest exec.
@@ -50,6 +50,10 @@ struct Launch {
     at: Instant,
     /// Or why the agent was left out.
     allocator: Result<Allocator>,
+}
+
+pub(super) fn being_dumped() -> Error {
+    Error::busy("the program's heap is being dumped").with_fix("ask again")
 }
 
 impl Remote {
@@ -104,20 +108,34 @@ impl Remote {
         }
     }
 
-    pub(super) fn description(&self) -> Result<[u64; 8]> {
+    pub(super) fn description(&self) -> Result<Values> {
         let during_dump = self.during_dump.read().unwrap_or_else(PoisonError::into_inner);
         during_dump.map_or_else(|| Ok(self.ask(Request::Describe)?.values), |state| Ok(state.description))
     }
 
-    pub(super) fn statistics_values(&self) -> Result<[u64; 8]> {
+    pub(super) fn statistics_values(&self) -> Result<Values> {
         let during_dump = self.during_dump.read().unwrap_or_else(PoisonError::into_inner);
         let read =
             || Ok(self.command(Request::ReadStats, "read the statistics of the program's jemalloc")?.values);
         during_dump.map_or_else(read, |state| Ok(state.statistics))
     }
 
-    pub(super) fn fetch_dump(&self) -> Result<Vec<u8>> {
-        let _turn = lock(&self.turn);
+    /// The size, the used bytes and the free bytes of each.
+    pub(super) fn size_class_values(&self) -> Result<Vec<[u64; 3]>> {
+        const MAX_CLASSES: u64 = 256;
+        let during_dump = self.during_dump.read().unwrap_or_else(PoisonError::into_inner);
+        during_dump.map_or(Ok(()), |_| Err(being_dumped()))?;
+        let mut classes = Vec::new();
+        for index in 0..MAX_CLASSES {
+            match self.command(Request::ReadSizeClass { index }, "read the program's size classes")?.values {
+                [0, ..] => break,
+                [size, used, free, ..] => classes.push([size, used, free]),
+            }
+        }
+        Ok(classes)
+    }
+
+    pub(super) fn fetch_dump(&self, _turn: MutexGuard<'_, ()>) -> Result<Vec<u8>> {
         let set = |state| *self.during_dump.write().unwrap_or_else(PoisonError::into_inner) = state;
         let description = self.description()?;
         // A jemalloc without statistics can still be dumped.

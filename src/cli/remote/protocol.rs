@@ -37,12 +37,15 @@ pub(super) enum Request {
     StartSampling { lg_interval: Option<u32> },
     StopSampling,
     OpenMaps,
+    ReadSizeClass { index: u64 },
 }
+
+pub(super) type Values = [u64; 16];
 
 pub(super) struct Reply {
     /// An errno, or zero.
     pub(super) error: i32,
-    pub(super) values: [u64; 8],
+    pub(super) values: Values,
     pub(super) file: Option<File>,
 }
 
@@ -118,10 +121,11 @@ impl Channel {
             Request::StartSampling { lg_interval } => [3, lg_interval.map_or(u64::MAX, u64::from)],
             Request::StopSampling => [4, 0],
             Request::OpenMaps => [5, 0],
+            Request::ReadSizeClass { index } => [6, index],
         };
         let mut stream = self.connect("agent", timeout)?;
         stream.write_all(words.map(u64::to_ne_bytes).as_flattened())?;
-        let mut reply = [[0; 8]; 9];
+        let mut reply = [[0; 8]; 17];
         let (length, file) = socket::receive(&stream, reply.as_flattened_mut())?;
         stream.read_exact(&mut reply.as_flattened_mut()[length..])?;
         let [error, values @ ..] = reply.map(u64::from_ne_bytes);

@@ -2,6 +2,7 @@
 
 use std::hash::BuildHasher;
 use std::path::Path;
+use std::sync::MutexGuard;
 use std::sync::atomic::Ordering;
 
 use super::protocol::Request;
@@ -11,7 +12,7 @@ use crate::finding::Finding;
 use crate::format::heap_v2;
 use crate::profile::{ProcessId, Profile};
 use crate::sync::lock;
-use crate::target::{AllocatorStats, Cpu, Heap, Sampling, Scope, Statistics, Target, Tracking};
+use crate::target::{Cpu, Heap, Sampling, Scope, Statistics, Target, Tracking};
 use crate::units::{MIB, format_bytes};
 
 /// A dump up to this size is taken however small the budget is.
@@ -67,47 +68,13 @@ impl Target for Remote {
     }
 }
 
-impl Statistics for Remote {
-    fn read(&self) -> Result<AllocatorStats> {
-        let [allocated, active, metadata, resident, mapped, retained, dirty, muzzy] =
-            self.statistics_values()?;
-        Ok(AllocatorStats {
-            allocated,
-            active,
-            metadata,
-            resident,
-            mapped,
-            retained,
-            dirty,
-            muzzy,
-            ..AllocatorStats::default()
-        })
-    }
-}
-
 impl Heap for Remote {
     fn dump(&self) -> Result<Vec<u8>> {
-        let is_sampling = self.sampling()?.active;
-        let text = self.fetch_dump()?;
-        self.last_dump_size.store(text.len() as u64, Ordering::Relaxed);
-        if is_sampling
-            && !heap_v2::has_stacks(&text)
-            && let Some(finding) = self.unseen_memory()
-        {
-            return Err(finding.into());
-        }
-        Ok(dump::without_agent(text))
+        self.dump_in_turn(lock(&self.turn))
     }
 
     fn profile(&self, _scope: Scope, budget: Option<u64>) -> Result<Profile> {
-        let cost = self.dump_cost();
-        if let Some(budget) = budget.filter(|&budget| cost > budget) {
-            let (cost, budget) = (format_bytes(cost), format_bytes(budget));
-            return Err(Error::busy(format!(
-                "a profile needs about {cost}, and only {budget} can be spared under the memory limit"
-            ))
-            .with_fix("sample less often"));
-        }
+        self.check_budget_for_dump(budget)?;
         let mut profile = heap_v2::read(&self.dump()?)?;
         self.omissions().iter().for_each(|finding| profile.note(finding.to_string()));
         Ok(profile)
@@ -163,6 +130,29 @@ fn needs_the_library(what: &str) -> Error {
 }
 
 impl Remote {
+    pub(super) fn dump_in_turn(&self, turn: MutexGuard<'_, ()>) -> Result<Vec<u8>> {
+        let is_sampling = self.sampling()?.active;
+        let text = self.fetch_dump(turn)?;
+        self.last_dump_size.store(text.len() as u64, Ordering::Relaxed);
+        if is_sampling
+            && !heap_v2::has_stacks(&text)
+            && let Some(finding) = self.unseen_memory()
+        {
+            return Err(finding.into());
+        }
+        Ok(dump::without_agent(text))
+    }
+
+    pub(super) fn check_budget_for_dump(&self, budget: Option<u64>) -> Result<()> {
+        let cost = self.dump_cost();
+        let Some(budget) = budget.filter(|&budget| cost > budget) else { return Ok(()) };
+        let (cost, budget) = (format_bytes(cost), format_bytes(budget));
+        Err(Error::busy(format!(
+            "a profile needs about {cost}, and only {budget} can be spared under the memory limit"
+        ))
+        .with_fix("sample less often"))
+    }
+
     /// What a profile of a program that is about to exit leaves out.
     pub(crate) fn omissions_at_exit(&self) -> Vec<Finding> {
         let mut findings = self.omissions();

@@ -7,7 +7,7 @@ use crate::http::App;
 use crate::http::reply::Reply;
 
 pub(super) fn memory(app: &App, _call: &Call) -> Result<Reply> {
-    Reply::json(&app.profiler().memory()?)
+    Reply::json(&app.profiler().memory_in_detail()?)
 }
 
 pub(super) fn metrics(app: &App, _call: &Call) -> Result<Reply> {
@@ -21,6 +21,8 @@ pub(super) fn metrics(app: &App, _call: &Call) -> Result<Reply> {
     gauges.one("limit_bytes", "HEAPLENS_MEMORY_LIMIT, or else the cgroup's limit.", memory.pressure.limit);
     gauges.one("rss_bytes", "The process's resident memory.", Some(memory.rss));
     gauges.parts("rss_part_bytes", "The parts that add up to heaplens_rss_bytes.", &memory.parts.list());
+    let within = memory.within_parts.list().map(|(_, part)| part);
+    gauges.parts("rss_within_part_bytes", "What is known of the inside of those parts.", &within);
     gauges.one(
         "allocated_bytes",
         "What the application has allocated, resident or not.",

@@ -21,7 +21,7 @@ pub(super) fn leaks(app: &App, call: &Call) -> Result<Reply> {
 pub(super) fn page(app: &App, call: &Call) -> Result<Reply> {
     let options = ViewOptions { skip: graph::skip(&call.params)?, ..ViewOptions::default() };
     // First, before drawing has used any.
-    let memory = app.profiler().memory();
+    let memory = app.profiler().memory_in_detail();
     let leaks = app.jobs.history().and_then(|history| history.leaks(options.skip.as_ref()));
     let svg = (app.profiler().heap(Scope::Live))
         .and_then(|heap| View::new(&app.profiler().fit_to_budget(heap)?, &options))

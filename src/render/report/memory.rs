@@ -2,40 +2,58 @@
 
 use maud::{Markup, html};
 
-use crate::analysis::breakdown::{Breakdown, CgroupBreakdown, Part};
+use crate::analysis::breakdown::{Breakdown, Part, SizeClass, WithinParts};
+use crate::profile::{short_name, short_path};
 use crate::units::format_bytes;
 
 pub(super) fn section(breakdown: &Breakdown) -> Markup {
-    let outside_rss =
-        [("Allocated but never touched", breakdown.untouched), ("Swapped out", breakdown.swapped)];
     html! {
         section id="memory" {
             h2 { "Where the memory is" }
             p { (breakdown.summary) }
             div class="accounts" {
                 div {
-                    (bar_and_table("RSS", breakdown.rss, &breakdown.parts.list()))
-                    @for (label, bytes) in outside_rss {
-                        @if bytes > 0 {
-                            p class="quiet" { (label) ", so not in RSS: " (format_bytes(bytes)) }
-                        }
+                    (bar_and_table("RSS", breakdown.rss, &breakdown.parts.list(), breakdown.within_parts))
+                    @for (label, bytes) in breakdown.beside_rss() {
+                        p class="quiet" { (label) ": " (format_bytes(bytes)) }
                     }
                 }
                 @if let Some(cgroup) = &breakdown.cgroup {
-                    div { (bar_and_table(&cgroup_heading(cgroup), cgroup.usage, &cgroup.parts.list())) }
+                    div { (bar_and_table(&cgroup.heading(), cgroup.usage, &cgroup.parts.list(), WithinParts::default())) }
+                }
+            }
+            @if !breakdown.size_classes.is_empty() { (size_classes(&breakdown.size_classes)) }
+            @for note in &breakdown.notes { p class="quiet note" { (note) } }
+        }
+    }
+}
+
+fn size_classes(classes: &[SizeClass]) -> Markup {
+    html! {
+        table class="classes" {
+            caption { "Fragmentation by size class" }
+            tr { th { "Block size" } th { "Free" } th { "In use" } th { "Sites" } }
+            @for class in classes {
+                tr {
+                    td { (format_bytes(class.size)) }
+                    td { (format_bytes(class.free)) }
+                    td { (class.share_in_use()) }
+                    td {
+                        @for site in &class.sites {
+                            div {
+                                code title=(site.function) { (short_name(&site.function)) } " " (site.amounts())
+                                @if let Some(location) = &site.location { span class="location" { (short_path(location)) } }
+                            }
+                        }
+                    }
                 }
             }
         }
     }
 }
 
-fn cgroup_heading(cgroup: &CgroupBreakdown) -> String {
-    let limit = cgroup.limit.map_or("no limit".to_owned(), |limit| format!("limit {}", format_bytes(limit)));
-    format!("The cgroup (v{}), {limit}", cgroup.version)
-}
-
 /// Shows how `total` divides into `parts`. Empty parts are left out.
-fn bar_and_table(heading: &str, total: u64, parts: &[Part]) -> Markup {
+fn bar_and_table(heading: &str, total: u64, parts: &[Part], within: WithinParts) -> Markup {
     let percent = |part: &Part| 100.0 * part.bytes as f64 / total.max(1) as f64;
     let parts = parts.iter().filter(|part| part.bytes > 0);
     html! {
@@ -51,6 +69,9 @@ fn bar_and_table(heading: &str, total: u64, parts: &[Part]) -> Markup {
                     th scope="row" { i class=(part.key) {} (part.label) }
                     td { (format_bytes(part.bytes)) }
                     td { (format!("{:.0}%", percent(part))) }
+                }
+                @for inner in within.of(part) {
+                    tr class="within" { th scope="row" { (inner.label) } td { (format_bytes(inner.bytes)) } td {} }
                 }
             }
         }

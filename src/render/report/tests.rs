@@ -48,6 +48,9 @@ fn hostile_page(leaks: Result<&LeakReport, &Error>) -> String {
     let time = Utc::of(std::time::UNIX_EPOCH);
     let mut memory = Breakdown::new(Readings::default(), None, Pressure { used: 0, limit: None });
     memory.summary = hostile("memory");
+    memory.notes = vec![hostile("doubt")];
+    let classes = json!([{ "sites": [{ "function": hostile("pin"), "location": hostile("place") }] }]);
+    memory.size_classes = serde_json::from_value(classes).unwrap();
     let (graph, file) = (hostile_link("graph"), hostile_link("saved"));
     let saved = vec![SavedProfile { percent: 90, time, is_from_this_process: true, graph, file }];
     render(&Page {
@@ -74,7 +77,7 @@ fn assert_escaped(html: &str, fields: &[&str]) {
 #[test]
 fn hostile_text_is_escaped_in_every_field() {
     let html = hostile_page(Ok(&hostile_report("leak")));
-    assert_escaped(&html, &["subject", "cause", "fix", "note", "memory"]);
+    assert_escaped(&html, &["subject", "cause", "fix", "note", "memory", "doubt", "pin", "place"]);
     assert_escaped(&html, &["suspect", "location", "span", "frame", "line", "plateau", "stack"]);
     for link in ["download", "route", "graph", "saved"] {
         assert_escaped(&html, &[&format!("{link}_text"), &format!("{link}_url"), &format!("{link}_file")]);

@@ -2,6 +2,7 @@
 
 use std::ffi::c_uint;
 
+use crate::analysis::breakdown::{Allocator, SizeClass};
 use crate::error::Result;
 use crate::finding::Finding;
 use crate::target::{AllocatorStats, Sampling};
@@ -28,6 +29,9 @@ pub(super) struct ThreadState {
     pub(super) arena: Option<c_uint>,
 }
 
+/// Counts the used and the free slots in the slab of the live block at an address. It neither allocates nor locks.
+pub(super) type SlabSlots = unsafe fn(usize) -> (usize, usize);
+
 /// The defaults suit an allocator that has nothing but `GlobalAlloc`.
 pub(super) trait Backend: Send + Sync {
     /// What rules out any profile for as long as the process lives. It allocates, to find out.
@@ -36,6 +40,8 @@ pub(super) trait Backend: Send + Sync {
     fn findings(&self) -> Vec<Finding> {
         Vec::new()
     }
+
+    fn allocator(&self) -> Allocator;
 
     fn feed(&self) -> Feed;
 
@@ -48,6 +54,16 @@ pub(super) trait Backend: Send + Sync {
 
     /// `None` if the allocator gives no account of its memory.
     fn statistics(&self) -> Option<Result<AllocatorStats>> {
+        None
+    }
+
+    /// As of the last call of [`Backend::statistics`].
+    fn size_classes(&self) -> Vec<SizeClass> {
+        Vec::new()
+    }
+
+    /// `None` unless sampled blocks lie in slabs like any other, which can be looked at.
+    fn slab_slots(&self) -> Option<SlabSlots> {
         None
     }
 

@@ -3,15 +3,19 @@
 mod backend;
 mod cpu;
 mod cpu_timers;
+#[cfg(target_env = "gnu")]
+mod glibc;
 mod heap;
 #[cfg(jemalloc)]
 pub(crate) mod jemalloc;
 mod other_allocator;
 pub(crate) mod own;
+mod samples;
 mod self_check;
 pub(crate) mod setup;
 mod site_reader;
 mod size_classes;
+mod statistics;
 mod tracking;
 
 use std::fs::File;
@@ -25,7 +29,7 @@ use self::cpu::LocalCpu;
 use self::heap::LocalHeap;
 use self::setup::Setup;
 use self::tracking::LocalTracking;
-use super::{AllocatorStats, Cpu, Heap, Statistics, Target, Tracking};
+use super::{Cpu, Heap, Statistics, Target, Tracking};
 use crate::error::{Error, Result};
 use crate::finding::Finding;
 use crate::profile::{FileOffset, Mapping, ProcessAddress, ProcessId};
@@ -39,6 +43,8 @@ pub(crate) struct ThisProcess {
     /// Makes the random part of the process's ID. A forked child has the same, and another PID.
     hasher: RandomState,
     tracking: LocalTracking,
+    #[cfg(target_env = "gnu")]
+    glibc: glibc::Glibc,
 }
 
 impl ThisProcess {
@@ -50,6 +56,8 @@ impl ThisProcess {
             obstacle: setup.backend.obstacle(),
             hasher: RandomState::new(),
             tracking: LocalTracking::default(),
+            #[cfg(target_env = "gnu")]
+            glibc: glibc::Glibc::default(),
         }
     }
 }
@@ -115,15 +123,5 @@ impl Target for ThisProcess {
             return Err(Error::unavailable(cause).with_fix(ADD_THE_MACRO));
         }
         Ok(&self.tracking)
-    }
-}
-
-impl Statistics for ThisProcess {
-    fn read(&self) -> Result<AllocatorStats> {
-        self.setup.backend.statistics().unwrap_or_else(|| {
-            let (_, allocated) = heap::sampled_bytes();
-            // Nothing is known of which mappings are the allocator's.
-            Ok(AllocatorStats { allocated, mapped: u64::MAX, is_estimate: true, ..AllocatorStats::default() })
-        })
     }
 }

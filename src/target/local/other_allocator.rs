@@ -6,6 +6,7 @@ use heaplens_recorder::ledger;
 use heaplens_recorder::sampler::{self, Host, Settings};
 
 use super::backend::{Backend, Feed};
+use crate::analysis::breakdown::Allocator;
 use crate::error::Result;
 use crate::finding::{Finding, Severity};
 use crate::target::Sampling;
@@ -15,20 +16,20 @@ const VARIABLE: &str = "_RJEM_MALLOC_CONF";
 const DEFAULT_INTERVAL: u64 = 512 << 10;
 
 pub(super) enum OtherAllocator {
-    Sampled,
-    SwitchedOff,
+    Sampled(Allocator),
+    SwitchedOff(Allocator),
     /// Where there is no jemalloc, `allocator!()` does nothing.
     #[cfg(not(jemalloc))]
     Undeclared,
 }
 
 impl OtherAllocator {
-    pub(super) fn start(usable_size: unsafe fn(*mut u8, Layout) -> usize) -> Self {
+    pub(super) fn start(allocator: Allocator, usable_size: unsafe fn(*mut u8, Layout) -> usize) -> Self {
         let Some(settings) = parse_options(&std::env::var(VARIABLE).unwrap_or_default()) else {
-            return Self::SwitchedOff;
+            return Self::SwitchedOff(allocator);
         };
         sampler::start(Host { usable_size, settings: None }, settings);
-        Self::Sampled
+        Self::Sampled(allocator)
     }
 }
 
@@ -44,8 +45,8 @@ fn parse_options(options: &str) -> Option<Settings> {
 impl Backend for OtherAllocator {
     fn obstacle(&self) -> Option<Finding> {
         let (cause, fix) = match self {
-            Self::Sampled => return None,
-            Self::SwitchedOff => (
+            Self::Sampled(_) => return None,
+            Self::SwitchedOff(_) => (
                 "The program started with profiling off.",
                 format!("Take prof:false out of {VARIABLE}, and restart."),
             ),
@@ -69,8 +70,22 @@ impl Backend for OtherAllocator {
         )
     }
 
+    fn allocator(&self) -> Allocator {
+        match *self {
+            #[cfg(target_env = "gnu")]
+            Self::Sampled(Allocator::Glibc) | Self::SwitchedOff(Allocator::Glibc)
+                if !super::glibc::serves_malloc() =>
+            {
+                Allocator::Unknown
+            }
+            Self::Sampled(allocator) | Self::SwitchedOff(allocator) => allocator,
+            #[cfg(not(jemalloc))]
+            Self::Undeclared => Allocator::Unknown,
+        }
+    }
+
     fn feed(&self) -> Feed {
-        if matches!(self, Self::Sampled) { Feed::Wrapper } else { Feed::Nothing }
+        if matches!(self, Self::Sampled(_)) { Feed::Wrapper } else { Feed::Nothing }
     }
 
     fn sampling(&self) -> Sampling {

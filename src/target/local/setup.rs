@@ -11,6 +11,7 @@ use super::backend::Backend;
 use super::jemalloc::Jemalloc;
 use super::other_allocator::OtherAllocator;
 use super::size_classes;
+use crate::analysis::breakdown::Allocator;
 
 static SETUP: OnceLock<Setup> = OnceLock::new();
 
@@ -32,13 +33,13 @@ pub extern "C" fn before_main() {
 
 /// For `allocator!(A)`.
 pub extern "C" fn before_main_on<A: 'static>() {
-    start_on_other(size_classes::of::<A>());
+    start_on_other(size_classes::allocator::<A>(), size_classes::of::<A>());
 }
 
-fn start_on_other(usable_size: unsafe fn(*mut u8, Layout) -> usize) {
+fn start_on_other(allocator: Allocator, usable_size: unsafe fn(*mut u8, Layout) -> usize) {
     // `heaplens doctor` knows such a program by this text, which the linker drops from any other.
     std::hint::black_box("HEAPLENS_WRAPS_AN_ALLOCATOR");
-    start(true, |_| Box::new(OtherAllocator::start(usable_size)));
+    start(true, |_| Box::new(OtherAllocator::start(allocator, usable_size)));
 }
 
 pub(super) fn get() -> &'static Setup {

@@ -4,6 +4,8 @@
 use std::alloc::{Layout, System};
 use std::any::{TypeId, type_name};
 
+use crate::analysis::breakdown::Allocator;
+
 type UsableSize = unsafe fn(*mut u8, Layout) -> usize;
 
 // A weak reference, which stable Rust has no attribute for. It is null in a program without mimalloc.
@@ -28,12 +30,23 @@ pub(super) fn of<A: 'static>() -> UsableSize {
     if TypeId::of::<A>() == TypeId::of::<tikv_jemallocator::Jemalloc>() {
         return super::jemalloc::allocator::usable_size;
     }
+    match allocator::<A>() {
+        Allocator::Glibc => of_system,
+        Allocator::Mimalloc => {
+            |_, layout| heaplens_mi_good_size.map_or(layout.size(), |good_size| good_size(layout.size()))
+        }
+        _ => |_, layout| layout.size(),
+    }
+}
+
+/// [`System`] counts as glibc's here, though C's `malloc` may turn out to be another.
+pub(super) fn allocator<A: 'static>() -> Allocator {
     if TypeId::of::<A>() == TypeId::of::<System>() {
-        of_system
+        Allocator::Glibc
     } else if type_name::<A>().ends_with("::MiMalloc") {
-        |_, layout| heaplens_mi_good_size.map_or(layout.size(), |good_size| good_size(layout.size()))
+        Allocator::Mimalloc
     } else {
-        |_, layout| layout.size()
+        Allocator::Unknown
     }
 }
 

@@ -1,5 +1,8 @@
 //! The memory cgroup of a process, v1 or v2.
 
+#[cfg(feature = "cli")]
+mod of_stranger;
+
 use std::path::{Path, PathBuf};
 
 use super::text::{field, read_text};

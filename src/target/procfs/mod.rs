@@ -9,4 +9,4 @@ mod text;
 pub(crate) use address_space::AddressSpace;
 pub(crate) use cgroup::{Cgroup, CgroupMemory};
 pub(crate) use process::ProcessMemory;
-pub(crate) use smaps::AnonymousMappings;
+pub(crate) use smaps::{PeakAndThreads, read_mappings};

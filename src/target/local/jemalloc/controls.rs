@@ -12,15 +12,14 @@ use std::sync::OnceLock;
 
 use tikv_jemalloc_ctl::{epoch, raw};
 
-use crate::target::AllocatorStats;
-
-/// The arena number that means all of them.
-const ALL_ARENAS: u32 = 4096;
-
 /// Reads a `bool` or a number. A missing control reads as zero.
 fn read<T: Copy + Default + Into<u64>>(name: &CStr) -> T {
     // SAFETY: nothing is written, and jemalloc refuses a buffer of the wrong size.
     unsafe { raw::read(name.to_bytes_with_nul()) }.unwrap_or_default()
+}
+
+pub(super) fn read_named<T: Copy + Default + Into<u64>>(name: &str) -> T {
+    read(&c_string(name.to_owned()))
 }
 
 /// Sets a `bool` or a number, and gives the value that it had before.
@@ -50,12 +49,15 @@ pub(super) fn can_sample() -> bool {
     read(c"opt.prof")
 }
 
+/// `name` has `N` parts.
+fn mib_of<const N: usize>(name: &CStr) -> Option<[usize; N]> {
+    let mut mib = [0; N];
+    raw::name_to_mib(name.to_bytes_with_nul(), &mut mib).ok().map(|()| mib)
+}
+
 /// As [`read`], for a name of two parts, which is looked up only once.
 fn read_quickly<T: Copy + Default>(name: &CStr, mib: &OnceLock<Option<[usize; 2]>>) -> T {
-    let mib = mib.get_or_init(|| {
-        let mut mib = [0; 2];
-        raw::name_to_mib(name.to_bytes_with_nul(), &mut mib).ok().map(|()| mib)
-    });
+    let mib = mib.get_or_init(|| mib_of(name));
     // SAFETY: nothing is written, and jemalloc refuses a buffer of the wrong size.
     mib.and_then(|mib| unsafe { raw::read_mib(&mib) }.ok()).unwrap_or_default()
 }
@@ -155,29 +157,38 @@ pub(super) fn options_variable() -> &'static str {
     if is_unprefixed() { "MALLOC_CONF" } else { "_RJEM_MALLOC_CONF" }
 }
 
-/// Freed blocks in threads' caches, which `stats.allocated` counts. As of the last call of [`stats`].
-pub(super) fn cached_bytes() -> u64 {
-    read(&c_string(format!("stats.arenas.{ALL_ARENAS}.tcache_bytes")))
+/// Gives the number of this refresh, which the control `epoch` has until the next.
+pub(super) fn refresh_statistics() -> io::Result<u64> {
+    epoch::advance().map_err(refused)
 }
 
-pub(super) fn stats(own_arena: Option<c_uint>) -> io::Result<AllocatorStats> {
-    epoch::advance().map_err(refused)?;
-    let of_arena = |arena: u32, field: &str| read::<u64>(&c_string(format!("stats.arenas.{arena}.{field}")));
-    let page: u64 = read(c"arenas.page");
-    Ok(AllocatorStats {
-        allocated: read(c"stats.allocated"),
-        active: read(c"stats.active"),
-        metadata: read(c"stats.metadata"),
-        resident: read(c"stats.resident"),
-        mapped: read(c"stats.mapped"),
-        retained: read(c"stats.retained"),
-        dirty: of_arena(ALL_ARENAS, "pdirty") * page,
-        muzzy: of_arena(ALL_ARENAS, "pmuzzy") * page,
-        own: own_arena
-            .map_or(0, |arena| of_arena(arena, "small.allocated") + of_arena(arena, "large.allocated")),
-        is_malloc_unseen: !is_unprefixed(),
-        is_estimate: false,
-    })
+/// The used and the free slots in a block's slab. Zero for both, until [`can_count_slots`] has said yes.
+///
+/// # Safety
+/// `address` must be a live block of jemalloc's.
+pub(super) unsafe fn slab_slots(mut address: usize) -> (usize, usize) {
+    let Some(Some(mib)) = SLOTS_MIB.get() else { return (0, 0) };
+    let (mut answer, mut length) = ([0_usize; 3], size_of::<[usize; 3]>());
+    let (into, from) = ((&raw mut answer).cast(), (&raw mut address).cast());
+    // SAFETY: the control takes pointers to live blocks, and gives three `size_t` for each.
+    unsafe {
+        tikv_jemalloc_sys::mallctlbymib(
+            mib.as_ptr(),
+            mib.len(),
+            into,
+            &raw mut length,
+            from,
+            size_of::<usize>(),
+        )
+    };
+    let [free, all, _] = answer;
+    (all.saturating_sub(free), free)
+}
+
+static SLOTS_MIB: OnceLock<Option<[usize; 3]>> = OnceLock::new();
+
+pub(super) fn can_count_slots() -> bool {
+    SLOTS_MIB.get_or_init(|| mib_of(c"experimental.utilization.batch_query")).is_some()
 }
 
 /// A thread that leaves such an arena cannot go back.

@@ -5,6 +5,7 @@ pub(crate) mod allocator;
 mod controls;
 mod hooks;
 mod self_check;
+mod statistics;
 mod switch;
 
 use std::ffi::c_uint;
@@ -14,7 +15,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use heaplens_recorder::ledger;
 use heaplens_recorder::sampler::{self, Host, Settings};
 
-use super::backend::{ADD_THE_MACRO, Backend, Feed, ThreadState};
+use super::backend::{ADD_THE_MACRO, Backend, Feed, SlabSlots, ThreadState};
+use crate::analysis::breakdown::{Allocator, SizeClass};
 use crate::error::{Error, Result};
 use crate::finding::{Finding, Severity};
 use crate::target::{AllocatorStats, Sampling};
@@ -105,6 +107,10 @@ impl Backend for Jemalloc {
         findings
     }
 
+    fn allocator(&self) -> Allocator {
+        Allocator::Jemalloc
+    }
+
     fn feed(&self) -> Feed {
         if self.feed == Feed::LateHooks && self.was_reset.load(Ordering::Relaxed) {
             Feed::Hooks
@@ -134,14 +140,23 @@ impl Backend for Jemalloc {
 
     fn statistics(&self) -> Option<Result<AllocatorStats>> {
         Some(
-            controls::stats(self.own_arena())
+            statistics::read(self.own_arena())
                 .map_err(|cause| Error::io("read jemalloc's statistics", &cause)),
         )
     }
 
+    fn size_classes(&self) -> Vec<SizeClass> {
+        statistics::size_classes()
+    }
+
+    /// jemalloc's own sampler gives its samples pages of their own.
+    fn slab_slots(&self) -> Option<SlabSlots> {
+        (self.feed == Feed::Wrapper && controls::can_count_slots()).then_some(controls::slab_slots)
+    }
+
     fn live_bytes(&self) -> Option<u64> {
         let stats = matches!(self.feed(), Feed::Wrapper | Feed::Hooks).then(|| self.statistics())??.ok()?;
-        Some(stats.allocated.saturating_sub(stats.own + controls::cached_bytes()))
+        Some(stats.held_by_application())
     }
 
     fn fix_for_wrong_total(&self) -> &'static str {

@@ -1,0 +1,75 @@
+//! `heaplens memory`.
+
+mod text;
+
+use std::process::ExitCode;
+
+use serde::Deserialize;
+
+use crate::analysis::breakdown::Breakdown;
+use crate::cli::input::client::{Client, TokenArgs};
+use crate::cli::input::fetch::locate;
+use crate::cli::input::url::Url;
+use crate::cli::output::terminal;
+use crate::error::{Error, Result};
+use crate::http::wire::Route;
+use crate::monitor::memory_from_outside;
+
+const EXAMPLES: &str = "\
+Examples:
+  heaplens memory http://127.0.0.1:9334
+  heaplens memory 1234 --json";
+
+/// Show where a process's memory is, and what to do about the largest part that is not live heap
+///
+/// A PID needs nothing inside the process: only /proc and the cgroup are read. A service's URL tells more, since
+/// the allocator is asked too.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Args {
+    /// A service's URL, or the ID of any process on this machine
+    #[arg(value_name = "URL|PID")]
+    target: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    token: TokenArgs,
+}
+
+pub(super) fn run(args: Args) -> Result<ExitCode> {
+    let (target, colour) = (args.target.trim(), terminal::has_colour());
+    let neither = || {
+        Error::invalid_option(format!("{target:?} is neither a URL nor a PID"))
+            .with_fix("give one like http://127.0.0.1:9334, or a number from `ps` or `pgrep`")
+    };
+    if target.bytes().all(|byte| byte.is_ascii_digit()) {
+        let memory = memory_from_outside(target.parse().map_err(|_| neither())?)?;
+        if args.json {
+            terminal::print_json(&memory)
+        } else {
+            terminal::print(text::of_process(&memory, colour))
+        }?;
+    } else {
+        let (url, client) = (Url::parse(target)?.ok_or_else(neither)?, args.token.client()?);
+        let (_, (json, memory)) = locate(&client, &url, |url| ask(&client, &url.join(Route::Memory)))?;
+        if args.json {
+            terminal::print_json(&json)
+        } else {
+            terminal::print(text::of_service(&memory, colour))
+        }?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Also gives the JSON as it came, in which a newer service may have more fields, and an older one has no made-up ones.
+fn ask(client: &Client, url: &Url) -> Result<(serde_json::Value, Breakdown)> {
+    let read = |body: &[u8]| {
+        let json = serde_json::from_slice(body)?;
+        Breakdown::deserialize(&json).map(|memory| (json, memory))
+    };
+    read(&client.get(url)?).map_err(|cause| {
+        Error::invalid_data(format!("{url} does not answer as heaplens does ({cause})"))
+            .with_fix("check the port and the path, or give the process's PID")
+    })
+}

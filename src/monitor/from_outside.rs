@@ -1,0 +1,104 @@
+//! Where the memory of any process is, by /proc and its cgroup alone.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::accountant::{cgroup_breakdown, kernels_counts};
+use super::gauge::Gauge;
+use crate::analysis::breakdown::OutsideBreakdown;
+use crate::error::{Error, Result};
+use crate::target::procfs::{Cgroup, PeakAndThreads, read_mappings};
+
+/// Among the flags in /proc/PID/stat.
+const KERNEL_THREAD: u64 = 0x0020_0000;
+
+pub(crate) fn memory_from_outside(pid: u32) -> Result<OutsideBreakdown> {
+    read(Path::new("/proc"), pid)
+}
+
+fn read(proc: &Path, pid: u32) -> Result<OutsideBreakdown> {
+    let dir = living_thread(proc, pid)?;
+    let mappings = read_mappings(&dir, None).map_err(|cause| refusal(pid, &dir.join("smaps"), &cause))?;
+    let mut reading = Gauge::new(&dir).read()?;
+    reading.cgroup = Cgroup::of_stranger(&dir).and_then(|cgroup| cgroup.read());
+    let readings = kernels_counts(&reading, mappings, PeakAndThreads::read(&dir));
+    let mut memory = OutsideBreakdown::new(&readings, cgroup_breakdown(&reading), reading.pressure());
+    if memory.cgroup.is_none() {
+        memory
+            .notes
+            .push("Its memory cgroup is not mounted where it runs, so its limit is unknown.".to_owned());
+    }
+    Ok(memory)
+}
+
+/// The directory that tells of the process's memory. The main thread's does not once that has ended.
+fn living_thread(proc: &Path, pid: u32) -> Result<PathBuf> {
+    let dir = proc.join(pid.to_string());
+    let stat = Stat::read(&dir).map_err(|cause| {
+        if proc.join("self").exists() {
+            refusal(pid, &dir.join("stat"), &cause)
+        } else {
+            Error::unavailable("there is no /proc here, which a PID needs").with_fix("give a service's URL")
+        }
+    })?;
+    if stat.flags & KERNEL_THREAD != 0 {
+        return Err(Error::unavailable(format!("{pid} is a kernel thread, which has no memory of its own"))
+            .with_fix("see the kernel's memory in /proc/meminfo"));
+    }
+    let threads =
+        std::fs::read_dir(dir.join("task")).into_iter().flatten().flatten().map(|entry| entry.path());
+    let living =
+        [dir].into_iter().chain(threads).find(|dir| Stat::read(dir).is_ok_and(|stat| !stat.has_ended));
+    living.ok_or_else(|| {
+        Error::unavailable(format!("process {pid} is a zombie: it has ended, and holds no memory"))
+            .with_fix(format!("it stays listed until its parent, {}, waits for it", stat.parent))
+    })
+}
+
+fn refusal(pid: u32, file: &Path, cause: &io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::NotFound if !file.with_file_name("stat").exists() => {
+            Error::unavailable(format!("there is no process {pid}"))
+                .with_fix(format!("a container's PIDs differ from the host's; and for a port, give 127.0.0.1:{pid}"))
+        }
+        io::ErrorKind::PermissionDenied => Error::io(format_args!("read {}", file.display()), cause)
+            .with_fix("run this as the process's user or as root, and in a container with the capability SYS_PTRACE"),
+        _ => Error::io(format_args!("read {}", file.display()), cause),
+    }
+}
+
+struct Stat {
+    has_ended: bool,
+    parent: u64,
+    flags: u64,
+}
+
+impl Stat {
+    fn read(dir: &Path) -> io::Result<Self> {
+        let stat = std::fs::read(dir.join("stat"))?;
+        // The name before this may hold any bytes.
+        let stat = String::from_utf8_lossy(stat.rsplit(|&byte| byte == b')').next().unwrap_or_default());
+        let field = |index| stat.split_ascii_whitespace().nth(index).unwrap_or_default();
+        let number = |index| field(index).parse().unwrap_or(0);
+        Ok(Self { has_ended: matches!(field(0), "Z" | "X"), parent: number(1), flags: number(6) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A container sees none, so this is the line of a real one.
+    #[test]
+    fn a_kernel_thread_is_named_as_one() {
+        let proc = tempfile::tempdir().unwrap();
+        std::fs::create_dir(proc.path().join("2")).unwrap();
+        std::fs::write(
+            proc.path().join("2/stat"),
+            "2 (kthreadd) S 0 0 0 0 -1 2129984 0 0 0 0 0 0 0 0 20 0 1 0",
+        )
+        .unwrap();
+        assert!(read(proc.path(), 2).unwrap_err().to_string().contains("2 is a kernel thread"));
+        assert!(read(proc.path(), 3).unwrap_err().to_string().contains("no /proc here"));
+    }
+}
