@@ -88,7 +88,7 @@ impl Stat {
 mod tests {
     use super::*;
 
-    /// A container sees none, so this is the line of a real one.
+    /// A container sees none, so this imitates one.
     #[test]
     fn a_kernel_thread_is_named_as_one() {
         let proc = tempfile::tempdir().unwrap();

@@ -7,6 +7,7 @@ mod memory;
 mod other;
 #[path = "../server/sampler.rs"]
 mod sampler;
+mod steady;
 #[path = "../server/support.rs"]
 mod support;
 

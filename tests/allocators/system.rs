@@ -11,6 +11,7 @@ mod pprof;
 #[path = "../server/sampler.rs"]
 mod sampler;
 mod small_stack;
+mod steady;
 #[path = "../server/stress.rs"]
 #[cfg(target_env = "gnu")]
 mod stress;

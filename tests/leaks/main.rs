@@ -8,6 +8,8 @@ mod dumps;
 mod live;
 mod memory;
 mod page;
+#[path = "../allocators/steady.rs"]
+mod steady;
 mod testbed;
 
 use std::net::SocketAddr;

@@ -153,7 +153,7 @@ pub(crate) fn beside_rss(
     [
         ("Allocated but never touched, so not in RSS", untouched),
         ("Swapped out, so not in RSS", swapped),
-        ("RSS at its highest", if peak > rss { peak } else { 0 }),
+        ("RSS at its highest", if peak > rss + rss / 10 { peak } else { 0 }),
     ]
     .into_iter()
     .filter(|(_, bytes)| *bytes > 0)

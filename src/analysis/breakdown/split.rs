@@ -32,9 +32,9 @@ impl Readings {
         // Who comes last goes short.
         let mut allocator_metadata = rest.take(self.metadata - self.doubtful_metadata());
         let (profiler, mut live_heap) = (rest.take(self.profiler), rest.take(self.allocated - unwritten));
+        let (unsampled, mut fragmentation) = (rest.take(self.unsampled), rest.take(fragmentation));
         allocator_metadata += rest.take(self.doubtful_metadata());
-        let [unsampled, mut fragmentation, cached, unreturned] =
-            [self.unsampled, fragmentation, self.cached, self.unreturned].map(|claim| rest.take(claim));
+        let (cached, unreturned) = (rest.take(self.cached), rest.take(self.unreturned));
 
         let mut allocated = self.allocated;
         if self.margin > 0 {

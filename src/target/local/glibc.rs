@@ -57,11 +57,11 @@ fn symbol(name: &CStr) -> Option<*mut c_void> {
 }
 
 impl Glibc {
-    /// `sampled` has only the sampled total, of so many `blocks`.
+    /// `sampled` has only the sampled total, of so many `blocks`. `recount` gives both anew.
     pub(super) fn stats(
         &self,
-        sampled: AllocatorStats,
-        blocks: u64,
+        (sampled, blocks): (AllocatorStats, u64),
+        recount: impl FnOnce() -> (Estimate, u64),
         is_asked_for: bool,
     ) -> Option<AllocatorStats> {
         let headers = blocks * HEADER_BYTES;
@@ -71,8 +71,12 @@ impl Glibc {
         let kept = last.filter(|last| {
             last.at.elapsed() < wait.mul_f64(last.totals.free_chunks.saturating_sub(FEW_CHUNKS) as f64)
         });
-        let account =
-            kept.or_else(|| Some(Account { totals: Totals::read()?, at: Instant::now(), sampled: now }))?;
+        let account = kept.or_else(|| {
+            let (totals, (after, blocks)) = (Totals::read()?, recount());
+            // The larger, so that a heap which changes meanwhile is not taken for someone else's.
+            let bytes = now.bytes.max(after.bytes + blocks * HEADER_BYTES);
+            Some(Account { totals, at: Instant::now(), sampled: Estimate { bytes, ..now } })
+        })?;
         let Account { totals, sampled: then, .. } = *last.insert(account);
 
         let in_use = totals.in_arenas + totals.mapped;
@@ -156,7 +160,7 @@ mod tests {
         let sampled = Estimate { bytes: 100 << 20, margin: 14 << 20 };
         let glibc = Glibc(Mutex::new(Some(Account { at: Instant::now(), totals, sampled })));
         let grown = AllocatorStats { allocated: 150 << 20, ..AllocatorStats::default() };
-        let stats = glibc.stats(grown, 0, false).unwrap();
+        let stats = glibc.stats((grown, 0), Default::default, false).unwrap();
         assert_eq!((stats.allocated, stats.active, stats.unsampled), (150 << 20, 450 << 20, 0));
     }
 }

@@ -19,7 +19,9 @@ impl ThisProcess {
         let unknown = AllocatorStats { allocator: Allocator::Unknown, ..sampled };
         Ok(match backend.allocator() {
             #[cfg(target_env = "gnu")]
-            Allocator::Glibc => self.glibc.stats(sampled, blocks, is_asked_for).unwrap_or(unknown),
+            Allocator::Glibc => {
+                self.glibc.stats((sampled, blocks), samples::live, is_asked_for).unwrap_or(unknown)
+            }
             Allocator::Mimalloc => {
                 // Its default differs between versions, and is never zero.
                 let delay = std::env::var("MIMALLOC_PURGE_DELAY").ok().and_then(|delay| delay.parse().ok());
