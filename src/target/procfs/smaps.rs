@@ -83,6 +83,13 @@ fn parse(mut smaps: impl BufRead, pages: Option<&Pages>) -> io::Result<Anonymous
     };
     while smaps.read_until(b'\n', &mut line)? > 0 {
         match Mapping::from_heading(&line) {
+            // A mapping that grows between two reads is listed again, and may have taken in its neighbours.
+            Some(next) if !window[2].range.is_empty() && next.range.start <= window[2].range.start => {
+                if next.range.start <= window[1].range.start {
+                    window[1] = Mapping::default();
+                }
+                window[2] = next;
+            }
             Some(next) => advance(&mut window, next),
             None => window[2].read_field(&line),
         }
@@ -247,7 +254,8 @@ mod tests {
         let rows = [
             (1, 5, "rw-p", "[heap]", 3, "ac"),
             (5, 6, "rw-p", "/lib/a [heap]", 1, "ac"),
-            // Two full pieces of an arena and a third.
+            // Two full pieces of an arena and a third, which grew while it was listed.
+            (64, 199, "rw-p", "", 129, "nr"),
             (64, 200, "rw-p", "", 130, "nr"),
             (200, 256, "---p", "", 0, "nr"),
             // jemalloc's, joined to a piece.
