@@ -3,13 +3,13 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::gauge::{Gauge, Reading};
+use super::gauge::Gauge;
 use super::schedule::SHARE_OF_A_CORE;
 use crate::analysis::breakdown::{AnonymousMappings, Breakdown, CgroupBreakdown, CgroupParts, Readings};
 use crate::clock::Clock;
 use crate::error::Result;
 use crate::sync::lock;
-use crate::target::procfs::{PeakAndThreads, read_mappings};
+use crate::target::procfs::{CgroupMemory, PeakAndThreads, ProcessMemory, read_mappings};
 use crate::target::{AllocatorStats, Statistics, Target};
 
 pub(super) struct Accountant {
@@ -64,9 +64,9 @@ impl Accountant {
             lazily_returned: stats.muzzy,
             metadata: stats.resident.saturating_sub(stats.active + stats.dirty),
             mapped: stats.mapped,
-            ..kernels_counts(&reading, mappings, PeakAndThreads::read(target.proc_dir()))
+            ..kernels_counts(reading.process, mappings, PeakAndThreads::read(target.proc_dir()))
         };
-        Ok(Breakdown::new(readings, cgroup_breakdown(&reading), reading.pressure()))
+        Ok(Breakdown::new(readings, cgroup_breakdown(reading.process, reading.cgroup), reading.pressure()))
     }
 
     /// The last walk is used again if the process has not changed, to keep walks within their share of a core.
@@ -92,16 +92,16 @@ impl Accountant {
     }
 }
 
-pub(super) fn kernels_counts(
-    reading: &Reading,
+pub(crate) fn kernels_counts(
+    process: ProcessMemory,
     mappings: AnonymousMappings,
     status: PeakAndThreads,
 ) -> Readings {
     Readings {
-        anonymous: reading.process.anonymous,
-        mapped_files: reading.process.files,
-        shared: reading.process.shared,
-        swapped: reading.process.swapped,
+        anonymous: process.anonymous,
+        mapped_files: process.files,
+        shared: process.shared,
+        swapped: process.swapped,
         peak_rss: status.peak_rss,
         threads: status.threads,
         mappings,
@@ -109,8 +109,10 @@ pub(super) fn kernels_counts(
     }
 }
 
-pub(super) fn cgroup_breakdown(reading: &Reading) -> Option<CgroupBreakdown> {
-    let Reading { process, cgroup, .. } = *reading;
+pub(crate) fn cgroup_breakdown(
+    process: ProcessMemory,
+    cgroup: Option<CgroupMemory>,
+) -> Option<CgroupBreakdown> {
     cgroup.map(|cgroup| {
         let claims = CgroupParts {
             this_process: process.anonymous,

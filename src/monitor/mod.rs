@@ -1,11 +1,9 @@
 //! Watches one target: takes and names its profiles, keeps its history, and saves profiles near the limit.
 //! It knows nothing of HTTP. The routes and the command only ask.
 
-mod accountant;
+pub(crate) mod accountant;
 pub(crate) mod budget;
 mod dump_dir;
-#[cfg(feature = "cli")]
-mod from_outside;
 mod gauge;
 mod history_job;
 mod history_views;
@@ -25,8 +23,6 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 pub(crate) use self::dump_dir::{DumpDir, FileName};
-#[cfg(feature = "cli")]
-pub(crate) use self::from_outside::memory_from_outside;
 use self::history_job::HistoryJob;
 use self::job::{Health, Running};
 use self::limit_job::LimitJob;

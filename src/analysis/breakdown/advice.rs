@@ -13,7 +13,7 @@ const FEW_ARENAS: u64 = 4;
 const SHORT_DECAY_MS: i64 = 1000;
 const SMALL_CACHED_SIZE: u64 = 1024;
 
-pub(super) const STACKS: &str = "run fewer threads, or look for deep recursion and large locals";
+pub(crate) const STACKS: &str = "run fewer threads, or look for deep recursion and large locals";
 const REBUILD: &str =
     "rebuild long-lived collections after a mass removal, or keep short-lived objects apart from them";
 
@@ -42,7 +42,7 @@ pub(super) fn for_part(key: &str, readings: &Readings, split: &Split) -> Option<
 }
 
 /// For the parts that are the same on every allocator.
-pub(super) fn for_kernels_part(key: &str) -> Option<&'static str> {
+pub(crate) fn for_kernels_part(key: &str) -> Option<&'static str> {
     Some(match key {
         "mapped_files" => "of mapped files, which the kernel can drop: /proc/PID/smaps names them",
         "shared_memory" | "tmpfs" => {

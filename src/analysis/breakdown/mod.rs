@@ -1,9 +1,7 @@
 //! Accounts for RSS and for the cgroup's usage, in parts that add up.
 
-mod advice;
-#[cfg(feature = "cli")]
-mod from_outside;
-mod parts;
+pub(crate) mod advice;
+pub(crate) mod parts;
 mod readings;
 mod size_classes;
 mod split;
@@ -12,9 +10,7 @@ mod tests;
 
 use serde::{Deserialize, Serialize};
 
-#[cfg(feature = "cli")]
-pub(crate) use self::from_outside::OutsideBreakdown;
-pub(crate) use self::parts::{CgroupBreakdown, CgroupParts, Part, Pressure, RssParts, WithinParts};
+pub(crate) use self::parts::{CgroupBreakdown, CgroupParts, Part, Pressure, RssParts, WithinParts, part};
 pub(crate) use self::readings::{Allocator, AnonymousMappings, Estimate, Readings, Tuning};
 pub(crate) use self::size_classes::{Pins, SizeClass};
 use self::split::Split;
@@ -83,7 +79,7 @@ impl Breakdown {
 
     fn explain(&mut self, readings: &Readings, split: &Split) {
         let live = self.parts.live_heap;
-        let untouched = Part { key: "untouched", label: "", bytes: self.untouched };
+        let untouched = part("untouched", "", self.untouched);
         // Without a limit, the cgroup may be a whole machine's, and says nothing about this process.
         let beyond_rss = self.cgroup.iter().filter(|cgroup| cgroup.limit.is_some());
         let gaps = self.parts.list().into_iter().chain([untouched]);

@@ -63,10 +63,10 @@ pub(crate) struct Part {
 }
 
 /// What is left of a total, so that the parts taken from it never add up to more.
-pub(super) struct Remaining(pub(super) u64);
+pub(crate) struct Remaining(pub(crate) u64);
 
 impl Remaining {
-    pub(super) fn take(&mut self, claim: u64) -> u64 {
+    pub(crate) fn take(&mut self, claim: u64) -> u64 {
         let taken = claim.min(self.0);
         self.0 -= taken;
         taken
@@ -100,7 +100,7 @@ impl CgroupBreakdown {
     }
 }
 
-pub(super) fn part(key: &'static str, label: &'static str, bytes: u64) -> Part {
+pub(crate) fn part(key: &'static str, label: &'static str, bytes: u64) -> Part {
     Part { key, label, bytes }
 }
 

@@ -1,6 +1,5 @@
 //! The memory cgroup of a process, v1 or v2.
 
-#[cfg(feature = "cli")]
 mod of_stranger;
 
 use std::path::{Path, PathBuf};

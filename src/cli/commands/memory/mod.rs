@@ -1,5 +1,7 @@
 //! `heaplens memory`.
 
+mod mapping_parts;
+mod process;
 mod text;
 
 use std::process::ExitCode;
@@ -13,7 +15,6 @@ use crate::cli::input::url::Url;
 use crate::cli::output::terminal;
 use crate::error::{Error, Result};
 use crate::http::wire::Route;
-use crate::monitor::memory_from_outside;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -44,7 +45,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
             .with_fix("give one like http://127.0.0.1:9334, or a number from `ps` or `pgrep`")
     };
     if target.bytes().all(|byte| byte.is_ascii_digit()) {
-        let memory = memory_from_outside(target.parse().map_err(|_| neither())?)?;
+        let memory = process::memory_from_outside(target.parse().map_err(|_| neither())?)?;
         if args.json {
             terminal::print_json(&memory)
         } else {

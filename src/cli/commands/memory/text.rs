@@ -1,7 +1,8 @@
 //! The breakdown as tables.
 
+use super::mapping_parts::OutsideBreakdown;
 use crate::analysis::breakdown::{
-    Breakdown, CgroupBreakdown, OutsideBreakdown, Part, Pressure, SizeClass, WithinParts, beside_rss,
+    Breakdown, CgroupBreakdown, Part, Pressure, SizeClass, WithinParts, beside_rss,
 };
 use crate::cli::output::table::{Align, Printable, Table, Tone};
 use crate::profile::{short_name, short_path};

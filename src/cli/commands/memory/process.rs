@@ -3,26 +3,29 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::accountant::{cgroup_breakdown, kernels_counts};
-use super::gauge::Gauge;
-use crate::analysis::breakdown::OutsideBreakdown;
+use super::mapping_parts::OutsideBreakdown;
+use crate::analysis::breakdown::Pressure;
 use crate::error::{Error, Result};
-use crate::target::procfs::{Cgroup, PeakAndThreads, read_mappings};
+use crate::monitor::accountant::{cgroup_breakdown, kernels_counts};
+use crate::target::procfs::{Cgroup, PeakAndThreads, ProcessMemory, read_mappings};
 
 /// Among the flags in /proc/PID/stat.
 const KERNEL_THREAD: u64 = 0x0020_0000;
 
-pub(crate) fn memory_from_outside(pid: u32) -> Result<OutsideBreakdown> {
+pub(super) fn memory_from_outside(pid: u32) -> Result<OutsideBreakdown> {
     read(Path::new("/proc"), pid)
 }
 
 fn read(proc: &Path, pid: u32) -> Result<OutsideBreakdown> {
     let dir = living_thread(proc, pid)?;
     let mappings = read_mappings(&dir, None).map_err(|cause| refusal(pid, &dir.join("smaps"), &cause))?;
-    let mut reading = Gauge::new(&dir).read()?;
-    reading.cgroup = Cgroup::of_stranger(&dir).and_then(|cgroup| cgroup.read());
-    let readings = kernels_counts(&reading, mappings, PeakAndThreads::read(&dir));
-    let mut memory = OutsideBreakdown::new(&readings, cgroup_breakdown(&reading), reading.pressure());
+    let process = ProcessMemory::read(&dir).map_err(|cause| refusal(pid, &dir.join("status"), &cause))?;
+    let cgroup = Cgroup::of_stranger(&dir).and_then(|cgroup| cgroup.read());
+    let limited = cgroup.filter(|cgroup| cgroup.limit.is_some());
+    let used = limited.map_or(process.rss(), |cgroup| cgroup.unreclaimable().max(process.anonymous));
+    let pressure = Pressure { used, limit: limited.and_then(|cgroup| cgroup.limit) };
+    let readings = kernels_counts(process, mappings, PeakAndThreads::read(&dir));
+    let mut memory = OutsideBreakdown::new(&readings, cgroup_breakdown(process, cgroup), pressure);
     if memory.cgroup.is_none() {
         memory
             .notes

@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use super::advice::{STACKS, for_kernels_part};
-use super::parts::{CgroupBreakdown, Part, Pressure, Remaining, part};
-use super::readings::Readings;
+use crate::analysis::breakdown::Readings;
+use crate::analysis::breakdown::advice::{STACKS, for_kernels_part};
+use crate::analysis::breakdown::parts::{CgroupBreakdown, Part, Pressure, Remaining, part};
 use crate::units::format_bytes;
 
 const UNKNOWN: &str = "From outside, live blocks cannot be told from fragmentation or from freed memory, nor can \
@@ -13,22 +13,22 @@ const UNKNOWN: &str = "From outside, live blocks cannot be told from fragmentati
 
 /// The JSON of `heaplens memory PID`.
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct OutsideBreakdown {
-    pub(crate) summary: String,
+pub(super) struct OutsideBreakdown {
+    pub(super) summary: String,
     #[serde(flatten)]
-    pub(crate) pressure: Pressure,
-    pub(crate) rss: u64,
+    pub(super) pressure: Pressure,
+    pub(super) rss: u64,
     /// These add up to `rss`.
-    pub(crate) parts: MappingParts,
-    pub(crate) swapped: u64,
-    pub(crate) peak_rss: u64,
-    pub(crate) threads: u64,
-    pub(crate) cgroup: Option<CgroupBreakdown>,
-    pub(crate) notes: Vec<String>,
+    pub(super) parts: MappingParts,
+    pub(super) swapped: u64,
+    pub(super) peak_rss: u64,
+    pub(super) threads: u64,
+    pub(super) cgroup: Option<CgroupBreakdown>,
+    pub(super) notes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
-pub(crate) struct MappingParts {
+pub(super) struct MappingParts {
     glibc_arenas: u64,
     stacks: u64,
     other_anonymous: u64,
@@ -37,7 +37,7 @@ pub(crate) struct MappingParts {
 }
 
 impl MappingParts {
-    pub(crate) fn list(&self) -> [Part; 5] {
+    pub(super) fn list(&self) -> [Part; 5] {
         [
             part("glibc_arenas", "Arenas of C's malloc", self.glibc_arenas),
             part("stacks", "Thread stacks", self.stacks),
@@ -50,7 +50,7 @@ impl MappingParts {
 
 impl OutsideBreakdown {
     /// Only the kernel's counts in `readings` are used.
-    pub(crate) fn new(readings: &Readings, cgroup: Option<CgroupBreakdown>, pressure: Pressure) -> Self {
+    pub(super) fn new(readings: &Readings, cgroup: Option<CgroupBreakdown>, pressure: Pressure) -> Self {
         let Readings { mappings, threads, swapped, .. } = *readings;
         let mut rest = Remaining(readings.anonymous);
         let parts = MappingParts {
