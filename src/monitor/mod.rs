@@ -1,6 +1,7 @@
 //! Watches one target: takes and names its profiles, keeps its history, and saves profiles near the limit.
 //! It knows nothing of HTTP. The routes and the command only ask.
 
+pub(crate) mod accountant;
 pub(crate) mod budget;
 mod dump_dir;
 mod gauge;
@@ -9,6 +10,7 @@ mod history_views;
 mod job;
 mod limit_job;
 mod marks;
+mod memory_detail;
 mod profiler;
 mod schedule;
 mod shared_setting;

@@ -1,5 +1,7 @@
 //! The memory cgroup of a process, v1 or v2.
 
+mod of_stranger;
+
 use std::path::{Path, PathBuf};
 
 use super::text::{field, read_text};
