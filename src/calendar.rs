@@ -13,7 +13,11 @@ const MAX_SECONDS: u64 = 253_402_300_799;
 
 impl Utc {
     pub(crate) fn of(time: SystemTime) -> Self {
-        Self(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs().min(MAX_SECONDS))
+        Self::of_seconds(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs())
+    }
+
+    pub(crate) fn of_seconds(unix_time: u64) -> Self {
+        Self(unix_time.min(MAX_SECONDS))
     }
 
     /// Unix time.

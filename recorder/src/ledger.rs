@@ -12,10 +12,12 @@
 //! - Cumulative totals only grow between two calls of [`clear`], in sum and for each site while it stays.
 //! - A sample that finds the table full is counted as missed, never dropped in silence.
 //! - A forked child goes on with its parent's samples, as it does with the blocks.
+//! - The [peak](crate::peak) is the highest that the live bytes have been since the last [`clear`] or fork.
 
 use crate::filter::Owner;
 use crate::lock::Lock;
 use crate::origin::Caller;
+use crate::peak::Peak;
 use crate::records::{self, Block, Records, Resizing};
 use crate::sampler::chance;
 use crate::sites::SiteId;
@@ -38,21 +40,16 @@ fn amounts(sample: Block) -> [u64; 2] {
     [(weight * PARTS_PER_OBJECT as f64 + 0.5) as u64, (weight * sample.bytes as f64 + 0.5) as u64]
 }
 
-#[inline]
-fn add_to(totals: &mut [u64; 2], amounts: [u64; 2]) {
-    *totals = [totals[0].wrapping_add(amounts[0]), totals[1].wrapping_add(amounts[1])];
-}
-
 /// Records a block of `bytes` that stands for `weight` like it.
 #[inline]
 pub(crate) fn add(address: usize, bytes: usize, weight: f64, caller: &mut Caller<'_>) {
     RECORDS.with(|records| {
         let sample = Block { site: records.hold_site(caller), bytes: bytes as u64, detail: weight.to_bits() };
         let (amounts, is_listed) = (amounts(sample), records.insert(address, sample).is_some());
-        let totals = records.sites.totals_mut(sample.site);
-        add_to(&mut totals.ever, amounts);
+        let ever = &mut records.sites.totals_mut(sample.site).ever;
+        *ever = [ever[0].wrapping_add(amounts[0]), ever[1].wrapping_add(amounts[1])];
         if is_listed {
-            add_to(&mut totals.live, amounts);
+            records.sites.change_live(sample.site, amounts);
         } else {
             records.sites.release(sample.site);
         }
@@ -81,8 +78,7 @@ pub(crate) fn end_resize(resizing: Resizing, has_succeeded: bool) {
 
 #[inline]
 fn take_off(records: &mut Records<MAX_SAMPLES>, sample: Block) {
-    let [parts, bytes] = amounts(sample);
-    add_to(&mut records.sites.totals_mut(sample.site).live, [parts.wrapping_neg(), bytes.wrapping_neg()]);
+    records.sites.change_live(sample.site, amounts(sample).map(u64::wrapping_neg));
     records.sites.release(sample.site);
 }
 
@@ -92,6 +88,14 @@ pub fn add_sampled(address: usize, size: usize, interval: u64, stack: &[u64]) {
         let (mut frames, depth) = ([0; unwind::MAX_DEPTH], stack.len().min(unwind::MAX_DEPTH));
         frames[..depth].copy_from_slice(&stack[..depth]);
         let weight = 1.0 / chance(size as f64, interval as f64);
+        // A block that was resized in place is still listed, and must not count twice towards the peak.
+        if Owner::Ledger.may_have(address) {
+            RECORDS.with(|records| {
+                if let Some(old) = records.replace(address) {
+                    records.sites.change_live(old.site, amounts(old).map(u64::wrapping_neg));
+                }
+            });
+        }
         add(address, size, weight, &mut Caller::here(&mut frames[..depth]));
     });
 }
@@ -118,13 +122,30 @@ pub fn reader() -> Reader {
 
 /// Visits each site that has allocated, with Go's four heap values in Go's order. `visit` may allocate.
 pub fn for_each_entry(reader: &Reader, mut visit: impl FnMut(SiteId, [i64; 4])) {
-    let whole = |[parts, bytes]: [u64; 2]| {
-        [(parts.wrapping_add(PARTS_PER_OBJECT / 2) / PARTS_PER_OBJECT) as i64, bytes as i64]
-    };
     reader.for_each_site(|(site, totals)| {
         let ([all_objects, all_bytes], [objects, bytes]) = (whole(totals.ever), whole(totals.live));
         if all_bytes > 0 {
             visit(site, [all_objects, all_bytes, objects, bytes]);
         }
     });
+}
+
+/// The highest that the live bytes have been.
+pub fn peak() -> Peak {
+    RECORDS.with(|records| records.sites.peaks.latest())
+}
+
+/// Visits each site that held memory at the peak, with its objects and bytes then. `visit` may allocate.
+///
+/// Calls must take turns: one that another overtakes gives `None`, and what it has visited is void.
+pub fn for_each_at_peak(reader: &Reader, mut visit: impl FnMut(SiteId, [i64; 2])) -> Option<Peak> {
+    reader.for_each_share(|(site, share)| {
+        if share[1] > 0 {
+            visit(site, whole(share));
+        }
+    })
+}
+
+fn whole([parts, bytes]: [u64; 2]) -> [i64; 2] {
+    [(parts.wrapping_add(PARTS_PER_OBJECT / 2) / PARTS_PER_OBJECT) as i64, bytes as i64]
 }

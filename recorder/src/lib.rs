@@ -38,6 +38,8 @@ mod lock;
 #[cfg(profiling)]
 pub mod origin;
 #[cfg(profiling)]
+pub mod peak;
+#[cfg(profiling)]
 pub mod records;
 #[cfg(profiling)]
 mod region;

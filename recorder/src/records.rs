@@ -11,6 +11,7 @@
 use crate::filter::{self, Owner};
 use crate::lock::Lock;
 use crate::origin::{Caller, Origin};
+use crate::peak::Peak;
 use crate::region::Plain;
 use crate::sites::{SiteId, Sites, Totals};
 use crate::table::Table;
@@ -36,9 +37,11 @@ struct Entry {
     detail: u64,
     site: SiteId,
     is_resizing: bool,
+    /// Another block has its address, and its free is yet to be reported.
+    is_replaced: bool,
 }
 
-// SAFETY: an entry holds only integers and a `bool`.
+// SAFETY: an entry holds only integers and `bool`s.
 unsafe impl Plain for Entry {}
 
 pub(crate) struct Records<const MAX_BLOCKS: usize> {
@@ -90,7 +93,7 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
     /// Takes over a hold on the block's site. `None` if the table is full: the hold is then still the caller's.
     #[inline]
     pub(crate) fn insert(&mut self, address: usize, Block { site, bytes, detail }: Block) -> Option<()> {
-        let entry = Entry { address, bytes, detail, site, is_resizing: false };
+        let entry = Entry { address, bytes, detail, site, is_resizing: false, is_replaced: false };
         if self.blocks.len() >= self.max_blocks || self.blocks.insert(filter::hash(address), entry).is_none()
         {
             self.missed = [self.missed[0] + 1, self.missed[1].saturating_add(bytes)];
@@ -103,8 +106,20 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
     /// The caller takes over the block's hold on its site. With `bytes`, only a block of that size is found.
     #[inline]
     pub(crate) fn remove(&mut self, address: usize, bytes: Option<u64>) -> Option<Block> {
-        let id = self.find(address, bytes)?;
+        let is_replaced =
+            |entry: &Entry| entry.is_replaced && (entry.address, Some(entry.bytes)) == (address, bytes);
+        let replaced = bytes.and_then(|_| self.blocks.find(filter::hash(address), is_replaced));
+        let id = replaced.or_else(|| self.find(address, bytes))?;
         Some(self.remove_entry(id))
+    }
+
+    /// For when a new block is reported before the free of the old one at its address. Gives the old one, which
+    /// stays listed until then, with a `detail` of zero.
+    pub(crate) fn replace(&mut self, address: usize) -> Option<Block> {
+        let id = self.find(address, None)?;
+        let (old, entry) = (self.blocks[id].block(), &mut self.blocks[id]);
+        (entry.is_replaced, entry.detail) = (true, 0);
+        Some(old)
     }
 
     pub(crate) fn begin_resize(&mut self, address: usize) -> Option<Resizing> {
@@ -125,7 +140,10 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
     #[inline]
     fn find(&self, address: usize, bytes: Option<u64>) -> Option<u32> {
         self.blocks.find(filter::hash(address), |entry| {
-            entry.address == address && !entry.is_resizing && bytes.is_none_or(|bytes| bytes == entry.bytes)
+            entry.address == address
+                && !entry.is_resizing
+                && !entry.is_replaced
+                && bytes.is_none_or(|bytes| bytes == entry.bytes)
         })
     }
 
@@ -166,9 +184,10 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
         self.sites.max_bytes = bytes / 2;
     }
 
-    /// The readers' threads are gone.
+    /// The readers' threads are gone, and the parent's peak was never the child's.
     pub(crate) fn after_fork_in_child(&mut self) {
         self.readers = 0;
+        self.sites.restart_peak();
     }
 }
 
@@ -211,6 +230,15 @@ impl<const MAX_BLOCKS: usize> Reader<MAX_BLOCKS> {
     pub(crate) fn for_each_site(&self, visit: impl FnMut((SiteId, Totals))) {
         let end = self.records.with(|records| records.sites.places());
         self.for_each(end, |records, place| records.sites.at(place), visit);
+    }
+
+    /// Visits what each site held at the peak. `None` if another call began meanwhile, which makes this one void.
+    pub(crate) fn for_each_share(&self, visit: impl FnMut((SiteId, [u64; 2]))) -> Option<Peak> {
+        let (pin, peak, end) = self
+            .records
+            .with(|Records { sites, .. }| (sites.peaks.pin(), sites.peaks.latest(), sites.places()));
+        self.for_each(end, |records, place| records.sites.pinned_share_at(place), visit);
+        self.records.with(|records| records.sites.peaks.is_pinned(pin)).then_some(peak)
     }
 
     fn for_each<T: Copy>(

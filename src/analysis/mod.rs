@@ -4,4 +4,6 @@
 pub(crate) mod breakdown;
 pub(crate) mod history;
 pub(crate) mod leaks;
+pub(crate) mod peak;
 pub(crate) mod scrapes;
+pub(crate) mod timeline;

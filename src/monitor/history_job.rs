@@ -125,6 +125,14 @@ impl HistoryJob {
         look(&state.history, self.age(&state), heap).ok_or_else(restarted)
     }
 
+    /// Runs `look` on the history, which may be empty or have ended, with the present time on its clock.
+    pub(super) fn with_history<T>(&self, look: impl FnOnce(&History, f64) -> T) -> T {
+        let mut state = lock(&self.state);
+        self.catch_up(&mut state, Schedule::next_due);
+        self.fit_to_budget(&mut state.history);
+        look(&state.history, self.age(&state))
+    }
+
     /// How many snapshots the history holds, and about how many bytes they take.
     pub(crate) fn size(&self) -> (usize, usize) {
         let summary = lock(&self.summary);

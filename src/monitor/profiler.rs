@@ -163,15 +163,24 @@ impl Profiler {
         let mut profile = self.target.heap()?.profile(scope, self.budget().map(|bytes| bytes / 3 * 2))?;
         if !is_active && profile.samples.len() == 0 {
             return Err(sampling_is_off().into());
-        } else if !is_active {
-            profile.note(sampling_is_off().to_string());
-        } else if let Some(Switch { at, last_heap: None, .. }) = switch {
-            profile.note(format!("Sampling began {} ago; older blocks are not seen.", ago(at)));
+        }
+        if let Some(note) = self.sampling_note()? {
+            profile.note(note);
         }
         profile.default_metric = Some("inuse_space".to_owned());
         profile.identity = Some(identity);
         self.stamp(&mut profile)?;
         Ok(profile)
+    }
+
+    /// Says which blocks the samples lack, if sampling is off or began late.
+    pub(super) fn sampling_note(&self) -> Result<Option<String>> {
+        if !self.sampling()?.active {
+            return Ok(Some(sampling_is_off().to_string()));
+        }
+        let start = self.last_switch(self.target.process()?).filter(|switch| switch.last_heap.is_none());
+        let ago = start.map(|start| format_duration(self.clock.since(start.at)));
+        Ok(ago.map(|ago| format!("Sampling began {ago} ago; older blocks are not seen.")))
     }
 
     /// Gives a profile of the target the current mappings, and the time and the identity if it lacks them.

@@ -61,6 +61,20 @@ fn at_default_settings_a_steady_leak_is_called_after_one_minute_and_stays_called
 }
 
 #[test]
+fn a_target_that_does_not_follow_its_peak_gives_earlier_heaps_and_its_highest_snapshot() {
+    let (target, profiler) = watched();
+    let (history, _interval) = default_history(profiler.clone());
+    run_for(1_200, &history, &target, |seconds| set_heap(&target, 300.0 - (seconds - 900.0).abs() / 3.0));
+    for (at, mebibytes, words) in
+        [("10m", 243..=253, "This is the heap "), ("peak", 343..=348, "highest snapshot")]
+    {
+        let heap = profiler.heap_at(super::At::parse(at).unwrap(), Ok(&history)).unwrap();
+        assert!(mebibytes.contains(&(heap.total(1) >> 20)), "{at}: {}", heap.total(1));
+        assert!(heap.notes[0].contains(words) && !heap.notes[0].contains(", not "), "{:?}", heap.notes);
+    }
+}
+
+#[test]
 fn growth_reaches_back_as_far_as_it_is_asked_to() {
     let (target, profiler) = watched();
     let (history, _interval) = default_history(profiler);

@@ -72,6 +72,17 @@ pub(crate) trait Heap {
     /// With addresses, and no names.
     fn profile(&self, scope: Scope, budget: Option<u64>) -> Result<Profile>;
 
+    /// The live heap at its highest since the samples were last cleared, and how long ago that was. `None` if
+    /// the target does not follow its peak.
+    fn peak(&self, _budget: Option<u64>) -> Result<Option<(Profile, Duration)>> {
+        Ok(None)
+    }
+
+    /// The size of that heap. It never waits for a profile.
+    fn peak_bytes(&self) -> Option<u64> {
+        None
+    }
+
     /// In jemalloc's heap_v2 format.
     fn dump(&self) -> Result<Vec<u8>>;
 

@@ -45,6 +45,13 @@ fn a_service_needs_no_local_binary_on_any_of_its_routes() {
 }
 
 #[test]
+fn an_older_service_is_said_not_to_know_at() {
+    let refusal = answer("400 Bad Request", "there is no parameter \"at\"; this route takes format, since");
+    let run = Desk::new().run(&format!("heaplens top {} --at peak", serve(vec![refusal])));
+    run.assert_refusal(1, "runs an older heaplens, which does not know --at");
+}
+
+#[test]
 fn diff_takes_both_profiles_itself() {
     let (demo, desk) = (Demo::start(&["--leak-rate", "20MiB"], &[]), Desk::new());
     let report = desk.json(&format!("heaplens diff {} --wait 2s -o diff.svg", demo.url));

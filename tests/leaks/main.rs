@@ -8,6 +8,7 @@ mod dumps;
 mod live;
 mod memory;
 mod page;
+mod peak;
 mod testbed;
 
 use std::net::SocketAddr;

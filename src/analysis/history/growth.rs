@@ -1,6 +1,6 @@
 //! The change from one of the history's snapshots to the heap as it is now.
 
-use super::{History, PackedSnapshot, StackTotal, is_remainder};
+use super::{History, StackTotal, is_remainder};
 use crate::profile::{Importer, Metric, Profile, SPAN_LABEL};
 
 const UNKNOWN_STACKS: &str = "Memory was short, so the smallest stacks are not known apart at both times. \
@@ -12,8 +12,7 @@ const SURELY_CHANGED: i64 = 8;
 impl History {
     /// What `now` holds beyond the snapshot nearest to `time`, and that snapshot's time.
     pub(crate) fn growth_since(&self, time: f64, now: &Profile) -> Option<(Profile, f64)> {
-        let distance = |snapshot: &&PackedSnapshot| (snapshot.time - time).abs();
-        let before = self.snapshots.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
+        let before = self.nearest(time)?;
         let mut growth = Profile { is_change: true, ..Profile::new(Metric::live_heap()) };
         (growth.period, growth.time, growth.identity) = (now.period.clone(), now.time, now.identity);
         growth.merge(now, &Metric::live_heap(), &[SPAN_LABEL]);

@@ -1,6 +1,7 @@
 //! Snapshots of the live heap over time. Older ones are thinned out, and each stack is stored once.
 
 mod growth;
+mod moment;
 mod packed_snapshot;
 
 pub(crate) use self::packed_snapshot::{PackedSnapshot, StackTotal};

@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::at_args::AtArgs;
 use super::view_args::ViewArgs;
 use crate::cli::input::loader::SourceArgs;
 use crate::error::{Error, Result};
@@ -29,6 +30,8 @@ pub(super) struct Args {
     #[command(flatten)]
     view: ViewArgs,
     #[command(flatten)]
+    moment: AtArgs,
+    #[command(flatten)]
     access: SourceArgs,
 }
 
@@ -47,8 +50,12 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
             Error::invalid_option("pprof is binary, and this is a terminal").with_fix("add -o heap.pb.gz")
         );
     }
-    let mut view =
-        args.view.view(args.access.load_one(&args.source, &args.view.options(), Some(&output))?)?;
+    let mut view = args.view.view(args.moment.load(
+        &args.access,
+        &args.source,
+        &args.view.options(),
+        Some(&output),
+    )?)?;
     match args.to {
         Format::Folded => output.write_with(|out| folded::write_to(&view, false, out))?,
         Format::Pprof => {

@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::at_args::AtArgs;
 use super::view_args::{StyleArgs, ViewArgs};
 use crate::cli::input::loader::SourceArgs;
 use crate::cli::output::Output;
@@ -27,6 +28,8 @@ pub(super) struct Args {
     #[command(flatten)]
     view: ViewArgs,
     #[command(flatten)]
+    moment: AtArgs,
+    #[command(flatten)]
     style: StyleArgs,
     #[command(flatten)]
     access: SourceArgs,
@@ -38,7 +41,14 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         None if io::stdout().is_terminal() => Output::new_file("flamegraph", "svg")?,
         None => Output::Stdout,
     };
-    let view = args.view.view(args.access.load_one(&args.source, &args.view.options(), Some(&output))?)?;
-    output.write(args.style.renderer.draw(&view, &args.style.style())?)?;
+    let view = args.view.view(args.moment.load(
+        &args.access,
+        &args.source,
+        &args.view.options(),
+        Some(&output),
+    )?)?;
+    let mut style = args.style.style();
+    style.title = style.title.or(args.moment.at.map(|at| at.title().to_owned()));
+    output.write(args.style.renderer.draw(&view, &style)?)?;
     Ok(ExitCode::SUCCESS)
 }

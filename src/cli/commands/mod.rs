@@ -1,5 +1,6 @@
 //! One file or folder a subcommand, and the flags that several share.
 
+mod at_args;
 mod completions;
 mod convert;
 mod diff;

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
+use super::at_args::AtArgs;
 use super::site_args::{SiteArgs, SiteFields, margin_cell, place_cells, remainder_cells, value_cell};
 use super::view_args::ViewArgs;
 use crate::cli::input::loader::SourceArgs;
@@ -18,6 +19,7 @@ use crate::units::{format_bytes, format_count};
 const EXAMPLES: &str = "\
 Examples:
   heaplens top http://127.0.0.1:9334
+  heaplens top http://127.0.0.1:9334 --at peak
   heaplens top app.heap --binary target/release/app --lines
   heaplens top redis.heap --skip '^_?sds'
   heaplens top heap.pb.gz --metric inuse_objects --json";
@@ -35,6 +37,8 @@ pub(super) struct Args {
     table: SiteArgs,
     #[command(flatten)]
     view: ViewArgs,
+    #[command(flatten)]
+    moment: AtArgs,
     #[command(flatten)]
     access: SourceArgs,
 }
@@ -69,7 +73,7 @@ struct Ranking<'a> {
 
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     let options = args.view.options();
-    let view = args.view.view(args.access.load_one(&args.source, &options, None)?)?;
+    let view = args.view.view(args.moment.load(&args.access, &args.source, &options, None)?)?;
     let sites = RankedSite::all(&view, None, &args.table.options(&options));
     let whole = sites.iter().map(|site| site.amount.value.unsigned_abs() as f64).sum::<f64>().max(1.0);
     let ranking = Ranking { view: &view, sites: &sites, whole };

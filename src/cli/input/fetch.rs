@@ -49,7 +49,9 @@ pub(crate) fn fetch(client: &Client, url: &Url, options: &ReadOptions) -> Result
         Some(Route::Flamegraph | Route::CpuFlamegraph | Route::Tracking | Route::Saved) => {
             return attempt(&as_pprof(url.clone()))?;
         }
-        Some(Route::Leaks | Route::Memory | Route::Metrics | Route::Status | Route::Health) => {
+        Some(
+            Route::Leaks | Route::Timeline | Route::Memory | Route::Metrics | Route::Status | Route::Health,
+        ) => {
             return attempt(&whole_heap(url))?;
         }
         Some(_) => return attempt(url)?,

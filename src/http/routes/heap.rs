@@ -2,9 +2,10 @@
 
 use super::Call;
 use super::graph::{Format, Graph};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::http::App;
 use crate::http::reply::{Reply, TEXT};
+use crate::monitor::At;
 use crate::target::Scope;
 use crate::units::{self, GIB, KIB};
 
@@ -18,18 +19,30 @@ pub(super) fn flamegraph(app: &App, call: &Call) -> Result<Reply> {
     if graph.options.group_by.is_some() {
         app.monitor.target().heap()?.check_labels()?;
     }
-    let profile = match call.params.parsed("since", units::parse_duration)? {
-        Some(span) => {
-            graph.style.is_change = true;
-            app.jobs.history()?.growth(span)?
-        }
-        None => {
-            // An unknown metric takes the whole heap too, so that the error lists every choice.
-            let metric = graph.options.metric.as_deref().unwrap_or("inuse_space");
-            let is_live = graph.format != Format::Pprof && matches!(metric, "inuse_space" | "inuse_objects");
-            app.profiler().heap(if is_live { Scope::Live } else { Scope::Whole })?
-        }
-    };
+    let profile =
+        match (call.params.parsed("since", units::parse_duration)?, call.params.parsed("at", At::parse)?) {
+            (Some(_), Some(_)) => {
+                return Err(Error::invalid_option("since and at do not go together").with_fix(
+                    "give one, or drag across the page's timeline for the change between two moments",
+                ));
+            }
+            (None, Some(at)) => {
+                at.check(&graph.options)?;
+                graph.style.title.get_or_insert_with(|| at.title().to_owned());
+                app.profiler().heap_at(at, app.jobs.history())?
+            }
+            (Some(span), None) => {
+                graph.style.is_change = true;
+                app.jobs.history()?.growth(span)?
+            }
+            (None, None) => {
+                // An unknown metric takes the whole heap too, so that the error lists every choice.
+                let metric = graph.options.metric.as_deref().unwrap_or("inuse_space");
+                let is_live =
+                    graph.format != Format::Pprof && matches!(metric, "inuse_space" | "inuse_objects");
+                app.profiler().heap(if is_live { Scope::Live } else { Scope::Whole })?
+            }
+        };
     graph.draw(app, profile)
 }
 

@@ -26,6 +26,8 @@ pub(super) fn metrics(app: &App, _call: &Call) -> Result<Reply> {
         "What the application has allocated, resident or not.",
         Some(memory.allocated),
     );
+    let peak = app.monitor.target().heap().ok().and_then(|heap| heap.peak_bytes());
+    gauges.one("peak_bytes", "The sampled heap at its highest, however brief.", peak);
     gauges.one("untouched_bytes", "Allocated but never touched, so not in RSS.", Some(memory.untouched));
     gauges.one("swapped_bytes", "Swapped out, so not in RSS.", Some(memory.swapped));
     if let Some(cgroup) = memory.cgroup {

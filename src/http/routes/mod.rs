@@ -39,11 +39,12 @@ pub(super) fn endpoint(route: Route) -> Endpoint {
     let (access, params, handler): (_, &[&[&str]], _) = match route {
         Route::Page => (Read, &[&["skip"]], Work(page::page)),
         Route::Leaks => (Read, &[&["skip"]], Work(page::leaks)),
+        Route::Timeline => (Read, &[&["skip"]], Work(page::timeline)),
         Route::Memory => (Read, &[], Status(memory::memory)),
         Route::Metrics => (Read, &[], Status(memory::metrics)),
         Route::Saved => (Read, &[graph::PARAMS, &["name"]], Work(saved::saved)),
         Route::Dump | Route::JeprofHeap => (Read, &[], Work(heap::dump)),
-        Route::Flamegraph => (Read, &[graph::PARAMS, &["since"]], Work(heap::flamegraph)),
+        Route::Flamegraph => (Read, &[graph::PARAMS, &["since", "at"]], Work(heap::flamegraph)),
         Route::CpuFlamegraph => (Read, &[graph::PARAMS, &["seconds", "frequency"]], Timed(cpu::flamegraph)),
         Route::Status => (Read, &[], Status(status::status)),
         Route::Health => (Open, &[], Inline(|_, _| Ok(Reply::new(TEXT, "ok\n")))),

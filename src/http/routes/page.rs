@@ -17,12 +17,20 @@ pub(super) fn leaks(app: &App, call: &Call) -> Result<Reply> {
     Reply::json(&app.jobs.history()?.leaks(graph::skip(&call.params)?.as_ref())?)
 }
 
+/// Not indented, since it is mostly numbers.
+pub(super) fn timeline(app: &App, call: &Call) -> Result<Reply> {
+    let timeline = app.profiler().timeline(app.jobs.history().ok(), graph::skip(&call.params)?.as_ref())?;
+    let json = serde_json::to_vec(&timeline).map_err(|cause| Error::io("write JSON", &cause.into()))?;
+    Ok(Reply::new("application/json", json))
+}
+
 /// Whatever cannot be had is left out. The page is where people go to learn why.
 pub(super) fn page(app: &App, call: &Call) -> Result<Reply> {
     let options = ViewOptions { skip: graph::skip(&call.params)?, ..ViewOptions::default() };
     // First, before drawing has used any.
     let memory = app.profiler().memory();
     let leaks = app.jobs.history().and_then(|history| history.leaks(options.skip.as_ref()));
+    let timeline = app.profiler().timeline(app.jobs.history().ok(), options.skip.as_ref());
     let svg = (app.profiler().heap(Scope::Live))
         .and_then(|heap| View::new(&app.profiler().fit_to_budget(heap)?, &options))
         .map(|view| {
@@ -35,11 +43,13 @@ pub(super) fn page(app: &App, call: &Call) -> Result<Reply> {
     warnings
         .extend(memory.as_ref().err().filter(is_news).map(|error| missing_part("memory breakdown", error)));
     warnings.extend(svg.as_ref().err().filter(is_news).map(|error| missing_part("flamegraph", error)));
+    warnings.extend(timeline.as_ref().err().filter(is_news).map(|error| missing_part("timeline", error)));
     let is_inside = app.monitor.target().cpu().is_ok();
     let html = report::render(&Page {
         subject: &subject(app),
         time: Utc::of(SystemTime::now()),
         leaks: leaks.as_ref(),
+        timeline: timeline.as_ref().ok(),
         memory: memory.as_ref().ok(),
         flamegraph: svg.as_deref().ok(),
         warnings,
@@ -55,8 +65,16 @@ pub(super) fn page(app: &App, call: &Call) -> Result<Reply> {
 }
 
 fn routes(is_inside: bool) -> Vec<Link> {
-    let anywhere =
-        ["flamegraph", "flamegraph?since=10m", "leaks", "memory", "metrics", "status", "debug/pprof/heap"];
+    let anywhere = [
+        "flamegraph",
+        "flamegraph?since=10m",
+        "flamegraph?at=peak",
+        "leaks",
+        "memory",
+        "metrics",
+        "status",
+        "debug/pprof/heap",
+    ];
     let inside =
         ["flamegraph?metric=alloc_space", "flamegraph/cpu?seconds=10"].into_iter().filter(|_| is_inside);
     anywhere.into_iter().chain(inside).map(|route| Link::open(&format!("/{route}"), route)).collect()

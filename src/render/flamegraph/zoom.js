@@ -134,7 +134,7 @@
     });
   }
   document.addEventListener("keydown", (event) => {
-    if (event.target instanceof HTMLInputElement) return;
+    if (event.target instanceof HTMLInputElement || !graph.isConnected) return;
     if (event.key === "Escape") reset();
     if (event.key === "/") { event.preventDefault(); ask(); }
   });
@@ -148,4 +148,6 @@
     button.addEventListener("click", action);
     container.before(button);
   }
+  // The report page draws graphs of its own, and leaves their labels to this.
+  if (graph.hasAttribute("data-unlabelled")) redraw();
 })();

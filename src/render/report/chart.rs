@@ -2,8 +2,11 @@
 
 use maud::{Markup, html};
 
+use super::bands::Bands;
+use super::moments;
 use super::plot::{Plot, coordinate, over_time};
-use crate::analysis::leaks::{LeakReport, Unit};
+use crate::analysis::leaks::{LeakReport, Suspect, Unit};
+use crate::analysis::timeline::Timeline;
 use crate::profile::short_name;
 use crate::units::format_bytes;
 
@@ -12,14 +15,20 @@ const TIME_STEPS: [f64; 16] = [
     1., 2., 5., 10., 30., 60., 120., 300., 600., 1_800., 3_600., 7_200., 21_600., 43_200., 86_400., 172_800.,
 ];
 
-/// Empty if the history has fewer than two snapshots.
-pub(super) fn section(report: &LeakReport) -> Markup {
-    let [first, .., last] = report.history[..] else { return html! {} };
+/// There is no chart of fewer than two snapshots. Without a timeline, the heap is one line.
+pub(super) fn section(report: &LeakReport, timeline: Option<&Timeline>) -> Markup {
+    let [first, .., last] = report.history[..] else {
+        return timeline.map(|timeline| moments::section(timeline, report.unit)).unwrap_or_default();
+    };
+    let suspect = report.suspects.first();
+    let bands = timeline.map(|timeline| Bands::of(timeline, suspect.map(|suspect| &*suspect.site.function)));
+    let suspect = suspect.filter(|_| !bands.as_ref().is_some_and(Bands::has_suspect));
     let peak =
         report.history.iter().map(|moment| moment.heap.max(moment.used.unwrap_or(0))).max().unwrap_or(0)
             as f64;
     // The axes stretch only so far for the limit and the forecast, or the history would be too small to read.
     let shown_limit = report.limit.map(|limit| limit as f64).filter(|limit| *limit <= 8.0 * peak);
+    let shown_spike = bands.as_ref().and_then(Bands::peak_bytes).filter(|bytes| *bytes <= 8.0 * peak);
     let time_to_limit = report.seconds_to_limit.filter(|_| shown_limit.is_some());
     let forecast_time = time_to_limit
         .map_or(0.0, |time| if time <= 2.0 * report.observed { time } else { report.observed / 3.0 });
@@ -28,8 +37,8 @@ pub(super) fn section(report: &LeakReport) -> Markup {
         right: 1_110.0,
         top: 4.0,
         bottom: 176.0,
-        max_time: report.observed + forecast_time,
-        max_bytes: 1.1 * shown_limit.unwrap_or(0.0).max(peak),
+        max_time: (report.observed + forecast_time).max(bands.as_ref().map_or(0.0, Bands::end)),
+        max_bytes: 1.1 * shown_limit.unwrap_or(0.0).max(shown_spike.unwrap_or(0.0)).max(peak),
     };
     let used_points = report.history.iter().filter_map(|moment| Some((moment.at, moment.used?)));
     let heap_points = report.history.iter().map(|moment| (moment.at, moment.heap));
@@ -38,13 +47,18 @@ pub(super) fn section(report: &LeakReport) -> Markup {
     html! {
         section id="history" {
             h2 { "Memory over time" }
-            (legend(report, last.used.is_some(), shown_limit.is_some()))
+            (legend(report, suspect, last.used.is_some(), bands.is_none(), shown_limit.is_some()))
             svg class="chart" viewBox="0 0 1140 200" role="img" aria-label=(description) {
                 (bytes_axis(&plot))
                 (time_axis(&plot, report))
+                @if let Some(bands) = &bands {
+                    (bands.draw(&plot))
+                }
                 (plot.series("used", used_points))
-                (plot.series("heap", heap_points))
-                @if let Some(suspect) = report.suspects.first() {
+                @if bands.is_none() {
+                    (plot.series("heap", heap_points))
+                }
+                @if let Some(suspect) = suspect {
                     (plot.series("suspect", over_time(report, &suspect.site.series)))
                 }
                 @if let Some(limit) = shown_limit {
@@ -55,12 +69,25 @@ pub(super) fn section(report: &LeakReport) -> Markup {
                         (plot.line("forecast", (report.observed, used), (plot.max_time, expected)))
                     }
                 }
+                @if let Some(bands) = &bands {
+                    (bands.mark_peak(&plot))
+                }
+            }
+            @if let Some((bands, timeline)) = bands.zip(timeline) {
+                (bands.legend())
+                (moments::controls(timeline, report.unit))
             }
         }
     }
 }
 
-fn legend(report: &LeakReport, shows_used: bool, shows_limit: bool) -> Markup {
+fn legend(
+    report: &LeakReport,
+    suspect: Option<&Suspect>,
+    shows_used: bool,
+    shows_heap: bool,
+    shows_limit: bool,
+) -> Markup {
     html! {
         ul class="legend" {
             @if shows_used {
@@ -68,8 +95,10 @@ fn legend(report: &LeakReport, shows_used: bool, shows_limit: bool) -> Markup {
                     @if report.limit.is_some() { "Counted against the limit" } @else { "RSS" }
                 }
             }
-            li class="heap" { "Sampled heap" }
-            @if let Some(suspect) = report.suspects.first() {
+            @if shows_heap {
+                li class="heap" { "Sampled heap" }
+            }
+            @if let Some(suspect) = suspect {
                 li class="suspect" { (short_name(&suspect.site.function)) }
             }
             @if let Some(limit) = report.limit.filter(|_| !shows_limit) {

@@ -3,10 +3,12 @@
 //! The templates are maud's `html!`, which escapes every value. Only the style sheet, the flamegraph and the
 //! script go in unescaped, all in [`render`].
 
+mod bands;
 mod chart;
 mod growth_tables;
 mod links;
 mod memory;
+mod moments;
 mod page;
 mod plot;
 mod stack;
@@ -18,7 +20,11 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 pub(crate) use self::page::{Link, Live, Page, SavedProfile, missing_part};
 use super::escape::replace_unprintable;
+use crate::analysis::leaks::Unit;
 use crate::finding::Finding;
+
+const SCRIPT: &str =
+    concat!(include_str!("page.js"), include_str!("moment_graph.js"), include_str!("timeline.js"));
 
 pub(crate) fn render(page: &Page<'_>) -> String {
     let document = html! {
@@ -40,7 +46,7 @@ pub(crate) fn render(page: &Page<'_>) -> String {
                     }
                     (printable(tools(page)))
                 }
-                script { (PreEscaped(include_str!("page.js"))) }
+                script { (PreEscaped(SCRIPT)) }
             }
         }
     };
@@ -79,9 +85,11 @@ fn findings(page: &Page<'_>) -> Markup {
             (links::saved_section(&live.saved))
         }
         @if let Ok(report) = page.leaks {
-            (chart::section(report))
+            (chart::section(report, page.timeline))
             (growth_tables::suspects(report, page.live.is_some()))
             (growth_tables::levelled_off(report))
+        } @else if let Some(timeline) = page.timeline {
+            (moments::section(timeline, Unit::Seconds))
         }
         @if let Some(breakdown) = page.memory {
             (memory::section(breakdown))

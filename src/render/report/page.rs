@@ -2,6 +2,7 @@
 
 use crate::analysis::breakdown::Breakdown;
 use crate::analysis::leaks::LeakReport;
+use crate::analysis::timeline::Timeline;
 use crate::calendar::Utc;
 use crate::error::Error;
 use crate::finding::{Finding, Severity};
@@ -12,6 +13,7 @@ pub(crate) struct Page<'a> {
     pub(crate) time: Utc,
     /// The verdict, or why there is none.
     pub(crate) leaks: Result<&'a LeakReport, &'a Error>,
+    pub(crate) timeline: Option<&'a Timeline>,
     pub(crate) memory: Option<&'a Breakdown>,
     /// An SVG of the live heap. It is not escaped, so it must come from `flamegraph::render`.
     pub(crate) flamegraph: Option<&'a str>,

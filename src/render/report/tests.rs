@@ -4,6 +4,7 @@ use super::*;
 use crate::analysis::breakdown::{Breakdown, Pressure, Readings};
 use crate::analysis::history::History;
 use crate::analysis::leaks::{self, LeakReport, Unit, VerdictOptions};
+use crate::analysis::timeline::Timeline;
 use crate::calendar::Utc;
 use crate::error::Error;
 use crate::finding::Severity;
@@ -44,6 +45,17 @@ fn hostile_report(verdict: &str) -> LeakReport {
     serde_json::from_value(report).unwrap()
 }
 
+fn hostile_timeline() -> Timeline {
+    let timeline = json!({
+        "sites": [{ "function": hostile("band"), "location": hostile("place") }],
+        "functions": [[hostile("function"), "application"]], "frames": [[null, 0]], "rows": [[0, 0]],
+        "snapshots": [{ "at": 0.0, "bytes": [1] }, { "at": 1.0, "bytes": [2] }],
+        "peak": { "bytes": 9, "noise": 0, "time": 0, "seconds_ago": 1.0, "heap": { "at": 0.5, "bytes": [9] } },
+        "notes": [hostile("remark")],
+    });
+    serde_json::from_value(timeline).unwrap()
+}
+
 fn hostile_page(leaks: Result<&LeakReport, &Error>) -> String {
     let time = Utc::of(std::time::UNIX_EPOCH);
     let mut memory = Breakdown::new(Readings::default(), None, Pressure { used: 0, limit: None });
@@ -54,6 +66,7 @@ fn hostile_page(leaks: Result<&LeakReport, &Error>) -> String {
         subject: &hostile("subject"),
         time,
         leaks,
+        timeline: Some(&hostile_timeline()),
         memory: Some(&memory),
         flamegraph: None,
         warnings: vec![Finding::new(Severity::Warning, hostile("cause"), hostile("fix"))],
@@ -63,7 +76,7 @@ fn hostile_page(leaks: Result<&LeakReport, &Error>) -> String {
 }
 
 fn assert_escaped(html: &str, fields: &[&str]) {
-    let html = html.replace(include_str!("style.css"), "").replace(include_str!("page.js"), "");
+    let html = html.replace(include_str!("style.css"), "").replace(SCRIPT, "");
     assert!(!html.contains("<img") && html.matches("</script>").count() == 1, "{html}");
     assert!(!html.contains(['\0', '\n', '\u{85}', '\u{fffe}', '\u{ffff}']), "{html}");
     for field in fields {
@@ -74,7 +87,7 @@ fn assert_escaped(html: &str, fields: &[&str]) {
 #[test]
 fn hostile_text_is_escaped_in_every_field() {
     let html = hostile_page(Ok(&hostile_report("leak")));
-    assert_escaped(&html, &["subject", "cause", "fix", "note", "memory"]);
+    assert_escaped(&html, &["subject", "cause", "fix", "note", "memory", "band", "place", "remark"]);
     assert_escaped(&html, &["suspect", "location", "span", "frame", "line", "plateau", "stack"]);
     for link in ["download", "route", "graph", "saved"] {
         assert_escaped(&html, &[&format!("{link}_text"), &format!("{link}_url"), &format!("{link}_file")]);

@@ -1,16 +1,19 @@
 //! The heap as the ledger has it. Where heaplens came too late for that, live values come from jemalloc's dump.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use heaplens_recorder::elf::ADDRESS_BITS;
-use heaplens_recorder::ledger;
 use heaplens_recorder::sites::SiteId;
+use heaplens_recorder::{clock, ledger};
 
 use super::backend::{Backend, Feed};
 use super::site_reader::{BYTES_PER_STACK, MIN_STACKS, SiteReader, max_stacks, split_by_budget};
 use crate::error::{Error, Result};
 use crate::format::heap_v2;
 use crate::profile::{Metric, Note, NoteKind, Period, Profile, split_largest};
+use crate::sync::lock;
 use crate::target::capabilities::JEMALLOC_SAMPLE_BYTES;
 use crate::target::{Heap, Sampling, Scope};
 
@@ -20,7 +23,7 @@ pub(super) const MISSED_SAMPLES: (&str, &str) = (
     "Start afresh with a larger interval, as in POST /sampling/start?interval=2MiB.",
 );
 /// Its entry in the ledger, and a site of its own.
-const SAMPLE_BYTES: u64 = 384;
+const SAMPLE_BYTES: u64 = 432;
 
 // Places in an entry's values, which are in the order of `Metric::whole_heap`.
 const ALL_BYTES: usize = 1;
@@ -32,11 +35,13 @@ type Entry = (SiteId, [i64; 4]);
 pub(super) struct LocalHeap {
     backend: &'static dyn Backend,
     has_gap: AtomicBool,
+    /// Readers of the peak must take turns.
+    peak_turn: Mutex<()>,
 }
 
 impl LocalHeap {
     pub(super) fn new(backend: &'static dyn Backend, started_sampling: bool) -> Self {
-        Self { backend, has_gap: AtomicBool::new(!started_sampling) }
+        Self { backend, has_gap: AtomicBool::new(!started_sampling), peak_turn: Mutex::new(()) }
     }
 
     /// Whether sampling is known to have been off, so that some live blocks never had their chance.
@@ -62,13 +67,32 @@ impl LocalHeap {
         if self.backend.wants_cumulative_dumps() { Scope::Whole } else { Scope::Live }
     }
 
+    /// Whether the ledger has every live sample.
+    fn follows_peak(&self) -> bool {
+        matches!(self.backend.feed(), Feed::Wrapper | Feed::Hooks)
+    }
+
     /// `edit` sees each entry's values first.
     fn read_ledger(&self, scope: Scope, budget: Option<u64>, edit: fn(&mut [i64; 4])) -> Result<Profile> {
+        self.read_entries(scope, budget, |ledger, visit| {
+            ledger::for_each_entry(ledger, |site, mut values| {
+                edit(&mut values);
+                visit(site, values);
+            });
+        })
+    }
+
+    fn read_entries(
+        &self,
+        scope: Scope,
+        budget: Option<u64>,
+        for_each: impl FnOnce(&ledger::Reader, &mut dyn FnMut(SiteId, [i64; 4])),
+    ) -> Result<Profile> {
         let (ledger, mut entries) = (ledger::reader(), Vec::<Entry>::new());
         let size = |(_, values): &Entry| (values[LIVE_BYTES], values[ALL_BYTES]);
         // The list itself must fit the budget, so the smaller half is summed up whenever it has doubled.
         let (max_entries, mut smaller) = (max_stacks(budget).saturating_add(1), None::<[i64; 4]>);
-        ledger::for_each_entry(&ledger, |site, mut values| {
+        for_each(&ledger, &mut |site, values| {
             if entries.len() / 2 > max_entries {
                 for (_, values) in split_largest(&mut entries, max_entries, size).1 {
                     smaller
@@ -79,7 +103,6 @@ impl LocalHeap {
                 }
                 entries.truncate(max_entries);
             }
-            edit(&mut values);
             entries.extend((scope == Scope::Whole || values[LIVE_BYTES] > 0).then_some((site, values)));
         });
         let (metrics, first) = if scope == Scope::Live {
@@ -139,6 +162,26 @@ impl Heap for LocalHeap {
         merged.merge(&cumulative, &Metric::whole_heap(), &[]);
         merged.merge(&dump, &Metric::live_heap(), &[]);
         Ok(merged)
+    }
+
+    fn peak(&self, budget: Option<u64>) -> Result<Option<(Profile, Duration)>> {
+        if !self.follows_peak() {
+            return Ok(None);
+        }
+        let (_turn, mut peak) = (lock(&self.peak_turn), None);
+        let heap = self.read_entries(Scope::Live, budget, |ledger, visit| {
+            peak = ledger::for_each_at_peak(ledger, |site, [objects, bytes]| {
+                visit(site, [0, 0, objects, bytes])
+            });
+        })?;
+        let peak =
+            peak.ok_or_else(|| Error::busy("another reader took the peak meanwhile").with_fix("ask again"))?;
+        let ago = if peak.bytes == 0 { Duration::ZERO } else { clock::now().saturating_sub(peak.time) };
+        Ok(Some((heap, ago)))
+    }
+
+    fn peak_bytes(&self) -> Option<u64> {
+        Some(ledger::peak().bytes).filter(|&bytes| bytes > 0 && self.follows_peak())
     }
 
     fn dump(&self) -> Result<Vec<u8>> {

@@ -10,6 +10,7 @@ use super::order::{self, Stamp};
 use super::{Args, file_names};
 use crate::analysis::history::History;
 use crate::analysis::leaks::{self, VerdictOptions};
+use crate::analysis::timeline::{self, Sources};
 use crate::cli::input::loader::Loader;
 use crate::cli::output::{Output, terminal};
 use crate::cli::ranking::fingerprint::ProcessFingerprint;
@@ -120,6 +121,9 @@ pub(super) fn judge(files: Vec<Candidate>, args: &Args, output: Option<&Output>)
         subject,
         time: last.stamp.taken.or(last.stamp.modified).unwrap_or_else(SystemTime::now),
         leaks,
+        timeline: output
+            .map(|_| Sources::new(&history).timeline(args.skip.pattern.as_ref(), timeline::MAX_BYTES))
+            .transpose()?,
         memory: None,
         heap: Some(heap),
         warnings: Vec::new(),

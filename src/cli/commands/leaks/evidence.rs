@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::analysis::breakdown::Breakdown;
 use crate::analysis::leaks::LeakReport;
+use crate::analysis::timeline::Timeline;
 use crate::calendar::Utc;
 use crate::error::{Error, Result};
 use crate::finding::Finding;
@@ -18,6 +19,7 @@ pub(super) struct Evidence {
     pub(super) subject: String,
     pub(super) time: SystemTime,
     pub(super) leaks: LeakReport,
+    pub(super) timeline: Option<Timeline>,
     pub(super) memory: Option<Breakdown>,
     pub(super) heap: Option<Profile>,
     pub(super) warnings: Vec<Finding>,
@@ -43,6 +45,7 @@ impl Evidence {
             subject: &self.subject,
             time: Utc::of(self.time),
             leaks: Ok(&self.leaks),
+            timeline: self.timeline.as_ref(),
             memory: self.memory.as_ref(),
             flamegraph: svg.as_deref(),
             warnings: self.warnings,

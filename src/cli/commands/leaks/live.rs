@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use super::Args;
 use super::evidence::Evidence;
 use crate::analysis::leaks::LeakReport;
+use crate::analysis::timeline::Timeline;
 use crate::cli::input::client::Client;
 use crate::cli::input::fetch::locate;
 use crate::cli::input::url::Url;
@@ -29,6 +30,7 @@ pub(super) fn ask(url: &Url, args: &Args, is_for_a_page: bool) -> Result<Evidenc
         subject: base.to_string(),
         time: SystemTime::now(),
         leaks,
+        timeline: None,
         memory: None,
         heap: None,
         warnings: Vec::new(),
@@ -36,6 +38,8 @@ pub(super) fn ask(url: &Url, args: &Args, is_for_a_page: bool) -> Result<Evidenc
     };
     if is_for_a_page {
         let warnings = &mut evidence.warnings;
+        evidence.timeline =
+            or_warn(timeline(&client, &skip.added_to(base.join(Route::Timeline))), "timeline", warnings);
         if let Some(Status { findings, .. }) =
             or_warn(get_json(&client, &base.join(Route::Status)), "self-check", warnings)
         {
@@ -48,6 +52,16 @@ pub(super) fn ask(url: &Url, args: &Args, is_for_a_page: bool) -> Result<Evidenc
     Ok(evidence)
 }
 
+fn timeline(client: &Client, url: &Url) -> Result<Timeline> {
+    let response = client.open(url)?;
+    if response.status == 404 {
+        return Err(
+            Error::unavailable("the service runs an older heaplens").with_fix("upgrade it to get one")
+        );
+    }
+    parse_json::<Timeline>(&response.successful()?.bytes()?, url)?.check()
+}
+
 fn or_warn<T>(outcome: Result<T>, part: &str, warnings: &mut Vec<Finding>) -> Option<T> {
     let warn = |error: Error| {
         terminal::warn(&format!("the page has no {part}: {error}"));
@@ -57,7 +71,11 @@ fn or_warn<T>(outcome: Result<T>, part: &str, warnings: &mut Vec<Finding>) -> Op
 }
 
 fn get_json<T: DeserializeOwned>(client: &Client, url: &Url) -> Result<T> {
-    serde_json::from_slice(&client.get(url)?).map_err(|cause| {
+    parse_json(&client.get(url)?, url)
+}
+
+fn parse_json<T: DeserializeOwned>(answer: &[u8], url: &Url) -> Result<T> {
+    serde_json::from_slice(answer).map_err(|cause| {
         Error::invalid_data(format!("{url} does not answer as heaplens does ({cause})")).with_fix(
             "check the port and the path, or save five or more of the service's dumps in a directory and \
              give that",

@@ -6,9 +6,12 @@
 //! - Idle sites are kept for their cumulative totals, within a count and a size of their own. However many
 //!   have come and gone, they leave room for a new one.
 //! - The sum of the cumulative totals never falls: those of an evicted site go to [`SiteId::EVICTED`].
+//! - An idle site with a share of the peak is outside that count and size, until there is a higher peak. It gives
+//!   way only in a full table, and its share then goes to [`SiteId::EVICTED`] too.
 
 use crate::chunks::{Chunks, List};
 use crate::origin::{Caller, Origin};
+use crate::peak::{Peaks, Shares};
 use crate::region::Plain;
 use crate::table::Table;
 use crate::tags::ThreadName;
@@ -34,6 +37,7 @@ pub(crate) struct Totals {
     pub(crate) live: [u64; 2],
     /// The live bytes at the tracker's last report.
     pub(crate) reported: u64,
+    shares: Shares,
 }
 
 #[derive(Clone, Copy)]
@@ -61,6 +65,10 @@ pub(crate) struct Sites {
     idle_count: usize,
     idle_bytes: usize,
     max_idle_bytes: usize,
+    /// The idle sites that have a share of the peak. They are not in `idle_count` and `idle_bytes`.
+    kept_count: usize,
+    kept_bytes: usize,
+    pub(crate) peaks: Peaks,
     /// Of all sites, idle or not.
     bytes: usize,
     pub(crate) max_bytes: usize,
@@ -77,7 +85,7 @@ impl SiteId {
 
 impl Sites {
     pub(crate) const fn new() -> Self {
-        let none = Totals { ever: [0; 2], live: [0; 2], reported: 0 };
+        let none = Totals { ever: [0; 2], live: [0; 2], reported: 0, shares: Shares::NONE };
         Self {
             table: Table::new(),
             origins: Chunks::new(),
@@ -86,6 +94,9 @@ impl Sites {
             idle_count: 0,
             idle_bytes: 0,
             max_idle_bytes: MAX_IDLE_BYTES,
+            kept_count: 0,
+            kept_bytes: 0,
+            peaks: Peaks::new(),
             bytes: 0,
             max_bytes: usize::MAX,
             hand: 0,
@@ -109,23 +120,62 @@ impl Sites {
     #[inline]
     pub(crate) fn hold(&mut self, site: SiteId) {
         if site != SiteId::OVERFLOW {
-            let site = &mut self.table[site.0];
-            if site.holders == 0 {
-                (self.idle_count, self.idle_bytes) = (self.idle_count - 1, self.idle_bytes - site.bytes());
+            if self.table[site.0].holders == 0 {
+                self.count_idle(site.0, -1);
             }
-            site.holders += 1;
+            self.table[site.0].holders += 1;
         }
     }
 
     #[inline]
     pub(crate) fn release(&mut self, site: SiteId) {
         if site != SiteId::OVERFLOW {
-            let site = &mut self.table[site.0];
-            site.holders -= 1;
-            if site.holders == 0 {
-                (self.idle_count, self.idle_bytes) = (self.idle_count + 1, self.idle_bytes + site.bytes());
+            self.table[site.0].holders -= 1;
+            if self.table[site.0].holders == 0 {
+                self.count_idle(site.0, 1);
             }
         }
+    }
+
+    /// Counts a site among the idle ones, or with a `step` of -1 no longer.
+    #[inline]
+    fn count_idle(&mut self, id: u32, step: isize) {
+        let site = &self.table[id];
+        let (count, bytes) = if self.share_of_peak(site)[1] > 0 {
+            (&mut self.kept_count, &mut self.kept_bytes)
+        } else {
+            (&mut self.idle_count, &mut self.idle_bytes)
+        };
+        *count = count.wrapping_add_signed(step);
+        *bytes = bytes.wrapping_add_signed(step * site.bytes() as isize);
+    }
+
+    #[inline]
+    fn share_of_peak(&self, site: &Site) -> [u64; 2] {
+        self.peaks.share(site.totals.live, &site.totals.shares)
+    }
+
+    /// Adds to the live totals of `site`, which is held, and follows the peak. `change` wraps to subtract.
+    #[inline]
+    pub(crate) fn change_live(&mut self, site: SiteId, change: [u64; 2]) {
+        let totals =
+            if site == SiteId::OVERFLOW { &mut self.overflow } else { &mut self.table[site.0].totals };
+        if self.peaks.change(&mut totals.live, &mut totals.shares, change) {
+            self.let_old_peak_go();
+        }
+    }
+
+    /// Makes the present the peak.
+    pub(crate) fn restart_peak(&mut self) {
+        self.peaks.restart();
+        self.let_old_peak_go();
+    }
+
+    /// No idle site has a share of a peak that has just been reached.
+    #[inline]
+    fn let_old_peak_go(&mut self) {
+        self.idle_count += std::mem::take(&mut self.kept_count);
+        self.idle_bytes += std::mem::take(&mut self.kept_bytes);
     }
 
     /// `site` is held.
@@ -141,6 +191,11 @@ impl Sites {
             1 => Some((SiteId::EVICTED, self.evicted)),
             _ => self.table.get(place - 1).map(|site| (SiteId(place - 1), site.totals)),
         }
+    }
+
+    /// What the site at `place` held at the peak that is pinned.
+    pub(crate) fn pinned_share_at(&self, place: u32) -> Option<(SiteId, [u64; 2])> {
+        self.at(place).map(|(site, totals)| (site, self.peaks.pinned_share(totals.live, &totals.shares)))
     }
 
     pub(crate) fn places(&self) -> u32 {
@@ -159,7 +214,7 @@ impl Sites {
     #[cold]
     fn add(&mut self, caller: &mut Caller<'_>, may_evict: bool) -> Option<u32> {
         // Many threads multiply the sites. When the table runs short, stacks matter more than thread names.
-        if self.table.len() - self.idle_count > MAX_SITES / 2 {
+        if self.table.len() - self.idle_count - self.kept_count > MAX_SITES / 2 {
             caller.tags.thread = ThreadName::OTHER;
             if let Some(id) = self.find(caller.key()) {
                 return Some(id);
@@ -175,7 +230,7 @@ impl Sites {
             if let Some(id) = self.insert(caller) {
                 return Some(id);
             }
-            (may_evict && self.idle_count > 0).then(|| self.evict())?;
+            (may_evict && self.idle_count + self.kept_count > 0).then(|| self.evict())?;
         }
     }
 
@@ -188,24 +243,30 @@ impl Sites {
             self.origins.free(origin);
             return None;
         };
-        (self.idle_count, self.idle_bytes) = (self.idle_count + 1, self.idle_bytes + site.bytes());
+        self.count_idle(id, 1);
         self.bytes += site.bytes();
         Some(id)
     }
 
     /// There is an idle site.
     fn evict(&mut self) {
-        let (mut smallest, mut seen) = ((u64::MAX, u32::MAX), 0);
-        while seen < CANDIDATES.min(self.idle_count) {
+        let (mut smallest, mut seen) = ((u64::MAX, u64::MAX, u32::MAX), 0);
+        let spares_peak = self.idle_count > 0;
+        while seen < CANDIDATES.min(if spares_peak { self.idle_count } else { self.kept_count }) {
             self.hand = self.hand % self.table.last_id() + 1;
             if let Some(site) = self.table.get(self.hand).filter(|site| site.holders == 0) {
-                (smallest, seen) = (smallest.min((site.totals.ever[1], self.hand)), seen + 1);
+                let [_, share] = self.share_of_peak(site);
+                if share == 0 || !spares_peak {
+                    (smallest, seen) = (smallest.min((share, site.totals.ever[1], self.hand)), seen + 1);
+                }
             }
         }
-        let site = self.table.remove(smallest.1);
+        self.count_idle(smallest.2, -1);
+        let site = self.table.remove(smallest.2);
         self.origins.free(site.origin);
         self.bytes -= site.bytes();
-        (self.idle_count, self.idle_bytes) = (self.idle_count - 1, self.idle_bytes - site.bytes());
+        let share = self.share_of_peak(&site);
+        self.peaks.inherit(&mut self.evicted.shares, share);
         for (sum, amount) in self.evicted.ever.iter_mut().zip(site.totals.ever) {
             *sum = sum.wrapping_add(amount);
         }
@@ -214,62 +275,4 @@ impl Sites {
 
 #[cfg(test)]
 #[allow(clippy::disallowed_types, clippy::disallowed_macros, reason = "tests may allocate")]
-mod tests {
-    use super::*;
-
-    fn stack(seed: u64, depth: u64) -> Vec<u64> {
-        (1..=depth).map(|frame| 0x1000 + seed * frame).collect()
-    }
-
-    fn allocate(sites: &mut Sites, mut stack: Vec<u64>, bytes: u64) -> SiteId {
-        crate::unwind::modules::prepare(false);
-        let site = sites.find_and_hold(&mut Caller::here(&mut stack), true);
-        sites.totals_mut(site).ever[1] += bytes;
-        site
-    }
-
-    #[test]
-    fn idle_sites_give_way_while_held_and_large_ones_stay_and_the_total_is_kept() {
-        for (count, depth) in [(40_000, 3), (12_000, 120)] {
-            let mut sites = Sites::new();
-            let [held, large] =
-                [(1, 1), (2, 1000)].map(|(seed, bytes)| allocate(&mut sites, stack(seed, depth), bytes));
-            sites.release(large);
-            for seed in 3..count {
-                let site = allocate(&mut sites, stack(seed, depth), 1);
-                sites.release(site);
-            }
-            let late = allocate(&mut sites, stack(count, depth), 1);
-            assert!(sites.evicted.ever[1] > 0 && sites.overflow.ever[1] == 0);
-            assert!(sites.idle_count <= MAX_IDLE_SITES && sites.idle_bytes <= MAX_IDLE_BYTES + 2000);
-            let all = (0..sites.places()).filter_map(|place| sites.at(place));
-            assert_eq!(all.map(|(_, totals)| totals.ever[1]).sum::<u64>(), count + 999);
-            for (site, seed) in [(held, 1), (large, 2), (late, count)] {
-                let mut origin = Origin::default();
-                sites.read(site, &mut origin);
-                assert_eq!(Vec::from_iter(origin.stack()), stack(seed, depth));
-            }
-        }
-    }
-
-    #[test]
-    fn near_the_limit_idle_sites_give_way_sooner() {
-        let mut sites = Sites::new();
-        sites.limit_growth(1 << 20);
-        for seed in 0..10_000 {
-            let site = allocate(&mut sites, stack(seed, 30), 1);
-            sites.release(site);
-        }
-        assert_eq!((sites.bytes >> 16, sites.overflow.ever[1]), (16, 0));
-    }
-
-    #[test]
-    fn a_table_full_of_held_sites_overflows_until_one_is_released() {
-        let mut sites = Sites::new();
-        let held: Vec<SiteId> =
-            (0..MAX_SITES as u64).map(|seed| allocate(&mut sites, stack(seed, 1), 1)).collect();
-        assert_eq!(held.iter().position(|&site| site == SiteId::OVERFLOW), Some(MAX_SITES - 1));
-        sites.release(held[7]);
-        assert_eq!(allocate(&mut sites, stack(1, 2), 1), held[7]);
-    }
-}
+mod tests;

@@ -1,0 +1,90 @@
+//! The history and the peak in a bounded size, with names: what `/timeline` gives, and the page draws.
+//!
+//! # Invariants
+//!
+//! - A moment's rows add up to its whole heap, and a site's rows to all that is blamed on the site. Stacks that
+//!   do not fit merge into one row for each site, and one for all other sites.
+//! - A frame comes after its caller, and every index is in range. One that is read is [checked](Timeline::check).
+
+mod build;
+mod call_tree;
+#[cfg(test)]
+mod tests;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::build::{MAX_BYTES, Sources};
+use super::peak::Peak;
+use crate::error::{Error, Result};
+use crate::profile::Origin;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Timeline {
+    /// The Unix time of the first snapshot, if that is known.
+    pub(crate) began: Option<f64>,
+    /// Those that have held most in a snapshot come first.
+    pub(crate) sites: Vec<Site>,
+    pub(crate) functions: Vec<(String, Origin)>,
+    /// The call tree: each frame's caller, and its function.
+    pub(crate) frames: Vec<(Option<usize>, usize)>,
+    /// Each stack's innermost frame, and its site.
+    pub(crate) rows: Vec<(usize, Option<usize>)>,
+    /// Oldest first.
+    pub(crate) snapshots: Vec<Moment>,
+    pub(crate) peak: Option<PeakMoment>,
+    pub(crate) notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Site {
+    pub(crate) function: String,
+    /// `file:line` of its largest stack.
+    pub(crate) location: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Moment {
+    /// From the first snapshot, in the unit of the verdict.
+    pub(crate) at: f64,
+    /// For each row.
+    pub(crate) bytes: Vec<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct PeakMoment {
+    #[serde(flatten)]
+    pub(crate) peak: Peak,
+    pub(crate) heap: Moment,
+}
+
+impl Moment {
+    pub(crate) fn total(&self) -> u64 {
+        self.bytes.iter().fold(0, |sum, bytes| bytes.saturating_add(sum))
+    }
+}
+
+impl Timeline {
+    /// What each site held.
+    pub(crate) fn by_site(&self, moment: &Moment) -> Vec<u64> {
+        let mut sums = vec![0_u64; self.sites.len()];
+        for (&(_, site), &bytes) in self.rows.iter().zip(&moment.bytes) {
+            if let Some(site) = site {
+                sums[site] = sums[site].saturating_add(bytes);
+            }
+        }
+        sums
+    }
+
+    /// For one that came from elsewhere.
+    pub(crate) fn check(self) -> Result<Self> {
+        let has_frames = (self.frames.iter().enumerate())
+            .all(|(own, &(caller, function))| caller < Some(own) && function < self.functions.len());
+        let has_rows =
+            self.rows.iter().all(|&(frame, site)| frame < self.frames.len() && site < Some(self.sites.len()));
+        let mut moments = self.snapshots.iter().chain(self.peak.as_ref().map(|peak| &peak.heap));
+        if has_frames && has_rows && moments.all(|moment| moment.bytes.len() == self.rows.len()) {
+            return Ok(self);
+        }
+        Err(Error::invalid_data("the service's timeline is damaged").with_fix("check the port and the path"))
+    }
+}
