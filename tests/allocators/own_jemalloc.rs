@@ -13,12 +13,13 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 const MIB: usize = 1 << 20;
 
-/// Each step stays in the size class of 256 MiB, so jemalloc resizes the block in place.
+/// First within its last page, which leaves its size as it is, and then to a smaller size.
 #[inline(never)]
-fn grow_in_place() -> Vec<u8> {
-    let mut block = black_box(Vec::with_capacity(250 * MIB));
+fn resize_in_place() -> Vec<u8> {
+    let mut block = black_box(Vec::with_capacity(256 * MIB - 100));
     let address = block.as_ptr();
-    (251..=256).for_each(|mebibytes| black_box(&mut block).reserve_exact(mebibytes * MIB));
+    black_box(&mut block).reserve_exact(256 * MIB);
+    black_box(&mut block).shrink_to(192 * MIB);
     assert_eq!(block.as_ptr(), address);
     block
 }
@@ -31,9 +32,12 @@ fn the_peak_is_a_snapshot_until_the_ledger_has_every_sample_and_then_counts_a_re
         assert!(get(address, "/flamegraph?at=peak").text().contains("This is the highest snapshot"));
 
         post(address, "/sampling/start?interval=1MiB").ok();
-        drop(grow_in_place());
+        drop(resize_in_place());
         let held = |query: &str| {
-            folded_total(&get(address, &format!("/flamegraph?format=folded{query}")).text(), "grow_in_place")
+            folded_total(
+                &get(address, &format!("/flamegraph?format=folded{query}")).text(),
+                "resize_in_place",
+            )
         };
         assert_eq!((held("&at=peak"), held("")), (256 * MIB as i64, 0));
     });

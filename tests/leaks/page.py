@@ -19,6 +19,10 @@ from selenium.webdriver.support.wait import WebDriverWait
 SERVICE = os.environ["SERVICE_URL"]
 TESTBED = os.environ["TESTBED_URL"]
 REPORT = pathlib.Path(os.environ["REPORT_FILE"]).as_uri()
+DUMPS_REPORT, SPIKE_REPORT, SPIKE_GRAPH = (
+    pathlib.Path(os.environ["REPORT_FILE"]).with_name(name).as_uri() for name in ["dumps.html", "spike.html", "spike.svg"]
+)
+HOSTILE = os.environ["HOSTILE_NAME"]
 PREFIX = "/api/v1/namespaces/shop/pods/shop-0:9334/proxy"
 FULL_WIDTH = 1180
 ROW_HEIGHT = 18
@@ -185,6 +189,76 @@ class Page(unittest.TestCase):
         self.open("data:text/html,<textarea></textarea>")
         self.find("textarea").send_keys(Keys.CONTROL, "v")
         self.assertRegex(self.find("textarea").get_property("value"), r"(?s)is leaking .*checkout\.rs:\d+.*RSS is")
+
+    def on_chart(self, share):
+        """A mouse at that share of the way from the first snapshot to the last."""
+        bands = self.find("#bands")
+        self.browser.execute_script("arguments[0].scrollIntoView({block: 'center'})", bands)
+        return ActionChains(self.browser).move_to_element_with_offset(bands, round((share - 0.5) * bands.size["width"]), 0)
+
+    def moment(self):
+        """The heading of the chosen moment, and the rows of its table."""
+        rows = self.browser.find_elements(By.CSS_SELECTOR, "#moment tr")
+        return self.find("#moment h3").text, [row.text for row in rows]
+
+    def total(self):
+        return int(self.find(".flamegraph").get_attribute("data-total"))
+
+    def test_a_click_shows_that_moment_and_a_drag_what_grew(self):
+        for name, url in [("live", SERVICE), ("file", REPORT)]:
+            for scheme in ["light", "dark"]:
+                self.open(url, scheme)
+                present, totals = self.total(), []
+                self.assertIn("load_into_cache", self.find(".sites-legend").text)
+                for share in [0.3, 0.9]:
+                    self.on_chart(share).click().perform()
+                    self.assertRegex(self.moment()[0], r"^[\d.]+ MiB at .* UTC$")
+                    self.assertTrue(self.find("#moment #frames").is_displayed())
+                    totals.append(self.total())
+                self.screenshot(f"moment-{name}-{scheme}")
+                leak = self.frame("leak_receipt")
+                leak.click()
+                self.assertEqual(self.width(leak), FULL_WIDTH)
+
+                self.on_chart(0.9).click_and_hold().perform()
+                self.on_chart(0.3).release().perform()
+                heading, rows = self.moment()
+                self.assertRegex(heading, r"^\+[\d.]+ MiB from .* to ")
+                self.assertRegex(rows[0], r"^\+.*leak_receipt .*checkout\.rs:\d+")
+                self.assertEqual(self.total(), totals[1] - totals[0])
+                self.assertEqual(self.frame("leak_receipt").get_attribute("class"), "grew")
+                self.screenshot(f"range-{name}-{scheme}")
+
+                self.find("#moment button").click()
+                self.assertEqual((self.find("#moment").is_displayed(), self.total()), (False, present))
+                self.assertTrue(self.find("#flamegraph #frames").is_displayed())
+
+    def test_the_keyboard_chooses_among_dumps_whose_names_stay_text(self):
+        self.open(DUMPS_REPORT)
+        self.tab_to(".chart")
+        self.press(Keys.HOME, Keys.ARROW_RIGHT)
+        self.assertEqual(self.moment(), ("70.0 MiB at dump 2", ["50.0 MiB shop::cache", f"20.0 MiB {HOSTILE}"]))
+        ActionChains(self.browser).key_down(Keys.SHIFT).send_keys(Keys.END).key_up(Keys.SHIFT).perform()
+        self.assertEqual(self.moment(), ("+36.0 MiB from dump 2 to dump 6", [f"+40.0 MiB {HOSTILE}", "-4.0 MiB shop::cache"]))
+        self.assertEqual([self.width(self.frame(name)) for name in [HOSTILE, "shop::cache"]], [1073, 107])
+        self.assertEqual(self.browser.find_elements(By.CSS_SELECTOR, "img"), [])
+        self.screenshot("dumps")
+        self.press(Keys.ESCAPE)
+        self.assertFalse(self.find("#moment").is_displayed())
+
+    def test_the_peak_is_drawn_as_the_route_draws_it(self):
+        script = """return [...document.querySelectorAll('#frames g')].map((group) =>
+            [group.firstChild.textContent.replace(/ frames in .* \\(/, ' frames ('), group.getAttribute('display') === 'none',
+             group.children[1].getAttribute('class'), Math.round(group.children[1].getAttribute('width'))].join())"""
+        self.open(SPIKE_REPORT)
+        self.assertRegex(self.find("#peak").text, r"peaked at 5\d\d\.\d MiB.* No snapshot saw it.*export_everything")
+        self.screenshot("spike")
+        self.find("#peak-mark circle").click()
+        self.assertRegex(self.moment()[1][0], r"^512\.\d MiB .*export_everything")
+        self.screenshot("spike-open")
+        drawn = self.browser.execute_script(script)
+        self.open(SPIKE_GRAPH)
+        self.assertCountEqual(drawn, self.browser.execute_script(script))
 
     def test_the_file_carries_its_profile(self):
         with tempfile.TemporaryDirectory() as directory:

@@ -3,6 +3,7 @@
 
 use std::hint::black_box;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -35,6 +36,20 @@ fn load_late() -> Vec<Vec<u8>> {
 fn blocks_at(address: SocketAddr, at: &str) -> [i64; 3] {
     let folded = get(address, &format!("/flamegraph?format=folded&at={at}")).text();
     ["export_everything", "fill_cache", "load_late"].map(|name| folded_total(&folded, name) >> 25)
+}
+
+/// Has this process spike, and saves its page as spike.html and its peak as spike.svg.
+pub fn save_a_spike(dir: &Path) {
+    let _cache = [fill_cache(), fill_cache()];
+    drop(export_everything());
+    let address = serve(Config::new().snapshot_interval(Duration::from_millis(300)));
+    wait_for_snapshots(address, 3);
+    for (command, name) in [(&["leaks"][..], "spike.html"), (&["flame", "--at", "peak"], "spike.svg")] {
+        let (url, file) = (address.to_string(), dir.join(name));
+        let written =
+            heaplens(&[command, &[&url, "--skip", "large_blocks", "-o", file.to_str().unwrap()]].concat());
+        assert_eq!(written.code, 0, "{}", written.stderr);
+    }
 }
 
 #[test]
@@ -93,9 +108,9 @@ fn an_earlier_heap_comes_from_the_history_and_says_how_old_it_is() {
         ] {
             get(address, &format!("/flamegraph?{query}")).assert_refusal(400, words);
         }
-        heaplens(&["top", "Cargo.toml", "--at", "peak"]).assert_failure(1, "a file holds only one moment");
+        heaplens(&["top", "Cargo.toml", "--at", "peak"]).assert_failure(2, "a file holds only one moment");
         heaplens(&["top", &format!("{address}/flamegraph?since=1m"), "--at", "peak"])
-            .assert_failure(1, "give the service's URL alone");
+            .assert_failure(2, "give the service's URL alone");
     });
 }
 

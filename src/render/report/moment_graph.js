@@ -7,7 +7,8 @@
  *   peak: {heap: Moment} | null}} Timeline
  */
 
-/** As units.rs does. @type {(bytes: number) => string} */
+// As units.rs does.
+/** @type {(bytes: number) => string} */
 const formatBytes = (bytes) => {
   if (Math.abs(bytes) < 1024) return `${bytes} B`;
   const power = [1023.95 * 2 ** 10, 1023.95 * 2 ** 20, 1023.995 * 2 ** 30, Infinity].findIndex((end) => Math.abs(bytes) < end);
@@ -30,7 +31,8 @@ const drawMomentGraph = (model, timeline, values, isChange, title) => {
   /** @typedef {{name: string, origin: string, width: number, children: Block[]}} Block */
   const total = values.reduce((sum, value) => sum + Math.abs(value), 0);
 
-  /** Growth and release have a root each, so that they cannot cancel. @type {(sign: number, name: string) => Block} */
+  // Growth and release have a root each, so that they cannot cancel.
+  /** @type {(sign: number, name: string) => Block} */
   const tree = (sign, name) => {
     /** @type {Block} */
     const root = { name, origin: isChange ? "application" : "unnamed", width: 0, children: [] };
@@ -74,7 +76,8 @@ const drawMomentGraph = (model, timeline, values, isChange, title) => {
     addShape(group, "rect", { class: colour, x, y: TOP + row * ROW_HEIGHT, width: share * (WIDTH - 2 * MARGIN), height: 17 });
   };
 
-  /** The run of library frames that begins with `first`, as fold.rs finds it. @type {(first: Block, parent: Block) => Block[]} */
+  // The run of library frames that begins with `first`, as fold.rs finds it.
+  /** @type {(first: Block, parent: Block) => Block[]} */
   const runOf = (first, parent) => {
     const run = [];
     const isLibrary = (/** @type {Block} */ block) => ["standard", "dependency"].includes(block.origin);

@@ -27,7 +27,8 @@
   /** @type {(index: number) => number} */
   const xOf = (index) => left + scale * Math.max(0, moments[index].at);
 
-  /** Where the choice began and where it ends, as indexes into `moments`. @type {[number, number] | null} */
+  // Where the choice began and where it ends, as indexes into `moments`.
+  /** @type {[number, number] | null} */
   let chosen = null;
 
   /** @type {(first: number, second: number) => void} */
@@ -97,7 +98,8 @@
 
   /** @type {{index: number, clientX: number} | null} */
   let press = null;
-  /** A hand that slips a little still clicks. @type {(event: PointerEvent) => [number, number] | null} */
+  // A hand that slips a little still clicks.
+  /** @type {(event: PointerEvent) => [number, number] | null} */
   const dragged = (event) =>
     press && [press.index, Math.abs(event.clientX - press.clientX) < MIN_DRAG ? press.index : nearest(event)];
 
