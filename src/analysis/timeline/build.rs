@@ -53,6 +53,7 @@ impl<'a> Sources<'a> {
 
     /// `heap` is the peak's live heap, and `time` is on the history's clock.
     pub(crate) fn add_peak(&mut self, peak: Peak, heap: &Profile, time: f64) {
+        self.stacks.period.clone_from(&heap.period);
         let mut importer = Importer::new(&self.stacks, heap);
         let entries = (heap.samples.iter())
             .map(|sample| (importer.add(sample.stack, &[], &[], &mut self.stacks), sample.values[1] as u64));
@@ -113,6 +114,7 @@ impl<'a> Sources<'a> {
         };
         Ok(Timeline {
             began: None,
+            interval: self.stacks.period.as_ref().map_or(1, |period| period.value.max(1) as u64),
             snapshots: snapshots
                 .iter()
                 .map(|snapshot| moment(snapshot.time, &mut entries(snapshot)))

@@ -14,6 +14,7 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::build::{MAX_BYTES, Sources};
+use super::leaks::LeakReport;
 use super::peak::Peak;
 use crate::error::{Error, Result};
 use crate::profile::Origin;
@@ -22,6 +23,8 @@ use crate::profile::Origin;
 pub(crate) struct Timeline {
     /// The Unix time of the first snapshot, if that is known.
     pub(crate) began: Option<f64>,
+    /// The sampling interval; 1 if the values are exact.
+    pub(crate) interval: u64,
     /// Those that have held most in a snapshot come first.
     pub(crate) sites: Vec<Site>,
     pub(crate) functions: Vec<(String, Origin)>,
@@ -73,6 +76,15 @@ impl Timeline {
             }
         }
         sums
+    }
+
+    /// Drops the snapshots that were taken after `report`, so that one chart can show both.
+    pub(crate) fn ending_with(mut self, report: Option<&LeakReport>) -> Self {
+        if let Some(last) = report.and_then(|report| report.history.last()) {
+            // Both are rounded to milliseconds.
+            self.snapshots.retain(|snapshot| snapshot.at < last.at + 0.002);
+        }
+        self
     }
 
     /// For one that came from elsewhere.

@@ -31,6 +31,7 @@ pub(super) fn page(app: &App, call: &Call) -> Result<Reply> {
     let memory = app.profiler().memory();
     let leaks = app.jobs.history().and_then(|history| history.leaks(options.skip.as_ref()));
     let timeline = app.profiler().timeline(app.jobs.history().ok(), options.skip.as_ref());
+    let timeline = timeline.map(|timeline| timeline.ending_with(leaks.as_ref().ok()));
     let svg = (app.profiler().heap(Scope::Live))
         .and_then(|heap| View::new(&app.profiler().fit_to_budget(heap)?, &options))
         .map(|view| {

@@ -42,7 +42,8 @@ impl<'a> Bands<'a> {
         sites.sort_by_key(|&site| Some(site) != suspect);
 
         let mut bands = Vec::new();
-        for (colour, &site) in sites.iter().take(MAX_BANDS).enumerate() {
+        for (rank, &site) in sites.iter().take(MAX_BANDS).enumerate() {
+            let colour = rank.saturating_sub(usize::from(suspect.is_some()));
             let bytes: Vec<u64> = sums.iter().map(|sums| sums[site]).collect();
             others.iter_mut().zip(&bytes).for_each(|(rest, own)| *rest = rest.saturating_sub(*own));
             let class = if Some(site) == suspect { "suspect".to_owned() } else { format!("site-{colour}") };

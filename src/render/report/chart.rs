@@ -36,7 +36,7 @@ pub(super) fn section(report: &LeakReport, timeline: Option<&Timeline>) -> Marku
         left: 70.0,
         right: 1_110.0,
         top: 4.0,
-        bottom: 176.0,
+        bottom: 226.0,
         max_time: (report.observed + forecast_time).max(bands.as_ref().map_or(0.0, Bands::end)),
         max_bytes: 1.1 * shown_limit.unwrap_or(0.0).max(shown_spike.unwrap_or(0.0)).max(peak),
     };
@@ -48,7 +48,7 @@ pub(super) fn section(report: &LeakReport, timeline: Option<&Timeline>) -> Marku
         section id="history" {
             h2 { "Memory over time" }
             (legend(report, suspect, last.used.is_some(), bands.is_none(), shown_limit.is_some()))
-            svg class="chart" viewBox="0 0 1140 200" role="img" aria-label=(description) {
+            svg class="chart" viewBox="0 0 1140 250" role="img" aria-label=(description) {
                 (bytes_axis(&plot))
                 (time_axis(&plot, report))
                 @if let Some(bands) = &bands {

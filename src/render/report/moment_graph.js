@@ -4,7 +4,7 @@
  * @typedef {{at: number, bytes: number[]}} Moment
  * @typedef {{sites: {function: string, location: string | null}[], functions: [string, string][],
  *   frames: [number | null, number][], rows: [number, number | null][], snapshots: Moment[],
- *   peak: {heap: Moment} | null}} Timeline
+ *   peak: {heap: Moment} | null, interval: number}} Timeline
  */
 
 // As units.rs does.
@@ -54,6 +54,7 @@ const drawMomentGraph = (model, timeline, values, isChange, title) => {
   const net = values.reduce((sum, value) => sum + value, 0);
   heading.textContent = title;
   summary.textContent = `${isChange ? `Net ${net < 0 ? "" : "+"}` : ""}${formatBytes(net)} of inuse_space`;
+  if (timeline.interval > 1) summary.textContent += `, estimated from one sample every ${formatBytes(timeline.interval)}`;
   const details = labels.pop();
   details?.setAttribute("y", String(TOP - 10));
   details?.replaceChildren(" ");

@@ -14,7 +14,7 @@
       return `• ${textOf("summary", row)}: ${live} live, ${rate} for ${time}`;
     });
     const heading = `heaplens: ${textOf("header .subject")}, ${textOf("header time")}`;
-    return [heading, textOf("h1"), textOf("#details-of-verdict"), ...suspects.slice(0, 5), textOf("#memory p")].filter(Boolean).join("\n");
+    return [heading, textOf("h1"), textOf("#details-of-verdict"), ...suspects.slice(0, 5), textOf("#peak.spike span"), textOf("#memory p")].filter(Boolean).join("\n");
   };
 
   const copy = document.getElementById("copy");

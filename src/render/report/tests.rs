@@ -51,7 +51,7 @@ fn hostile_timeline() -> Timeline {
         "functions": [[hostile("function"), "application"]], "frames": [[null, 0]], "rows": [[0, 0]],
         "snapshots": [{ "at": 0.0, "bytes": [1] }, { "at": 1.0, "bytes": [2] }],
         "peak": { "bytes": 9, "noise": 0, "time": 0, "seconds_ago": 1.0, "heap": { "at": 0.5, "bytes": [9] } },
-        "notes": [hostile("remark")],
+        "interval": 1, "notes": [hostile("remark")],
     });
     serde_json::from_value(timeline).unwrap()
 }

@@ -7,12 +7,15 @@ use std::thread;
 use super::host::Host;
 use crate::common::{Answer, get, post, request};
 
-pub const READS: [&str; 24] = [
+pub const READS: [&str; 27] = [
     "/flamegraph",
     "/flamegraph?all_frames&reverse&group_by=thread&metric=alloc_space",
     "/flamegraph?format=folded&all_frames",
     "/flamegraph?format=pprof&all_frames",
     "/flamegraph?since=10m",
+    "/flamegraph?at=peak",
+    "/flamegraph?at=10m",
+    "/timeline",
     if cfg!(feature = "inferno") { "/flamegraph?renderer=inferno&all_frames" } else { "/flamegraph" },
     "/",
     "/leaks",

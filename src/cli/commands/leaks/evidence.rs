@@ -41,11 +41,12 @@ impl Evidence {
             downloads.push(embed("The heap (pprof)", "heap.pb.gz", &pprof::write_for_scrapers(heap)));
             svg = Some(flamegraph::render(&View::new(heap, options)?, &Style::default()));
         }
+        let timeline = self.timeline.map(|timeline| timeline.ending_with(Some(&self.leaks)));
         Ok(report::render(&Page {
             subject: &self.subject,
             time: Utc::of(self.time),
             leaks: Ok(&self.leaks),
-            timeline: self.timeline.as_ref(),
+            timeline: timeline.as_ref(),
             memory: self.memory.as_ref(),
             flamegraph: svg.as_deref(),
             warnings: self.warnings,
