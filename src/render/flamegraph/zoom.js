@@ -6,6 +6,8 @@
   const details = document.getElementById("details");
   const graph = container?.closest("svg");
   if (!container || !details || !graph) return;
+  // The report page draws a graph for each chosen moment, and leaves its labels to this.
+  const isDrawnByPage = graph.hasAttribute("data-unlabelled");
 
   /**
    * `y` is where it is now, and `closedY` where it is while every fold is closed. A fold has `members`, which
@@ -133,7 +135,8 @@
       neighbour(frame, event.key)?.group.focus();
     });
   }
-  document.addEventListener("keydown", (event) => {
+  document.addEventListener("keydown", function onKey(event) {
+    if (isDrawnByPage && !graph.isConnected) document.removeEventListener("keydown", onKey);
     if (event.target instanceof HTMLInputElement || !graph.isConnected) return;
     if (event.key === "Escape") reset();
     if (event.key === "/") { event.preventDefault(); ask(); }
@@ -148,6 +151,5 @@
     button.addEventListener("click", action);
     container.before(button);
   }
-  // The report page draws graphs of its own, and leaves their labels to this.
-  if (graph.hasAttribute("data-unlabelled")) redraw();
+  if (isDrawnByPage) redraw();
 })();
