@@ -99,9 +99,12 @@ fn at_95_percent_of_512_mib_with_deep_stacks_every_route_leaves_the_host_alive()
     assert!(folded_total(&get(host.address, "/flamegraph?format=folded").text(), "") > 15_000 * 8_000);
 
     // No budget allows for a host that takes all the rest while a profile is being saved.
-    host.fill_to(512 * MIB / 100 * 81);
     let is_saved = |list: String| ["-80pct-", "-90pct-"].iter().any(|mark| list.contains(mark)).then_some(());
-    wait_for("a saved profile", || is_saved(get(host.address, "/saved").text()));
+    wait_for("a saved profile", || {
+        // Again each time, since what heaplens was using at the last filling may have been freed.
+        host.fill_to(512 * MIB / 100 * 81);
+        is_saved(get(host.address, "/saved").text())
+    });
     let refused = survive_every_route(&mut host, 512 * MIB);
     for path in [
         "/flamegraph",
