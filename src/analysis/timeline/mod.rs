@@ -4,7 +4,7 @@
 //!
 //! - A moment's rows add up to its whole heap, and a site's rows to all that is blamed on the site. Stacks that
 //!   do not fit merge into one row for each site, and one for all other sites.
-//! - A frame comes after its caller, and every index is in range. One that is read is [checked](Timeline::check).
+//! - A frame comes after its caller, and every index is in range. The command checks that in one that it reads.
 
 mod build;
 mod call_tree;
@@ -16,7 +16,6 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::build::{MAX_BYTES, Sources};
 use super::leaks::LeakReport;
 use super::peak::Peak;
-use crate::error::{Error, Result};
 use crate::profile::Origin;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -85,18 +84,5 @@ impl Timeline {
             self.snapshots.retain(|snapshot| snapshot.at < last.at + 0.002);
         }
         self
-    }
-
-    /// For one that came from elsewhere.
-    pub(crate) fn check(self) -> Result<Self> {
-        let has_frames = (self.frames.iter().enumerate())
-            .all(|(own, &(caller, function))| caller < Some(own) && function < self.functions.len());
-        let has_rows =
-            self.rows.iter().all(|&(frame, site)| frame < self.frames.len() && site < Some(self.sites.len()));
-        let mut moments = self.snapshots.iter().chain(self.peak.as_ref().map(|peak| &peak.heap));
-        if has_frames && has_rows && moments.all(|moment| moment.bytes.len() == self.rows.len()) {
-            return Ok(self);
-        }
-        Err(Error::invalid_data("the service's timeline is damaged").with_fix("check the port and the path"))
     }
 }

@@ -44,7 +44,7 @@ fn stacks_are_tidied_and_blamed_as_elsewhere_and_the_peak_brings_its_own() {
         heap(&[("shop::run;shop::export;malloc", 500), ("shop::run;shop::load;shop::grab;malloc", 7)]);
     let mut sources = Sources::new(&history);
     sources.add_peak(Peak::of(&spike, Duration::ZERO), &spike, 102.5);
-    let timeline = sources.timeline(Pattern::new("grab").ok().as_ref(), MAX_BYTES).unwrap().check().unwrap();
+    let timeline = sources.timeline(Pattern::new("grab").ok().as_ref(), MAX_BYTES).unwrap();
 
     assert_eq!(functions(&timeline), ["shop::keep", "shop::load", "shop::export"]);
     let (last, peak) = (&timeline.snapshots[2], &timeline.peak.as_ref().unwrap().heap);
@@ -72,7 +72,7 @@ fn a_timeline_that_is_cut_keeps_every_total_and_a_site_of_many_small_stacks() {
     (0..20).for_each(|step| history.record(step as f64, &at(step), None));
 
     for max_bytes in [16 << 10, 100 << 10] {
-        let timeline = Sources::new(&history).timeline(None, max_bytes).unwrap().check().unwrap();
+        let timeline = Sources::new(&history).timeline(None, max_bytes).unwrap();
         let size = serde_json::to_string(&timeline).unwrap().len();
         assert!((max_bytes / 2..max_bytes * 5 / 4).contains(&size), "{size}");
         assert_eq!(functions(&timeline)[..2], ["shop::spread", "shop::site_1199"]);
@@ -80,23 +80,5 @@ fn a_timeline_that_is_cut_keeps_every_total_and_a_site_of_many_small_stacks() {
             assert_eq!(moment.total() as i64, at(step).total(1));
             assert_eq!(timeline.by_site(moment)[0] as i64, 600 * bytes(0, step));
         }
-    }
-}
-
-#[test]
-fn a_timeline_with_a_circle_or_an_index_out_of_range_is_refused() {
-    let mut history = History::default();
-    history.record(0.0, &heap(&[("shop::run;shop::keep", 1)]), None);
-    let damages: [fn(&mut Timeline); 5] = [
-        |timeline| timeline.frames[0].0 = Some(1),
-        |timeline| timeline.functions.clear(),
-        |timeline| timeline.rows[0].0 = 2,
-        |timeline| timeline.sites.clear(),
-        |timeline| timeline.snapshots[0].bytes.push(1),
-    ];
-    for damage in damages {
-        let mut timeline = Sources::new(&history).timeline(None, MAX_BYTES).unwrap().check().unwrap();
-        damage(&mut timeline);
-        assert!(timeline.check().is_err());
     }
 }

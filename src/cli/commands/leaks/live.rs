@@ -59,7 +59,21 @@ fn timeline(client: &Client, url: &Url) -> Result<Timeline> {
             Error::unavailable("the service runs an older heaplens").with_fix("upgrade it to get one")
         );
     }
-    parse_json::<Timeline>(&response.successful()?.bytes()?, url)?.check()
+    Some(parse_json(&response.successful()?.bytes()?, url)?).filter(is_sound).ok_or_else(|| {
+        Error::invalid_data("the service's timeline is damaged").with_fix("check the port and the path")
+    })
+}
+
+/// Whether it keeps the invariants on which the page relies.
+fn is_sound(timeline: &Timeline) -> bool {
+    let Timeline { sites, functions, frames, rows, snapshots, peak, .. } = timeline;
+    let mut moments = snapshots.iter().chain(peak.as_ref().map(|peak| &peak.heap));
+    frames
+        .iter()
+        .enumerate()
+        .all(|(own, &(caller, function))| caller < Some(own) && function < functions.len())
+        && rows.iter().all(|&(frame, site)| frame < frames.len() && site < Some(sites.len()))
+        && moments.all(|moment| moment.bytes.len() == rows.len())
 }
 
 fn or_warn<T>(outcome: Result<T>, part: &str, warnings: &mut Vec<Finding>) -> Option<T> {
@@ -81,4 +95,32 @@ fn parse_json<T: DeserializeOwned>(answer: &[u8], url: &Url) -> Result<T> {
              give that",
         )
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::history::History;
+    use crate::analysis::timeline::{MAX_BYTES, Sources};
+    use crate::profile::Profile;
+
+    #[test]
+    fn a_timeline_with_a_circle_or_an_index_out_of_range_is_refused() {
+        let mut history = History::default();
+        history.record(0.0, &Profile::of_stacks(&[("shop::run;shop::keep", 1)]), None);
+        let sound = Sources::new(&history).timeline(None, MAX_BYTES).unwrap();
+        assert!(is_sound(&sound));
+        let damages: [fn(&mut Timeline); 5] = [
+            |timeline| timeline.frames[0].0 = Some(1),
+            |timeline| timeline.functions.clear(),
+            |timeline| timeline.rows[0].0 = 2,
+            |timeline| timeline.sites.clear(),
+            |timeline| timeline.snapshots[0].bytes.push(1),
+        ];
+        for damage in damages {
+            let mut timeline = sound.clone();
+            damage(&mut timeline);
+            assert!(!is_sound(&timeline));
+        }
+    }
 }
