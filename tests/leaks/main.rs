@@ -10,6 +10,7 @@ mod memory;
 mod page;
 #[path = "../allocators/steady.rs"]
 mod steady;
+mod peak;
 mod testbed;
 
 use std::net::SocketAddr;

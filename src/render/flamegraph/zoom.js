@@ -6,6 +6,8 @@
   const details = document.getElementById("details");
   const graph = container?.closest("svg");
   if (!container || !details || !graph) return;
+  // The report page draws a graph for each chosen moment, and leaves its labels to this.
+  const isDrawnByPage = graph.hasAttribute("data-unlabelled");
 
   /**
    * `y` is where it is now, and `closedY` where it is while every fold is closed. A fold has `members`, which
@@ -133,8 +135,9 @@
       neighbour(frame, event.key)?.group.focus();
     });
   }
-  document.addEventListener("keydown", (event) => {
-    if (event.target instanceof HTMLInputElement) return;
+  document.addEventListener("keydown", function onKey(event) {
+    if (isDrawnByPage && !graph.isConnected) document.removeEventListener("keydown", onKey);
+    if (event.target instanceof HTMLInputElement || !graph.isConnected) return;
     if (event.key === "Escape") reset();
     if (event.key === "/") { event.preventDefault(); ask(); }
   });
@@ -148,4 +151,5 @@
     button.addEventListener("click", action);
     container.before(button);
   }
+  if (isDrawnByPage) redraw();
 })();
