@@ -11,9 +11,17 @@ const DAY: u64 = 86_400;
 /// The last second of the year 9999.
 const MAX_SECONDS: u64 = 253_402_300_799;
 
+pub(crate) fn unix_seconds(time: SystemTime) -> f64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+}
+
 impl Utc {
     pub(crate) fn of(time: SystemTime) -> Self {
         Self(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs().min(MAX_SECONDS))
+    }
+
+    pub(crate) fn of_unix(seconds: f64) -> Self {
+        Self((seconds as u64).min(MAX_SECONDS))
     }
 
     /// Unix time.

@@ -17,7 +17,7 @@ use crate::units::{KIB, MIB, format_bytes};
 
 /// What the smallest useful profile takes, from reading it to its answer.
 pub(crate) const MIN_WORK: u64 = 1536 * KIB;
-/// What may be used beyond the budget under `HEAPLENS_MEMORY_LIMIT`, which kills nothing.
+/// What may be used beyond the budget under `HEAPLENS_MEMORY_LIMIT` or `memory.high`, which kill nothing.
 const RESERVE: u64 = 8 * MIB;
 /// With this much free, pieces of work need not wait for each other.
 const PLENTY: u64 = 256 * MIB;
@@ -108,11 +108,21 @@ impl Budget {
 
     /// Begins work that cannot wait. Its share is half of what others would leave if they used all of theirs.
     pub(crate) fn begin_at_once(&self) -> Work<'_> {
+        self.begin_urgent(|size, taken| size.saturating_sub(taken / 2))
+    }
+
+    /// The same for a profile near the limit, which gets half of the budget at least. Work that began when much more
+    /// was left has a share that would otherwise leave it nothing.
+    pub(super) fn begin_last_chance(&self) -> Work<'_> {
+        self.begin_urgent(|size, taken| size - taken.min(size) / 2)
+    }
+
+    fn begin_urgent(&self, free: fn(u64, u64) -> u64) -> Work<'_> {
         if WORK.get().is_some() {
             return Work::PART;
         }
         *lock(&self.urgent) += 1;
-        self.take_share(|size, taken| size.saturating_sub(taken / 2), |free| free);
+        self.take_share(free, |free| free);
         Work { budget: Some(self), is_urgent: true, turn: None }
     }
 
@@ -161,7 +171,7 @@ impl Budget {
     /// Fails if a limit that kills has no room for tables of `resident` bytes. Gives how large they may grow.
     pub(super) fn check_tables(&self, what: &str, resident: u64) -> Result<Option<u64>> {
         check_address_space(what, 1, resident)?;
-        let size = Size::of(Headroom { set: None, ..self.headroom() }, None);
+        let size = Size::of(Headroom { high: None, set: None, ..self.headroom() }, None);
         size.map(|size| size.check(what, resident, 0).map(|()| size.most)).transpose()
     }
 
@@ -204,6 +214,7 @@ impl Size {
         let half = |left: u64, reserve, limit| Self { usual: left / 2, most: left / 2 + reserve, limit };
         let sizes = [
             headroom.cgroup.map(|left| half(left, 0, "the cgroup's memory limit")),
+            headroom.high.map(|left| half(left, RESERVE, "the cgroup's memory.high")),
             headroom.set.map(|left| half(left, RESERVE, SET_LIMIT)),
             // A growing buffer maps up to twice what it fills.
             space.map(|space| half(space.left.saturating_sub(MAPPED_AHEAD) / 2, 0, space.limit)),
@@ -322,8 +333,21 @@ mod tests {
     }
 
     #[test]
+    fn work_that_began_with_plenty_does_not_cost_the_profile_near_the_limit() {
+        with_set_limit(800 * MIB, |budget| {
+            let _slow = budget.take_turn();
+            let _nearer = budget.gauge.rss_limit.give(140 * MIB);
+            let save = || {
+                let _work = budget.begin_last_chance();
+                budget.available()
+            };
+            assert_eq!(std::thread::scope(|scope| scope.spawn(save).join().unwrap()), Some(10 * MIB));
+        });
+    }
+
+    #[test]
     fn the_reserve_gives_way_to_a_limit_that_kills() {
-        let size = Size::of(Headroom { cgroup: Some(2 * MIB), set: Some(0) }, None).unwrap();
+        let size = Size::of(Headroom { cgroup: Some(2 * MIB), high: None, set: Some(0) }, None).unwrap();
         let refusal = size.check("a graph", MIN_WORK, 0).unwrap_err().to_string();
         assert!(
             refusal.contains("only 1.0 MiB can be spared under the cgroup's") && refusal.contains("raise")

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
+use super::dump_names::{FileName, RecordName, latest_processes};
 use crate::analysis::history::thin;
+use crate::analysis::last_record::{LastRecord, MAX_RECORD_BYTES};
 use crate::calendar::Utc;
 use crate::error::{Error, Result};
 use crate::profile::ProcessId;
@@ -17,7 +19,9 @@ use crate::units::MIB;
 
 pub(super) const MAX_FILE_BYTES: u64 = 2 * MIB;
 const MAX_FILES: usize = 24;
-/// The rest of 64 MiB is left for drafts.
+/// Of processes that have no profile. Any other record goes with its process's last profile.
+const MAX_RECORDS_ALONE: usize = 8;
+/// For profiles. The rest of 64 MiB is left for records and drafts.
 const MAX_BYTES: u64 = 48 * MIB;
 /// A draft of this age was left by a process that was killed while writing it.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
@@ -28,15 +32,6 @@ pub(crate) struct DumpDir {
     draft_id: u32,
     /// The IDs under which this process has saved. It has a new one after each `exec`.
     own_ids: Mutex<Vec<u32>>,
-}
-
-/// `heaplens-20260301T140509Z-80pct-1a2b3c4d.pb.gz`. Only a file with such a name is read or deleted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct FileName {
-    pub(crate) time: Utc,
-    pub(crate) percent: u8,
-    /// The random part of a [`ProcessId`], cut short. In a container every PID is the same.
-    process: u32,
 }
 
 impl DumpDir {
@@ -74,26 +69,60 @@ impl DumpDir {
                 .with_fix("/saved lists those that there are")
         })?;
         let path = self.path_of(name);
-        let size = path.metadata().map_or(0, |file| file.len().min(MAX_FILE_BYTES));
-        make_room(size)?;
-        let mut bytes = Vec::with_capacity(size as usize);
-        let read = File::open(&path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
-        read.map(|_| (name, bytes))
-            .map_err(|cause| Error::io(format_args!("read {}", path.display()), &cause))
+        make_room(path.metadata().map_or(0, |file| file.len().min(MAX_FILE_BYTES)))?;
+        Ok((name, read_at_most(&path, MAX_FILE_BYTES)?))
+    }
+
+    /// The record of the process that wrote last, other than this one, and its profiles, oldest first.
+    pub(crate) fn earlier_process(&self) -> Option<(Option<RecordName>, Vec<FileName>)> {
+        let (mut profiles, records, own_ids) = (self.list(), self.records(), lock(&self.own_ids).clone());
+        let mut processes = latest_processes(&profiles, &records).into_iter().map(|(_, process)| process);
+        let process = processes.find(|process| !own_ids.contains(process))?;
+        profiles.retain(|name| name.process == process);
+        Some((records.into_iter().find(|name| name.process == process), profiles))
+    }
+
+    pub(crate) fn read_record(&self, name: RecordName) -> Result<LastRecord> {
+        let bytes = read_at_most(&self.path_of(name), MAX_RECORD_BYTES)?;
+        LastRecord::read(&bytes).map_err(|error| error.about(name))
     }
 
     /// Makes the directory, and proves that it can be written to.
     pub(super) fn check(&self) -> Result<()> {
-        self.with_draft(b"\n", fs::remove_file)
+        self.with_draft(self.draft_id, b"\n", fs::remove_file)
     }
 
-    /// Older files go only once the new one is whole.
-    pub(super) fn save(&self, process: ProcessId, percent: u8, profile: &[u8]) -> Result<PathBuf> {
-        let name = FileName { time: Utc::of(SystemTime::now()), percent, process: process.random as u32 };
+    /// Older files go only once the new one is whole. Saving under the same `time` again replaces the file.
+    pub(super) fn save(&self, process: ProcessId, time: Utc, percent: u8, profile: &[u8]) -> Result<PathBuf> {
+        let name = FileName { time, percent, process: process.random as u32 };
         self.note_own_id(name.process);
-        self.with_draft(profile, |draft| fs::rename(draft, self.path_of(name)))?;
+        self.with_draft(self.draft_id, profile, |draft| fs::rename(draft, self.path_of(name)))?;
         self.delete_old_files(name);
         Ok(self.path_of(name))
+    }
+
+    /// It may be called while a profile is being saved, so it has a draft of its own.
+    pub(super) fn save_record(&self, process: ProcessId, time: Utc, record: &[u8]) -> Result<()> {
+        let name = RecordName { time, process: process.random as u32 };
+        self.note_own_id(name.process);
+        self.with_draft(!self.draft_id, record, |draft| fs::rename(draft, self.path_of(name)))?;
+        self.delete_abandoned_drafts();
+        let profiles = self.list();
+        let mut alone = self.records();
+        alone.retain(|other| *other != name && profiles.iter().all(|it| it.process != other.process));
+        alone.iter().rev().skip(MAX_RECORDS_ALONE - 1).for_each(|other| delete(self.path_of(other)));
+        Ok(())
+    }
+
+    pub(super) fn delete_record(&self, process: ProcessId, time: Utc) {
+        delete(self.path_of(RecordName { time, process: process.random as u32 }));
+    }
+
+    /// Oldest first.
+    fn records(&self) -> Vec<RecordName> {
+        let mut names: Vec<RecordName> = self.files().filter_map(|name| RecordName::parse(&name)).collect();
+        names.sort();
+        names
     }
 
     fn note_own_id(&self, id: u32) {
@@ -104,8 +133,13 @@ impl DumpDir {
     }
 
     /// There is no fsync: the page cache outlives the process, and a busy disk would cost the next mark.
-    fn with_draft(&self, bytes: &[u8], finish: impl FnOnce(PathBuf) -> io::Result<()>) -> Result<()> {
-        let draft = self.dir.join(format!(".heaplens-{:08x}.draft", self.draft_id));
+    fn with_draft(
+        &self,
+        id: u32,
+        bytes: &[u8],
+        finish: impl FnOnce(PathBuf) -> io::Result<()>,
+    ) -> Result<()> {
+        let draft = self.dir.join(format!(".heaplens-{id:08x}.draft"));
         let written = fs::create_dir_all(&self.dir)
             .and_then(|()| File::create_new(&draft)?.write_all(bytes))
             .and_then(|()| finish(draft.clone()));
@@ -115,9 +149,7 @@ impl DumpDir {
         })
     }
 
-    fn delete_old_files(&self, saved: FileName) {
-        // A file that cannot be deleted, or that another process has just deleted, is no reason to stop.
-        let delete = |path: PathBuf| drop(fs::remove_file(path));
+    fn delete_abandoned_drafts(&self) {
         let is_old = |path: &PathBuf| {
             let age = path.metadata().and_then(|file| file.modified()).ok().and_then(|at| at.elapsed().ok());
             age.is_some_and(|age| age >= ABANDONED_AFTER)
@@ -127,7 +159,10 @@ impl DumpDir {
             .map(|name| self.dir.join(name))
             .filter(is_old)
             .for_each(delete);
+    }
 
+    fn delete_old_files(&self, saved: FileName) {
+        self.delete_abandoned_drafts();
         let mut names = self.list();
         let is_replaced =
             |name: &mut FileName| *name != saved && FileName { time: saved.time, ..*name } == saved;
@@ -138,6 +173,10 @@ impl DumpDir {
         {
             names.retain(|name| *name != least);
             delete(self.path_of(least));
+            if names.iter().all(|name| name.process != least.process) {
+                let records = self.records().into_iter().filter(|name| name.process == least.process);
+                records.for_each(|name| delete(self.path_of(name)));
+            }
         }
     }
 
@@ -148,9 +187,20 @@ impl DumpDir {
         files.filter_map(|entry| entry.file_name().into_string().ok())
     }
 
-    fn path_of(&self, name: FileName) -> PathBuf {
+    fn path_of(&self, name: impl fmt::Display) -> PathBuf {
         self.dir.join(name.to_string())
     }
+}
+
+/// A file that cannot be deleted, or that another process has just deleted, is no reason to stop.
+fn delete(path: PathBuf) {
+    let _ = fs::remove_file(path);
+}
+
+fn read_at_most(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(path.metadata().map_or(0, |file| file.len().min(max_bytes)) as usize);
+    let read = File::open(path).and_then(|file| file.take(max_bytes).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|cause| Error::io(format_args!("read {}", path.display()), &cause))
 }
 
 /// First the earlier profiles of old processes; then the last profile of a process that ended close to others.
@@ -174,21 +224,6 @@ fn least_useful(names: &[FileName], this_process: u32) -> Option<FileName> {
 fn is_draft(name: &str) -> bool {
     let process = name.strip_prefix(".heaplens-").and_then(|rest| rest.strip_suffix(".draft"));
     process.is_some_and(|process| process.len() == 8 && process.bytes().all(|byte| byte.is_ascii_hexdigit()))
-}
-
-impl FileName {
-    fn parse(text: &str) -> Option<Self> {
-        let (time, rest) = text.strip_prefix("heaplens-")?.strip_suffix(".pb.gz")?.split_once('-')?;
-        let (percent, process) = rest.split_once("pct-")?;
-        let (time, process) = (Utc::parse_compact(time)?, u32::from_str_radix(process, 16).ok()?);
-        Some(Self { time, percent: percent.parse().ok()?, process }).filter(|name| name.to_string() == text)
-    }
-}
-
-impl fmt::Display for FileName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "heaplens-{}-{}pct-{:08x}.pb.gz", self.time.compact(), self.percent, self.process)
-    }
 }
 
 #[cfg(all(test, unix))]
@@ -223,6 +258,23 @@ mod tests {
     }
 
     #[test]
+    fn a_record_goes_with_its_last_profile_and_few_are_kept_without_one() {
+        let dir = tempfile::tempdir().unwrap();
+        let dump_dir = DumpDir::new(dir.path().to_owned());
+        for random in 0..100 {
+            let (process, time) = (ProcessId { pid: 1, random }, name(0, 300 * random, 0).time);
+            if random < 50 {
+                dump_dir.save(process, time, 95, b"profile").unwrap();
+            }
+            dump_dir.save_record(process, time, b"record").unwrap();
+        }
+        let with_profile = dump_dir.list().into_iter().map(|name| name.process);
+        let with_record: Vec<u32> = dump_dir.records().iter().map(|name| name.process).collect();
+        assert_eq!(with_record, Vec::from_iter(with_profile.chain(92..100)));
+        assert_eq!(dir.path().read_dir().unwrap().count(), 2 * MAX_FILES + MAX_RECORDS_ALONE);
+    }
+
+    #[test]
     fn bytes_are_capped_too() {
         assert_eq!(after_processes(0..5, MAX_BYTES / 10).len(), 10);
     }
@@ -239,7 +291,7 @@ mod tests {
         let link = name(3, 6, 70);
         std::os::unix::fs::symlink(foreign[0], dump_dir.path_of(link)).unwrap();
 
-        dump_dir.save(ProcessId { pid: 1, random: 3 }, 70, b"profile").unwrap();
+        dump_dir.save(ProcessId { pid: 1, random: 3 }, Utc::of(SystemTime::now()), 70, b"profile").unwrap();
         let [saved] = dump_dir.list()[..] else { panic!("{:?}", dump_dir.list()) };
         assert_eq!(dump_dir.read(&saved.to_string(), |_| Ok(())).unwrap().1, b"profile");
         assert!(

@@ -2,9 +2,12 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::SystemTime;
 
 use super::shared_setting::SharedSetting;
 use crate::analysis::breakdown::Pressure;
+use crate::analysis::last_record::{Usage, UsedParts};
+use crate::calendar::unix_seconds;
 use crate::error::{Error, Result};
 use crate::sync::lock;
 use crate::target::procfs::{Cgroup, CgroupMemory, ProcessMemory};
@@ -32,6 +35,8 @@ pub(super) struct Reading {
 pub(super) struct Headroom {
     /// At this limit the kernel kills.
     pub(super) cgroup: Option<u64>,
+    /// `memory.high`, past which it slows the process down.
+    pub(super) high: Option<u64>,
     /// `HEAPLENS_MEMORY_LIMIT`.
     pub(super) set: Option<u64>,
 }
@@ -68,8 +73,12 @@ impl Reading {
     pub(super) fn headroom(&self) -> Headroom {
         let has_huge_pages = self.cgroup.is_some_and(|cgroup| cgroup.huge_pages > 0);
         let unusable = if has_huge_pages { HUGE_PAGE_SLACK } else { 0 };
+        let left = self.enforced().and_then(Pressure::headroom);
+        let throttled = self.cgroup.filter(|cgroup| cgroup.is_high);
+        let until_kill = throttled.map_or(left, |cgroup| cgroup.left_under_max);
         Headroom {
-            cgroup: self.enforced().and_then(|pressure| Some(pressure.headroom()?.saturating_sub(unusable))),
+            cgroup: until_kill.map(|left| left.saturating_sub(unusable)),
+            high: throttled.and(left),
             set: self.rss_limit.map(|limit| limit.saturating_sub(self.process.rss())),
         }
     }
@@ -77,7 +86,26 @@ impl Reading {
     fn enforced(&self) -> Option<Pressure> {
         let cgroup = self.cgroup.filter(|cgroup| cgroup.limit.is_some())?;
         // The cgroup's statistics may lag behind, and some sandboxes have none.
-        Some(Pressure { used: cgroup.unreclaimable().max(self.process.anonymous), limit: cgroup.limit })
+        let lag = self.process.anonymous.saturating_sub(cgroup.anonymous);
+        Some(Pressure { used: cgroup.unreclaimable() + lag, limit: cgroup.limit })
+    }
+
+    pub(super) fn usage(&self, time: SystemTime) -> Usage {
+        Usage { time: unix_seconds(time), limit: self.pressure().limit, parts: self.used_parts() }
+    }
+
+    fn used_parts(&self) -> UsedParts {
+        let Some(cgroup) = self.cgroup.filter(|cgroup| cgroup.limit.is_some() && self.rss_limit.is_none())
+        else {
+            let ProcessMemory { anonymous, files, shared, .. } = self.process;
+            return UsedParts { this_process: anonymous, files: files + shared, ..UsedParts::default() };
+        };
+        UsedParts {
+            this_process: self.process.anonymous,
+            other_processes: cgroup.anonymous.saturating_sub(self.process.anonymous),
+            files: cgroup.shared + cgroup.locked_files,
+            kernel: cgroup.pinned_kernel,
+        }
     }
 }
 
@@ -114,7 +142,15 @@ mod tests {
     fn a_limit_that_is_set_applies_to_rss_but_the_cgroup_still_bounds_the_headroom() {
         let reading = reading(Some(1_000), Some(5_000));
         assert_eq!(reading.pressure(), Pressure { used: 350, limit: Some(5_000) });
-        assert_eq!(reading.headroom(), Headroom { cgroup: Some(600), set: Some(4_650) });
+        assert_eq!(reading.headroom(), Headroom { cgroup: Some(600), high: None, set: Some(4_650) });
+    }
+
+    #[test]
+    fn under_memory_high_the_kill_is_further_away_than_the_limit() {
+        let mut reading = reading(Some(1_000), None);
+        reading.cgroup =
+            reading.cgroup.map(|it| CgroupMemory { is_high: true, left_under_max: Some(900), ..it });
+        assert_eq!(reading.headroom(), Headroom { cgroup: Some(900), high: Some(600), set: None });
     }
 
     #[test]

@@ -5,15 +5,22 @@ use std::time::{Duration, Instant};
 use crate::units::MIB;
 
 /// The percentages of the limit at which a profile is saved.
-const MARKS: [u8; 4] = [70, 80, 90, 95];
+pub(super) const MARKS: [u8; 4] = [70, 80, 90, 95];
 /// A mark counts again once usage has been this many points below it...
 const DIP: f64 = 10.0;
 /// ...and this long has passed, which bounds what a sawtooth can cause.
 const COOLDOWN: Duration = Duration::from_secs(60);
 /// Growth of up to this many bytes a second is seen as it crosses a mark.
 const MAX_BYTES_PER_SECOND: f64 = 200.0 * MIB as f64;
+/// Growth of up to this many is seen before it has taken half of what is left.
+const MAX_SURGE_PER_SECOND: f64 = 1536.0 * MIB as f64;
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(1);
-const MIN_WAIT: Duration = Duration::from_millis(50);
+/// Usage may stay just under a mark for months, so it is not watched more closely than this for the mark's sake...
+const MIN_WAIT_FOR_MARK: Duration = Duration::from_millis(50);
+/// ...nor than this for the limit's...
+const MIN_WAIT: Duration = Duration::from_millis(20);
+/// ...unless it is rising fast.
+const MIN_WAIT_IN_SURGE: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub(super) struct Marks([Option<Crossing>; MARKS.len()]);
@@ -52,11 +59,18 @@ impl Marks {
     }
 
     /// How long it is safe not to look.
-    pub(super) fn wait(&self, used: u64, limit: u64) -> Duration {
+    pub(super) fn wait(&self, used: u64, limit: u64, is_surging: bool) -> Duration {
         let next = MARKS.into_iter().zip(self.0).find(|(_, crossing)| crossing.is_none());
         next.map_or(MAX_WAIT, |(mark, _)| {
             let distance = limit as f64 * f64::from(mark) / 100.0 - used as f64;
-            Duration::from_secs_f64((distance / MAX_BYTES_PER_SECOND).max(0.0)).clamp(MIN_WAIT, MAX_WAIT)
+            let time = |bytes: f64, rate: f64| {
+                Duration::from_secs_f64((bytes / rate).clamp(0.0, MAX_WAIT.as_secs_f64()))
+            };
+            if is_surging {
+                return time(distance, MAX_SURGE_PER_SECOND).max(MIN_WAIT_IN_SURGE);
+            }
+            let for_limit = time(limit.saturating_sub(used) as f64 / 2.0, MAX_SURGE_PER_SECOND).max(MIN_WAIT);
+            time(distance, MAX_BYTES_PER_SECOND).max(MIN_WAIT_FOR_MARK).min(for_limit)
         })
     }
 }
@@ -96,12 +110,27 @@ mod tests {
     }
 
     #[test]
+    fn a_gibibyte_a_second_from_idle_is_seen_with_a_sixth_of_the_limit_left() {
+        for (limit, idle) in
+            [128, 256, 512, 4096].into_iter().flat_map(|mib| [5, 30, 60].map(|idle| (mib * MIB, idle)))
+        {
+            let (mut marks, mut used, mut is_surging) = (Marks::default(), limit / 100 * idle, false);
+            // It begins just after a look.
+            while marks.cross(used, limit, Instant::now()).is_none() {
+                used += (marks.wait(used, limit, is_surging).as_secs_f64() * 1024.0 * MIB as f64) as u64;
+                is_surging = true;
+            }
+            assert!(used < limit / 6 * 5, "{used} of {limit}, from {idle}%");
+        }
+    }
+
+    #[test]
     fn a_fast_leak_is_seen_within_a_point_of_each_mark() {
         let (mut marks, start, limit) = (Marks::default(), Instant::now(), 128 * MIB);
         let (mut elapsed, mut used, mut seen) = (Duration::ZERO, 0, Vec::new());
         while used < limit {
             seen.extend(marks.cross(used, limit, start + elapsed).map(|_| (100 * used / limit) as u8));
-            elapsed += marks.wait(used, limit);
+            elapsed += marks.wait(used, limit, false);
             used = (elapsed.as_secs_f64() * 20.0 * MIB as f64) as u64;
         }
         assert_eq!(seen, MARKS);

@@ -4,10 +4,13 @@
 mod accountant;
 pub(crate) mod budget;
 mod dump_dir;
+mod dump_names;
 mod gauge;
 mod history_job;
+mod history_thread;
 mod history_views;
 mod job;
+mod keeper;
 mod limit_job;
 mod marks;
 mod profiler;
@@ -21,8 +24,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
-pub(crate) use self::dump_dir::{DumpDir, FileName};
+pub(crate) use self::dump_dir::DumpDir;
+pub(crate) use self::dump_names::{FileName, RecordName, latest_processes};
 use self::history_job::HistoryJob;
+use self::history_thread::HistoryThread;
 use self::job::{Health, Running};
 use self::limit_job::LimitJob;
 pub(crate) use self::profiler::Profiler;
@@ -37,7 +42,7 @@ use crate::target::{Target, ThisProcess};
 pub(crate) struct Monitor {
     pub(crate) profiler: Arc<Profiler>,
     pub(crate) tracking: TrackingControl,
-    history: Mutex<Weak<Running<HistoryJob>>>,
+    history: Mutex<Weak<Running<HistoryThread>>>,
     /// One for each dump directory.
     limit_jobs: Mutex<Vec<Weak<Running<LimitJob>>>>,
     /// Holds the dump directories that no server does.
@@ -58,7 +63,7 @@ pub(crate) struct Settings {
 /// when the last handle that asked for it is dropped.
 #[derive(Clone)]
 pub(crate) struct Jobs {
-    history: Option<Arc<Running<HistoryJob>>>,
+    history: Option<Arc<Running<HistoryThread>>>,
     limit: Option<Arc<Running<LimitJob>>>,
     tracking: Health,
     /// This holder's values of the shared settings.
@@ -102,6 +107,9 @@ impl Monitor {
         let (history, _interval) =
             settings.snapshot_interval.map(|it| self.history_job(it)).transpose()?.unzip();
         let limit = settings.dump_dir.map(|dir| self.limit_job(dir)).transpose()?;
+        if let (Some(limit), Some(history)) = (&limit, &history) {
+            limit.follow(history);
+        }
         // After a failed start, the next attempt takes its directory over.
         let is_taken_over =
             |kept: &Jobs| kept.limit.iter().zip(&limit).any(|(old, new)| Arc::ptr_eq(old, new));
@@ -109,19 +117,18 @@ impl Monitor {
         Ok(Jobs { history, limit, tracking: self.tracking.health.clone(), _interval, _memory_limit })
     }
 
-    /// For when nothing is served: profiles are still saved near the limit. Nobody can ask for the history, so
-    /// that is let go.
+    /// For when nothing is served: profiles are still saved near the limit, and the history's verdict with them.
     pub(crate) fn keep_saving(&self, jobs: Jobs) {
         if jobs.limit.is_some() {
-            lock(&self.unserved).push(Jobs { history: None, _interval: None, ..jobs });
+            lock(&self.unserved).push(jobs);
         }
     }
 
-    fn history_job(&self, interval: Duration) -> Result<(Arc<Running<HistoryJob>>, Arc<Duration>)> {
+    fn history_job(&self, interval: Duration) -> Result<(Arc<Running<HistoryThread>>, Arc<Duration>)> {
         let mut history = lock(&self.history);
         let start = || {
-            Running::start("heaplens-trend", HistoryJob::new(self.profiler.clone()), Health::default())
-                .map(Arc::new)
+            let job = HistoryThread::new(HistoryJob::new(self.profiler.clone()));
+            Running::start("heaplens-trend", job, Health::default()).map(Arc::new)
         };
         let job = history.upgrade().map_or_else(start, Ok)?;
         *history = Arc::downgrade(&job);
@@ -146,7 +153,7 @@ impl Monitor {
 
 impl Jobs {
     pub(crate) fn history(&self) -> Result<&HistoryJob> {
-        self.history.as_deref().map(|job| &**job).ok_or_else(|| {
+        self.history.as_deref().map(|job| &***job).ok_or_else(|| {
             Error::unavailable("No history is kept, because the snapshot interval is off.").with_fix(
                 "Set HEAPLENS_SNAPSHOT_INTERVAL=30s, or give `heaplens leaks` a directory of dumps.",
             )
@@ -155,7 +162,7 @@ impl Jobs {
 
     /// Where profiles go near the limit.
     pub(crate) fn dump_dir(&self) -> Option<&DumpDir> {
-        self.limit.as_ref().map(|job| &job.dump_dir)
+        self.limit.as_ref().map(|job| &*job.dump_dir)
     }
 
     /// Never waits for a snapshot or a verdict.

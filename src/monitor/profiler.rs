@@ -13,7 +13,7 @@ use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::finding::{Finding, Severity};
 use crate::format::heap_v2;
-use crate::profile::{Identity, ProcessId, Profile};
+use crate::profile::{Identity, Mapping, ProcessId, Profile};
 use crate::symbols::{Finder, ProcessFiles, Symbolizer, Urgency};
 use crate::sync::lock;
 use crate::target::{Mappings, Sampling, Scope, Target, check_build_id, check_names, own};
@@ -198,6 +198,31 @@ impl Profiler {
             Ok(mut symbolizer) => self.symbolize_with(&mut symbolizer, profile, Urgency::LastChance),
             Err(_) => self.symbolize_with(&mut self.new_symbolizer(), profile, Urgency::LastChance),
         };
+    }
+
+    /// Names what an earlier process had no time to name, where this one has the same build loaded. A path in a
+    /// saved file is never opened.
+    pub(crate) fn symbolize_earlier(&self, profile: &mut Profile) {
+        if profile.locations.iter().all(|location| !location.frames.is_empty()) {
+            return;
+        }
+        let loaded = lock(&self.mappings).current(self.target()).unwrap_or_default();
+        let same_build = |old: &Mapping| {
+            let new = loaded.iter().find(|new| old.build_id.is_some() && new.build_id == old.build_id);
+            let file = new.cloned().unwrap_or_default();
+            Mapping { start: old.start, end: old.end, offset: old.offset, ..file }
+        };
+        let stand_ins = profile.mappings.iter().map(same_build).collect();
+        let saved = std::mem::replace(&mut profile.mappings, stand_ins);
+        self.symbolize(profile);
+        profile.mappings = saved;
+    }
+
+    /// For when there is no time to look anything up.
+    pub(super) fn symbolize_from_cache(&self, profile: &mut Profile) {
+        if let Ok(symbolizer) = self.symbolizer.try_lock() {
+            symbolizer.symbolize_from_cache(profile);
+        }
     }
 
     /// Keeps none of the names, for when there are too many to keep.

@@ -120,6 +120,24 @@ impl Symbolizer {
         stripped::name_jemalloc_frames(profile);
     }
 
+    /// Gives locations that have no frames the names that earlier lookups found. It reads no file, so it takes next to no time.
+    pub(crate) fn symbolize_from_cache(&self, profile: &mut Profile) {
+        for (index, mapping) in profile.mappings.iter().enumerate() {
+            let key = module_key(mapping);
+            if let Some((_, program)) = self.program.as_ref().filter(|(own, _)| *own == key) {
+                profile.program = program.clone();
+            }
+            let Some(cache) = self.cache.get(&key) else { continue };
+            for location in profile.locations.iter_mut().filter(|location| location.mapping == Some(index)) {
+                if location.frames.is_empty()
+                    && let Some(cached) = cache.get(&mapping.file_offset(location.address))
+                {
+                    location.frames = cached.frames.clone();
+                }
+            }
+        }
+    }
+
     /// Fills the cache for `offsets`.
     fn fill_cache(
         &mut self,

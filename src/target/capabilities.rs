@@ -35,6 +35,12 @@ pub(crate) trait Target: Send + Sync {
         None
     }
 
+    /// Runs `work` once, where it can open files even if the application has left no descriptors. That may be
+    /// another thread, on which `work` must not log or otherwise call the application's code.
+    fn with_descriptors(&self, work: &mut (dyn FnMut() + Send)) {
+        work();
+    }
+
     /// The libraries that the recorder marks addresses with, from mark 1 on. `None` if it marks none.
     fn marked_libraries(&self) -> Option<Vec<Mapping>> {
         None

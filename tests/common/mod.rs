@@ -1,11 +1,13 @@
 //! What the integration tests share.
 #![allow(dead_code, unused_imports, reason = "each test program uses a part")]
 
+mod container;
 #[cfg(feature = "cli")]
 mod demo;
 mod http;
 mod process;
 
+pub use container::Container;
 #[cfg(feature = "cli")]
 pub use demo::Demo;
 pub use http::{

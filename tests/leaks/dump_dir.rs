@@ -1,4 +1,4 @@
-//! Profiles are saved as a process nears its limit. tests/deploy has the real OOM kill.
+//! Profiles are saved as a process nears its limit. kill/ has the real OOM kills.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -47,6 +47,8 @@ fn hoard(address: SocketAddr, percent: usize) -> Vec<u8> {
 fn files(dir: &Path) -> Vec<String> {
     let mut names: Vec<_> =
         dir.read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    // The record is rewritten with each verdict, by way of a draft.
+    names.retain(|name| !name.ends_with(".json") && !name.ends_with(".draft"));
     names.sort();
     names
 }
@@ -165,7 +167,7 @@ fn a_full_disk_costs_only_the_profile() {
             logged(1)
         );
         assert!(get(address, "/status").text().contains("No space left"));
-        assert_eq!(files(dir.path()), ["ballast"]);
+        assert_eq!(dir.path().read_dir().unwrap().count(), 1);
         output_of(Command::new("umount").arg(dir.path()));
     });
     if let Some(child) = child {

@@ -5,6 +5,7 @@
 mod common;
 mod dump_dir;
 mod dumps;
+mod kill;
 mod live;
 mod memory;
 mod page;

@@ -2,18 +2,8 @@
 
 use std::process::{self, Command};
 
+use crate::common::Container;
 use crate::support::*;
-
-/// An image and a container of one name.
-struct Container(String);
-
-impl Drop for Container {
-    fn drop(&mut self) {
-        for kind in ["container", "image"] {
-            let _ = Command::new("docker").args([kind, "rm", "--force", &self.0]).output();
-        }
-    }
-}
 
 #[test]
 #[ignore = "needs Docker"]

@@ -35,6 +35,7 @@ pub(super) fn page(app: &App, call: &Call) -> Result<Reply> {
     warnings
         .extend(memory.as_ref().err().filter(is_news).map(|error| missing_part("memory breakdown", error)));
     warnings.extend(svg.as_ref().err().filter(is_news).map(|error| missing_part("flamegraph", error)));
+    let earlier = saved::earlier_process(app);
     let is_inside = app.monitor.target().cpu().is_ok();
     let html = report::render(&Page {
         subject: &subject(app),
@@ -49,7 +50,12 @@ pub(super) fn page(app: &App, call: &Call) -> Result<Reply> {
             Link::download("Folded stacks", "flamegraph?format=folded", "heap.folded"),
             Link::download("Dump for jeprof", "hprof", "heap.hprof"),
         ],
-        live: Some(Live { routes: routes(is_inside), can_track: is_inside, saved: saved::for_page(app) }),
+        live: Some(Live {
+            routes: routes(is_inside),
+            can_track: is_inside,
+            saved: saved::for_page(app),
+            earlier,
+        }),
     });
     Ok(Reply::new("text/html; charset=utf-8", html))
 }

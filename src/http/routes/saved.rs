@@ -2,13 +2,16 @@
 
 use super::Call;
 use super::graph::Graph;
+use crate::analysis::last_record::MAX_RECORD_BYTES;
+use crate::analysis::post_mortem::{self, Moment, PostMortem};
 use crate::error::{Error, Result};
 use crate::format::gzip::Gunzip;
 use crate::format::pprof;
 use crate::http::App;
 use crate::http::reply::Reply;
 use crate::http::wire::{SavedEntry, SavedList};
-use crate::monitor::FileName;
+use crate::monitor::{DumpDir, FileName};
+use crate::profile::Profile;
 use crate::render::report::{Link, SavedProfile};
 
 const UNPACKING_BYTES: u64 = 128 << 10;
@@ -30,10 +33,8 @@ pub(super) fn saved(app: &App, call: &Call) -> Result<Reply> {
         return Reply::json(&SavedList { profiles: dump_dir.list().into_iter().rev().map(entry).collect() });
     };
     let mut graph = Graph::asked_by(&call.params)?;
-    let budget = &app.profiler().budget;
-    let (known, bytes) = dump_dir.read(name, |size| budget.require("this file", size + UNPACKING_BYTES))?;
-    let unpacked = std::io::copy(&mut Gunzip::new(&bytes), &mut std::io::sink()).unwrap_or(0);
-    match budget.require("opening this profile", bytes.len() as u64 + MEMORY_PER_UNPACKED_BYTE * unpacked) {
+    let (known, bytes) = read(app, dump_dir, name)?;
+    match make_room_to_open(app, &bytes) {
         Ok(()) => {}
         Err(_) if graph.is_plain_pprof() => return Ok(Reply::pprof(bytes)),
         Err(refusal) => {
@@ -46,7 +47,44 @@ pub(super) fn saved(app: &App, call: &Call) -> Result<Reply> {
         .style
         .title
         .get_or_insert_with(|| format!("Live heap at {}% of the limit, {}", known.percent, known.time));
-    graph.draw(app, pprof::read(&bytes).map_err(|error| error.about(name))?)
+    graph.draw(app, open(app, &bytes).map_err(|error| error.about(name))?)
+}
+
+fn read(app: &App, dump_dir: &DumpDir, name: &str) -> Result<(FileName, Vec<u8>)> {
+    dump_dir.read(name, |size| app.profiler().budget.require("this file", size + UNPACKING_BYTES))
+}
+
+fn make_room_to_open(app: &App, bytes: &[u8]) -> Result<()> {
+    let unpacked = std::io::copy(&mut Gunzip::new(bytes), &mut std::io::sink()).unwrap_or(0);
+    let needed = bytes.len() as u64 + MEMORY_PER_UNPACKED_BYTE * unpacked;
+    app.profiler().budget.require("opening this profile", needed)
+}
+
+fn open(app: &App, bytes: &[u8]) -> Result<Profile> {
+    let mut profile = pprof::read(bytes)?;
+    app.profiler().symbolize_earlier(&mut profile);
+    Ok(profile)
+}
+
+/// What was growing in the process that wrote last. A file that cannot be opened becomes a note.
+pub(super) fn earlier_process(app: &App) -> Option<PostMortem> {
+    let dump_dir = app.jobs.dump_dir()?;
+    let (record, profiles) = dump_dir.earlier_process()?;
+    let mut notes = Vec::new();
+    let mut note = |error: Error| notes.push(format!("A file is left out: {error}."));
+    let moment = |name: &FileName| {
+        let (_, bytes) = read(app, dump_dir, &name.to_string())?;
+        let heap = make_room_to_open(app, &bytes).and_then(|()| open(app, &bytes));
+        heap.map(|heap| Moment::of(&heap, None)).map_err(|error| error.about(name))
+    };
+    let moments = profiles.iter().filter_map(|name| moment(name).map_err(&mut note).ok()).collect();
+    let record = record.and_then(|name| {
+        let room = app.profiler().budget.require("the saved verdict", 4 * MAX_RECORD_BYTES);
+        room.and_then(|()| dump_dir.read_record(name)).map_err(&mut note).ok()
+    });
+    let mut found = post_mortem::examine(moments, record.unwrap_or_default());
+    found.report.notes.extend(notes);
+    Some(found)
 }
 
 pub(super) fn for_page(app: &App) -> Vec<SavedProfile> {

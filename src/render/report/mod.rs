@@ -4,6 +4,7 @@
 //! script go in unescaped, all in [`render`].
 
 mod chart;
+mod earlier;
 mod growth_tables;
 mod links;
 mod memory;
@@ -76,6 +77,7 @@ fn findings(page: &Page<'_>) -> Markup {
         (verdict::section(page))
         (warnings(page))
         @if let Some(live) = &page.live {
+            @if let Some(earlier) = &live.earlier { (earlier::section(earlier)) }
             (links::saved_section(&live.saved))
         }
         @if let Ok(report) = page.leaks {

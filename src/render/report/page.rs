@@ -2,6 +2,7 @@
 
 use crate::analysis::breakdown::Breakdown;
 use crate::analysis::leaks::LeakReport;
+use crate::analysis::post_mortem::PostMortem;
 use crate::calendar::Utc;
 use crate::error::Error;
 use crate::finding::{Finding, Severity};
@@ -35,6 +36,7 @@ pub(crate) struct Live {
     pub(crate) can_track: bool,
     /// Newest first.
     pub(crate) saved: Vec<SavedProfile>,
+    pub(crate) earlier: Option<PostMortem>,
 }
 
 /// A profile that was written as memory neared the limit.

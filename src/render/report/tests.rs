@@ -4,6 +4,7 @@ use super::*;
 use crate::analysis::breakdown::{Breakdown, Pressure, Readings};
 use crate::analysis::history::History;
 use crate::analysis::leaks::{self, LeakReport, Unit, VerdictOptions};
+use crate::analysis::post_mortem::PostMortem;
 use crate::calendar::Utc;
 use crate::error::Error;
 use crate::finding::Severity;
@@ -50,6 +51,8 @@ fn hostile_page(leaks: Result<&LeakReport, &Error>) -> String {
     memory.summary = hostile("memory");
     let (graph, file) = (hostile_link("graph"), hostile_link("saved"));
     let saved = vec![SavedProfile { percent: 90, time, is_from_this_process: true, graph, file }];
+    let earlier =
+        Some(PostMortem { circumstances: hostile("circumstances"), report: hostile_report("leak") });
     render(&Page {
         subject: &hostile("subject"),
         time,
@@ -58,7 +61,7 @@ fn hostile_page(leaks: Result<&LeakReport, &Error>) -> String {
         flamegraph: None,
         warnings: vec![Finding::new(Severity::Warning, hostile("cause"), hostile("fix"))],
         downloads: vec![hostile_link("download")],
-        live: Some(Live { routes: vec![hostile_link("route")], can_track: true, saved }),
+        live: Some(Live { routes: vec![hostile_link("route")], can_track: true, saved, earlier }),
     })
 }
 
@@ -74,7 +77,7 @@ fn assert_escaped(html: &str, fields: &[&str]) {
 #[test]
 fn hostile_text_is_escaped_in_every_field() {
     let html = hostile_page(Ok(&hostile_report("leak")));
-    assert_escaped(&html, &["subject", "cause", "fix", "note", "memory"]);
+    assert_escaped(&html, &["subject", "cause", "fix", "note", "memory", "circumstances"]);
     assert_escaped(&html, &["suspect", "location", "span", "frame", "line", "plateau", "stack"]);
     for link in ["download", "route", "graph", "saved"] {
         assert_escaped(&html, &[&format!("{link}_text"), &format!("{link}_url"), &format!("{link}_file")]);

@@ -3,6 +3,7 @@
 mod backend;
 mod cpu;
 mod cpu_timers;
+mod descriptors;
 mod heap;
 #[cfg(jemalloc)]
 pub(crate) mod jemalloc;
@@ -66,6 +67,10 @@ impl Target for ThisProcess {
 
     fn memory(&self) -> Option<File> {
         File::open("/proc/self/mem").ok()
+    }
+
+    fn with_descriptors(&self, work: &mut (dyn FnMut() + Send)) {
+        descriptors::with_descriptors(work);
     }
 
     fn marked_libraries(&self) -> Option<Vec<Mapping>> {

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::text::{field, read_text};
+use super::kernel_memory::{pinned_in_v1, pinned_in_v2};
+use super::text::{field, read_number, read_text};
 
 /// v1 writes "no limit" as a number near 2^63.
 const NO_LIMIT: u64 = 1 << 60;
@@ -11,6 +12,7 @@ const NO_LIMIT: u64 = 1 << 60;
 pub(crate) struct Cgroup {
     /// The text of /proc/PID/cgroup that led here.
     memberships: String,
+    proc_dir: PathBuf,
     is_v2: bool,
     /// The process's own directory, then its ancestors as far as they are mounted.
     dirs: Vec<PathBuf>,
@@ -20,14 +22,21 @@ pub(crate) struct Cgroup {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct CgroupMemory {
     pub(crate) version: u8,
+    /// The lower of the limit that kills, and of `memory.high`, at which the kernel all but stops the process.
     pub(crate) limit: Option<u64>,
+    /// `limit` is `memory.high`.
+    pub(crate) is_high: bool,
+    /// If so, what is left under the limit that kills, which may be another cgroup's.
+    pub(crate) left_under_max: Option<u64>,
     pub(crate) usage: u64,
     pub(crate) anonymous: u64,
     /// File pages, which the kernel drops before it kills.
     pub(crate) page_cache: u64,
+    /// The part of `page_cache` that is locked in memory, and so stays.
+    pub(crate) locked_files: u64,
     /// tmpfs and shared memory, which it cannot drop.
     pub(crate) shared: u64,
-    /// Page tables, kernel stacks, socket buffers and pinned slabs. v1 does not tell these from caches.
+    /// Page tables, kernel stacks, the buffers of sockets and pipes, and pinned slabs.
     pub(crate) pinned_kernel: u64,
     /// The part of `anonymous` that is in transparent huge pages.
     pub(crate) huge_pages: u64,
@@ -44,7 +53,7 @@ impl Cgroup {
                 (if is_v2 { controllers.is_empty() } else { lists_memory(controllers) }).then_some(path)
             })?;
             let dirs = mounts.lines().find_map(|line| dirs_under_mount(line, is_v2, Path::new(path)))?;
-            Some(Self { memberships: memberships.clone(), is_v2, dirs })
+            Some(Self { memberships: memberships.clone(), proc_dir: proc_dir.to_owned(), is_v2, dirs })
         })
     }
 
@@ -55,37 +64,54 @@ impl Cgroup {
 
     /// Limits are read every time, because a pod can be resized while it runs.
     pub(crate) fn read(&self) -> Option<CgroupMemory> {
-        let (limit_file, usage_file) = if self.is_v2 {
-            ("memory.max", "memory.current")
-        } else {
-            ("memory.limit_in_bytes", "memory.usage_in_bytes")
+        let (dir, max) = self.tightest(if self.is_v2 { "memory.max" } else { "memory.limit_in_bytes" })?;
+        let at_max = self.read_dir(dir, max)?;
+        let high = self.is_v2.then(|| self.tightest("memory.high")).flatten();
+        let Some((high_dir, high)) = high.filter(|(_, high)| (1..max).contains(high)) else {
+            return Some(at_max);
         };
+        let at_high = if high_dir == dir { at_max } else { self.read_dir(high_dir, high)? };
+        let left_under_max = at_max.limit.map(|max| max.saturating_sub(at_max.unreclaimable()));
+        Some(CgroupMemory { limit: Some(high), is_high: true, left_under_max, ..at_high })
+    }
+
+    /// The directory in which `file` has the lowest limit.
+    fn tightest(&self, file: &str) -> Option<(&Path, u64)> {
         let limits = self.dirs.iter().filter_map(|dir| {
-            Some((
-                dir,
-                read_text(&dir.join(limit_file)).ok()?.trim().parse().unwrap_or(NO_LIMIT).min(NO_LIMIT),
-            ))
+            Some((&**dir, read_text(&dir.join(file)).ok()?.trim().parse().unwrap_or(NO_LIMIT).min(NO_LIMIT)))
         });
-        let (dir, limit) = limits.min_by_key(|(_, limit)| *limit)?;
-        let usage = read_text(&dir.join(usage_file)).ok()?.trim().parse().ok()?;
+        limits.min_by_key(|(_, limit)| *limit)
+    }
+
+    fn read_dir(&self, dir: &Path, limit: u64) -> Option<CgroupMemory> {
+        let usage =
+            read_number(&dir.join(if self.is_v2 { "memory.current" } else { "memory.usage_in_bytes" }))?;
         let stat = read_text(&dir.join("memory.stat")).unwrap_or_default();
-        let sum = |keys: &[&str]| keys.iter().filter_map(|key| field(&stat, key)).sum::<u64>();
-        let (version, anonymous, files, shared) = if self.is_v2 {
-            (2, sum(&["anon"]), sum(&["file"]), sum(&["shmem"]))
-        } else {
-            (1, sum(&["total_rss"]), sum(&["total_cache"]), sum(&["total_shmem"]))
-        };
+        // v1's own names leave out the cgroups below.
+        let bytes = |v2: &str, v1: &str| field(&stat, if self.is_v2 { v2 } else { v1 }).unwrap_or(0);
+        let (anonymous, shared) = (bytes("anon", "total_rss"), bytes("shmem", "total_shmem"));
+        let page_cache = bytes("file", "total_cache").saturating_sub(shared);
+        let droppable =
+            bytes("active_file", "total_active_file") + bytes("inactive_file", "total_inactive_file");
         // v1 also tells of a limit above the part of the tree that is mounted.
         let limit = limit.min(field(&stat, "hierarchical_memory_limit").unwrap_or(NO_LIMIT));
         Some(CgroupMemory {
-            version,
+            version: if self.is_v2 { 2 } else { 1 },
             limit: (1..NO_LIMIT).contains(&limit).then_some(limit),
+            is_high: false,
+            left_under_max: None,
             usage,
             anonymous,
-            page_cache: files.saturating_sub(shared),
+            page_cache,
+            // `unevictable` has locked anonymous and shared memory too, which count anyway.
+            locked_files: bytes("unevictable", "total_unevictable").min(page_cache.saturating_sub(droppable)),
             shared,
-            pinned_kernel: sum(&["kernel_stack", "pagetables", "sock", "slab_unreclaimable"]),
-            huge_pages: sum(&["anon_thp", "total_rss_huge"]),
+            pinned_kernel: if self.is_v2 {
+                pinned_in_v2(&stat, usage)
+            } else {
+                pinned_in_v1(dir, &self.proc_dir, anonymous)
+            },
+            huge_pages: bytes("anon_thp", "total_rss_huge"),
         })
     }
 }
@@ -93,7 +119,7 @@ impl Cgroup {
 impl CgroupMemory {
     /// What the kernel cannot reclaim. It kills when this reaches the limit.
     pub(crate) fn unreclaimable(&self) -> u64 {
-        self.anonymous + self.shared + self.pinned_kernel
+        self.anonymous + self.shared + self.locked_files + self.pinned_kernel
     }
 }
 
@@ -137,7 +163,7 @@ mod tests {
 
     #[test]
     fn v2_in_a_container_counts_tmpfs_but_not_page_cache() {
-        let stat = "anon 400\nfile 500\nkernel_stack 10\npagetables 20\nsock 5\nshmem 100\nfile_mapped 7\n\
+        let stat = "anon 400\nfile 500\nkernel 85\nkernel_stack 10\npagetables 20\nsock 5\nshmem 100\nfile_mapped 7\n\
                     anon_thp 0\nslab_reclaimable 40\nslab_unreclaimable 15\n";
         let memory = read(&[
             ("cgroup", "0::/\n"),
@@ -166,6 +192,38 @@ mod tests {
         };
         assert_eq!(tree("800\n"), Some((Some(800), 700)));
         assert_eq!(tree("max\n"), Some((None, 300)));
+    }
+
+    #[test]
+    fn v2_takes_memory_high_if_it_is_lower_and_still_knows_where_the_kill_is() {
+        let tree = |high| {
+            let memory = read(&[
+                ("cgroup", "0::/pod/app\n"),
+                V2_MOUNT,
+                ("fs/pod/memory.max", "800\n"),
+                ("fs/pod/memory.current", "700\n"),
+                ("fs/pod/memory.stat", "anon 700\n"),
+                ("fs/pod/app/memory.max", "max\n"),
+                ("fs/pod/app/memory.high", high),
+                ("fs/pod/app/memory.current", "300\n"),
+            ]);
+            memory.map(|memory| (memory.limit, memory.usage, memory.is_high, memory.left_under_max))
+        };
+        assert_eq!(tree("500\n"), Some((Some(500), 300, true, Some(100))));
+        assert_eq!([tree("800\n"), tree("max\n")], [Some((Some(800), 700, false, None)); 2]);
+    }
+
+    #[test]
+    fn locked_files_count_but_locked_anonymous_memory_does_not_count_twice() {
+        let unreclaimable = |on_file_lists: u64| {
+            let stat = format!(
+                "anon 400\nfile 500\nkernel 0\nshmem 0\ninactive_file {on_file_lists}\nunevictable {}\n",
+                900 - on_file_lists
+            );
+            let files = [("fs/memory.max", "1000"), ("fs/memory.current", "900"), ("fs/memory.stat", &stat)];
+            read(&[&[("cgroup", "0::/\n"), V2_MOUNT], &files[..]].concat()).unwrap().unreclaimable()
+        };
+        assert_eq!([500, 200].map(unreclaimable), [400, 700]);
     }
 
     #[test]

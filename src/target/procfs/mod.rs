@@ -2,6 +2,7 @@
 
 mod address_space;
 mod cgroup;
+mod kernel_memory;
 mod process;
 mod smaps;
 mod text;

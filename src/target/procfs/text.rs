@@ -12,3 +12,8 @@ pub(super) fn field(text: &str, key: &str) -> Option<u64> {
 pub(super) fn read_text(path: &std::path::Path) -> std::io::Result<String> {
     std::fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
+
+/// The number that is all of a file.
+pub(super) fn read_number(path: &std::path::Path) -> Option<u64> {
+    read_text(path).ok()?.trim().parse().ok()
+}

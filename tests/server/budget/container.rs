@@ -1,39 +1,17 @@
 //! In a container, where the kernel kills at the limit.
 
-use std::process::{self, Command};
+use std::process::Command;
 
 use super::host::{self, Host};
 use super::{MIB, clients};
-use crate::common::{folded_total, gauge, get, output_of, own_process, post, wait_for, wait_for_snapshots};
+use crate::common::{Container, folded_total, gauge, get, own_process, post, wait_for, wait_for_snapshots};
 
-/// An image and a container of one name.
-struct Container(String);
-
-impl Container {
-    /// Runs `child` with a memory limit and a dump directory. The image holds only the program's libraries.
-    fn start(name: &str, child: &Command, limit: u64, stacks: u32) -> (Self, Host) {
-        let container = Self(format!("heaplens-budget-{name}-{}", process::id()));
-        let import = r#"tar -chP $(ldd "$1" | grep -o '/[^ ]*') | docker import - "$0""#;
-        output_of(Command::new("sh").args(["-c", import, &container.0]).arg(child.get_program()));
-        let mut docker = Command::new("docker");
-        docker.args(["run", "--interactive", "--name", &container.0, "--network=host", "--cap-drop=ALL"]);
-        docker.args([format!("--memory={limit}"), format!("--memory-swap={limit}")]);
-        docker.arg(format!("--volume={}:/host:ro", child.get_program().display()));
-        for (name, value) in child.get_envs() {
-            docker.arg(format!("--env={}={}", name.display(), value.unwrap().display()));
-        }
-        docker.args([Host::SAMPLING, Host::HISTORY].map(|(name, value)| format!("--env={name}={value}")));
-        docker.args(["--env=HEAPLENS_DUMP_DIR=/dumps", &container.0, "/host"]).args(child.get_args());
-        (container, Host::start(&mut docker, stacks))
-    }
-}
-
-impl Drop for Container {
-    fn drop(&mut self) {
-        for kind in ["container", "image"] {
-            let _ = Command::new("docker").args([kind, "rm", "--force", &self.0]).output();
-        }
-    }
+/// Runs `child` with a memory limit and a dump directory.
+fn start(name: &str, mut child: Command, limit: u64, stacks: u32) -> (Container, Host) {
+    let container = Container::with_libraries_of(&format!("budget-{name}"), child.get_program());
+    child.envs([Host::SAMPLING, Host::HISTORY, ("HEAPLENS_DUMP_DIR", "/dumps")]);
+    let host = Host::start(&mut container.command(&child, limit, &["--network=host"]), stacks);
+    (container, host)
 }
 
 /// Gives the requests that were refused when they came one at a time.
@@ -62,7 +40,7 @@ fn survive_every_route(host: &mut Host, limit: u64) -> Vec<String> {
 #[ignore = "needs Docker"]
 fn at_95_percent_of_48_mib_every_route_leaves_the_host_alive() {
     let Some(child) = own_process(|| host::run()) else { return };
-    let (_container, mut host) = Container::start("small", &child, 48 * MIB, 1_000);
+    let (_container, mut host) = start("small", child, 48 * MIB, 1_000);
     host.serve();
     host.fill_to(39 * MIB);
     clients::symbols(host.address, &clients::addresses(&host, 199_000)).assert_refusal(503, "the cgroup's");
@@ -77,7 +55,7 @@ fn at_95_percent_of_48_mib_every_route_leaves_the_host_alive() {
 #[ignore = "needs Docker"]
 fn the_history_of_20_000_deep_stacks_fits_beside_440_of_512_mib() {
     let Some(child) = own_process(|| host::run()) else { return };
-    let (_container, mut host) = Container::start("idle", &child, 512 * MIB, 20_000);
+    let (_container, mut host) = start("idle", child, 512 * MIB, 20_000);
     let used: u64 = host.ask("reset_peak", 0).parse().unwrap();
     host.ask("fill", 440 * MIB - used);
     host.serve();
@@ -91,7 +69,7 @@ fn the_history_of_20_000_deep_stacks_fits_beside_440_of_512_mib() {
 #[ignore = "needs Docker"]
 fn at_95_percent_of_512_mib_with_deep_stacks_every_route_leaves_the_host_alive() {
     let Some(child) = own_process(|| host::run()) else { return };
-    let (_container, mut host) = Container::start("large", &child, 512 * MIB, 15_000);
+    let (_container, mut host) = start("large", child, 512 * MIB, 15_000);
     host.serve();
     post(host.address, "/tracking/start?min_alloc_size=1&backtrace_every=1").ok();
     host.ask("replace", 0);

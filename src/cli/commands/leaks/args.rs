@@ -16,7 +16,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// A service's URL, or five or more dumps of one process: a directory, or files in any order
+    /// A service's URL, its dump directory, or five or more dumps of one process: a directory, or files in any order
     #[arg(required = true, value_name = "URL|DIR|FILE")]
     pub(super) sources: Vec<PathBuf>,
     /// Print JSON, as the /leaks route gives it

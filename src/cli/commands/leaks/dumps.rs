@@ -134,7 +134,7 @@ pub(super) fn judge(files: Vec<Candidate>, args: &Args, output: Option<&Output>)
 fn read_all(files: Vec<Candidate>, loader: &mut Loader, notes: &mut Vec<String>) -> Result<Vec<Dump>> {
     let (mut dumps, mut stacks, mut skipped) = (Vec::new(), 0, 0);
     for Candidate { path, was_named } in files {
-        let heap = match loader.load(&path).and_then(|profile| check_is_heap(profile, &path)) {
+        let heap = match load_heap(loader, &path) {
             Ok(heap) => heap,
             Err(error) if was_named => return Err(error),
             Err(error) => {
@@ -181,7 +181,8 @@ fn count_frames(heap: &Profile) -> usize {
     heap.samples.iter().map(|sample| sample.stack.iter().map(frames).sum::<usize>()).sum()
 }
 
-fn check_is_heap(profile: Profile, path: &Path) -> Result<Profile> {
+pub(super) fn load_heap(loader: &mut Loader, path: &Path) -> Result<Profile> {
+    let profile = loader.load(path)?;
     let metric =
         &profile.metrics[profile.choose_metric(None).map_err(|error| error.about(path.display()))?];
     if metric.unit != "bytes" || metric.name.starts_with("alloc") {
@@ -216,7 +217,7 @@ fn keep_longest_series(dumps: &mut Vec<Dump>, notes: &mut Vec<String>) {
     }
 }
 
-fn subject(sources: &[PathBuf]) -> String {
+pub(super) fn subject(sources: &[PathBuf]) -> String {
     match sources {
         [only] => only.display().to_string(),
         [first, rest @ ..] => format!("{} and {} more", first.display(), rest.len()),

@@ -1,6 +1,7 @@
 //! `heaplens leaks`.
 
 mod args;
+mod dump_dir;
 mod dumps;
 mod evidence;
 mod file_names;
@@ -14,6 +15,7 @@ use std::process::ExitCode;
 pub(super) use self::args::Args;
 use crate::analysis::leaks::Verdict;
 use crate::cli::input::loader::url_of;
+use crate::cli::output::table::Printable;
 use crate::cli::output::{Output, terminal};
 use crate::error::{Error, Result};
 
@@ -23,18 +25,25 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         return Err(Error::invalid_option("a service has its own history")
             .with_fix("give its URL alone, or only files"));
     }
-    let files = if url.is_some() { Vec::new() } else { dumps::list(&args.sources)? };
+    let mut files = if url.is_some() { Vec::new() } else { dumps::list(&args.sources)? };
     let output = args.output.as_deref().map(|path| output(&args, path, &files)).transpose()?;
-    let evidence = match url {
-        Some(url) => live::ask(&url, &args, output.is_some())?,
-        None => dumps::judge(files, &args, output.as_ref())?,
+    let (circumstances, mut evidence) = match url {
+        Some(url) => (None, live::ask(&url, &args, output.is_some())?),
+        None if dump_dir::is_meant(&files, &args)? => dump_dir::examine(&files, &args, output.as_ref())
+            .map(|(text, evidence)| (Some(text), evidence))?,
+        None => {
+            files.retain(|file| dump_dir::record_name(file).is_none());
+            (None, dumps::judge(files, &args, output.as_ref())?)
+        }
     };
 
     evidence.leaks.notes.iter().for_each(|note| terminal::warn(note));
+    evidence.leaks.notes.splice(..0, circumstances.clone());
     if args.json {
         terminal::print_json(&evidence.leaks)?;
     } else if !output.as_ref().is_some_and(Output::is_stdout) {
-        terminal::print(text::render(&evidence.leaks, terminal::has_colour()))?;
+        let preface = circumstances.map(|text| format!("{}\n", Printable(&text))).unwrap_or_default();
+        terminal::print(preface + &text::render(&evidence.leaks, terminal::has_colour()))?;
     }
     let verdict = evidence.leaks.verdict;
     match output {

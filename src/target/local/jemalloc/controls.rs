@@ -131,7 +131,9 @@ pub(super) fn dump() -> io::Result<Vec<u8>> {
     }
     // SAFETY: the descriptor is new, and nothing else owns it.
     let mut file = unsafe { File::from_raw_fd(descriptor) };
-    let path = c_string(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    // This thread may have a table of descriptors of its own. Some sandboxes can show only the process's.
+    let owner = if std::path::Path::new("/proc/thread-self").exists() { "thread-self" } else { "self" };
+    let path = c_string(format!("/proc/{owner}/fd/{}", file.as_raw_fd()));
     // SAFETY: `prof.dump` takes a C string, which outlives the call.
     unsafe { raw::write::<*const c_char>(b"prof.dump\0", path.as_ptr()) }.map_err(refused)?;
     // The spare capacity is for the trailer, which would otherwise double the buffer.

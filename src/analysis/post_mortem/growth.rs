@@ -1,0 +1,122 @@
+//! What grew in a process's last climb to its limit.
+//!
+//! A few moments are too few for a test of trend. But here it is known that memory rose, so the question is only
+//! whose the rise is.
+
+use super::moment::Moment;
+use crate::analysis::last_record::UsedParts;
+use crate::analysis::leaks::{GrowingSite, Suspect};
+use crate::profile::sampling::margin;
+
+/// A suspect has at least this share of the rise...
+const MIN_SHARE: f64 = 0.1;
+/// ...and at least this many sampling intervals.
+const MIN_INTERVALS: f64 = 4.0;
+/// A rise of less than this share of all that is used is too small to show the rate.
+const MIN_RISE: f64 = 0.04;
+
+/// Memory that is no function's.
+struct Part {
+    name: &'static str,
+    advice: &'static str,
+    /// From the parts of `used` and the live heap.
+    bytes: fn(UsedParts, u64) -> u64,
+    /// It rests on the sampled heap.
+    is_estimate: bool,
+}
+
+const PARTS: [Part; 4] = [
+    Part {
+        name: "[kernel memory]",
+        advice: "Kernel memory is mostly the buffers of sockets and pipes. Look for connections that nobody reads or \
+                 closes: `ss -m` lists them.",
+        bytes: |parts, _| parts.kernel,
+        is_estimate: false,
+    },
+    Part {
+        name: "[other processes]",
+        advice: "Other processes share the limit. Look for children that grow, or that never end.",
+        bytes: |parts, _| parts.other_processes,
+        is_estimate: false,
+    },
+    Part {
+        name: "[tmpfs and mapped files]",
+        advice: "Files in tmpfs count against the limit. Look at /dev/shm, /tmp and volumes that are kept in memory.",
+        bytes: |parts, _| parts.files,
+        is_estimate: false,
+    },
+    Part {
+        name: "[memory outside the live heap]",
+        advice: "The process grew by more than its live heap. While it runs, /memory tells fragmentation from what \
+                 C code allocates.",
+        bytes: |parts, heap| parts.this_process.saturating_sub(heap),
+        is_estimate: true,
+    },
+];
+
+/// The suspects, with the most growth first, and what to do about those that are no function.
+pub(super) fn suspects(moments: &[Moment]) -> (Vec<Suspect>, Vec<String>) {
+    let Some((first, last)) = start_of_climb(moments).zip(moments.last()) else { return Default::default() };
+    let (rise, seconds, interval) = (rise(first, last), last.time - first.time, last.interval as f64);
+    // `sampled` is the heap that the two figures rest on, if they are estimates.
+    let suspect = |function: &str, bytes_at: &dyn Fn(&Moment) -> u64, sampled: u64| {
+        let growth = bytes_at(last).saturating_sub(bytes_at(first)) as f64;
+        // Half of a rise that was measured is no accident of sampling.
+        let noise = (margin(sampled as f64 * interval) as f64).min(rise / 2.0);
+        let is_clear = growth >= noise.max(MIN_SHARE * rise).max(MIN_INTERVALS * interval);
+        is_clear.then(|| Suspect {
+            site: GrowingSite {
+                function: function.to_owned(),
+                location: None,
+                span: None,
+                stack: Vec::new(),
+                frames: Vec::new(),
+                bytes: bytes_at(last),
+                growth: growth as u64,
+                series: moments.iter().map(bytes_at).collect(),
+            },
+            bytes_per_second: Some((growth / seconds).round()),
+            bytes_per_dump: None,
+            margin: if sampled > 0 { (margin(growth * interval) as f64 / seconds).round() } else { 0.0 },
+            growing_for: seconds,
+        })
+    };
+
+    let large_sites = last.sites.iter().take_while(|site| site.bytes as f64 >= MIN_SHARE * rise).take(1_000);
+    let sites = large_sites.filter(|_| !first.lacks_names && !last.lacks_names).filter_map(|site| {
+        let sampled = site.bytes.saturating_add(first.bytes_of(&site.function));
+        let mut found = suspect(&site.function, &|moment| moment.bytes_of(&site.function), sampled)?;
+        found.site.stack = site.frames.iter().map(|frame| frame.function.clone()).collect();
+        (found.site.location, found.site.frames) = (site.location.clone(), site.frames.clone());
+        Some(found)
+    });
+    let mut suspects: Vec<Suspect> = sites.collect();
+    let (mut advice, heaps) = (Vec::new(), first.heap.saturating_add(last.heap));
+    if suspects.is_empty() {
+        suspects.extend(suspect("[the heap]", &|moment| moment.heap, heaps));
+    }
+    for part in PARTS.iter().filter(|_| first.parts.is_some() && last.parts.is_some()) {
+        let bytes_at = |moment: &Moment| moment.parts.map_or(0, |parts| (part.bytes)(parts, moment.heap));
+        let found = suspect(part.name, &bytes_at, if part.is_estimate { heaps } else { 0 });
+        advice.extend(found.as_ref().map(|_| part.advice.to_owned()));
+        suspects.extend(found);
+    }
+    suspects.sort_by_key(|suspect| std::cmp::Reverse(suspect.site.growth));
+    (suspects, advice)
+}
+
+/// The earliest moment since which memory rose at least half as fast as it did at its fastest. So a quiet week
+/// before a surge does not count towards its rate.
+fn start_of_climb(moments: &[Moment]) -> Option<&Moment> {
+    let (last, earlier) = moments.split_last()?;
+    let min_rise = MIN_RISE * last.used.unwrap_or(last.heap) as f64;
+    let mut starts = earlier.iter().filter(|start| start.time < last.time && rise(start, last) >= min_rise);
+    let rate = |start: &Moment| rise(start, last) / (last.time - start.time);
+    let fastest = starts.clone().map(rate).reduce(f64::max)?;
+    starts.find(|start| rate(start) >= fastest / 2.0)
+}
+
+fn rise(from: &Moment, to: &Moment) -> f64 {
+    let (before, after) = from.used.zip(to.used).unwrap_or((from.heap, to.heap));
+    after.saturating_sub(before) as f64
+}
