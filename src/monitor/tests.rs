@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::history_job::HistoryJob;
+use super::history_thread::HistoryThread;
 use super::job::{Health, Job};
+use super::keeper::Keeper;
 use super::limit_job::LimitJob;
-use super::{Monitor, Profiler, Settings};
+use super::{DumpDir, Monitor, Profiler, Settings};
 use crate::analysis::leaks::Verdict;
 use crate::clock::Clock;
 use crate::error::Error;
@@ -187,6 +189,32 @@ fn each_mark_is_saved_once_however_long_usage_hovers() {
 }
 
 #[test]
+fn a_verdict_is_on_disk_while_it_is_a_leak_or_the_process_has_a_profile() {
+    let ((target, profiler), dir) = (watched(), tempfile::tempdir().unwrap());
+    let (history, _interval) = default_history(profiler.clone());
+    let (history, keeper) =
+        (HistoryThread::new(history), Arc::new(Keeper::new(DumpDir::new(dir.path().into()).into())));
+    history.keep_informed(&keeper);
+    // As the next process sees it.
+    let on_disk = || {
+        let dump_dir = DumpDir::new(dir.path().into());
+        let record = dump_dir.read_record(dump_dir.earlier_process()?.0?).unwrap();
+        Some((record.verdict.unwrap().report.verdict, record.before.map(|outline| outline.heap / MIB)))
+    };
+    run_for(600, &history, &target, |_| set_heap(&target, 0.0));
+    assert_eq!(on_disk(), None);
+    run_for(1_200, &history, &target, |seconds| set_heap(&target, seconds));
+    assert_eq!(on_disk(), Some((Verdict::Leak, None)));
+    run_for(7_200, &history, &target, |_| set_heap(&target, 0.0));
+    assert_eq!(on_disk(), None);
+
+    target.set_rss(900 * MIB);
+    let usage = profiler.gauge.read().unwrap().usage(std::time::SystemTime::now());
+    keeper.note_mark(target.process().unwrap(), usage);
+    assert_eq!(on_disk(), Some((Verdict::None, Some(48))));
+}
+
+#[test]
 fn all_who_ask_share_the_jobs_and_a_limit_ends_with_its_last_holder() {
     let (monitor, dir) = (Monitor::new(FakeTarget::new()), tempfile::tempdir().unwrap());
     let start = |seconds: Option<u64>, limit_mib: u64| {
@@ -205,6 +233,7 @@ fn all_who_ask_share_the_jobs_and_a_limit_ends_with_its_last_holder() {
 
     // A start fails, and a second one succeeds and is shut down.
     monitor.keep_saving(first);
+    assert_eq!(crate::sync::lock(&monitor.history).strong_count(), 1, "a verdict needs the history");
     assert_eq!(monitor.profiler.budget(), Some(50 * MIB));
     drop(start(None, 100));
     assert_eq!(monitor.profiler.budget(), None);

@@ -38,14 +38,12 @@ impl Pod {
         shell
     }
 
-    fn start(&self, child: &Command, snapshot_interval: &str) -> Victim {
+    fn start(&self, child: &Command) -> Victim {
         let mut shell = self.shell(r#"exec "$@""#);
         shell.arg(child.get_program()).args(child.get_args());
         shell.envs(child.get_envs().map(|(name, value)| (name, value.unwrap())));
         Victim::start(
-            shell
-                .env("HEAPLENS_DUMP_DIR", self.dir.path())
-                .env("HEAPLENS_SNAPSHOT_INTERVAL", snapshot_interval),
+            shell.env("HEAPLENS_DUMP_DIR", self.dir.path()).env("HEAPLENS_SNAPSHOT_INTERVAL", "500ms"),
             0,
         )
     }
@@ -54,6 +52,16 @@ impl Pod {
     fn number(&self, file: &str, key: &str) -> f64 {
         let text = fs::read_to_string(self.path.join(file)).unwrap();
         text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok()).unwrap()
+    }
+
+    /// Emulation is too slow to race a leak, so the victim waits for the profile at each of two marks.
+    fn climb(&self, victim: &mut Victim, order: &str, limit_mib: usize) {
+        for mark in [70, 80] {
+            while self.number("memory.current", "") < (limit_mib * MIB / 100 * (mark + 4)) as f64 {
+                victim.ask(order, 2);
+            }
+            wait_for("a profile", || files(self.dir.path(), &format!("-{mark}pct-")).pop());
+        }
     }
 
     fn kill_by(&self, mut victim: Victim, order: &str, rate: usize) {
@@ -68,7 +76,7 @@ impl Pod {
 fn the_breakdown_adds_up_and_agrees_with_the_kernel() {
     let Some(child) = own_process(|| victim::run()) else { return };
     let pod = Pod::new("breakdown", &[("memory.max", 400)]);
-    let mut victim = pod.start(&child, "1h");
+    let mut victim = pod.start(&child);
     victim.ask("cache", 40);
     output_of(&mut pod.shell("dd if=/dev/zero of=/tmp/ballast bs=1M count=24"));
     // It holds its buffer while it waits for a reader.
@@ -113,9 +121,10 @@ fn the_breakdown_adds_up_and_agrees_with_the_kernel() {
 fn a_kill_at_memory_max_leaves_profiles_and_a_verdict() {
     let Some(child) = own_process(|| victim::run()) else { return };
     let pod = Pod::new("max", &[("memory.max", 160)]);
-    let mut victim = pod.start(&child, "500ms");
+    let mut victim = pod.start(&child);
     victim.ask("descriptors", 0);
-    pod.kill_by(victim, "leak", 6);
+    pod.climb(&mut victim, "keep", 160);
+    pod.kill_by(victim, "leak", 20);
     let report = assert_blames(pod.dir.path(), "keep_request");
     println!("{}\n{}\n{:?}", report["notes"][0], report["summary"], files(pod.dir.path(), ""));
     let record: Value =
@@ -128,9 +137,10 @@ fn a_kill_at_memory_max_leaves_profiles_and_a_verdict() {
 fn a_kill_by_memory_in_sockets_is_put_down_to_the_kernel() {
     let Some(child) = own_process(|| victim::run()) else { return };
     let pod = Pod::new("sockets", &[("memory.max", 180)]);
-    let mut victim = pod.start(&child, "1h");
+    let mut victim = pod.start(&child);
     assert_sockets_count(&mut victim, "sockets");
-    pod.kill_by(victim, "leak_sockets", 8);
+    pod.climb(&mut victim, "sockets", 180);
+    pod.kill_by(victim, "leak_sockets", 20);
     println!("{}", assert_blames(pod.dir.path(), "[kernel memory]")["summary"]);
 }
 
@@ -139,11 +149,11 @@ fn a_kill_by_memory_in_sockets_is_put_down_to_the_kernel() {
 fn memory_high_is_the_limit_and_profiles_are_saved_before_it_stalls_the_process() {
     let Some(child) = own_process(|| victim::run()) else { return };
     let pod = Pod::new("high", &[("memory.max", 400), ("app/memory.high", 120)]);
-    let mut victim = pod.start(&child, "1h");
+    let mut victim = pod.start(&child);
     assert_eq!(size(&victim.memory()["limit"]), 120.0);
-    victim.tell("leak", 12);
+    pod.climb(&mut victim, "keep", 120);
+    victim.tell("leak", 20);
     wait_for("the kernel to throttle", || (pod.number("memory.events", "high") > 0.0).then_some(()));
-    wait_for("the record", || files(pod.dir.path(), "-verdict-").pop());
     // As a liveness probe would.
     drop(victim);
     let report = assert_blames(pod.dir.path(), "keep_request");

@@ -81,6 +81,7 @@ pub fn run() {
             "serve" => wait_for_snapshots(*address.insert(crate::serve(heaplens::Config::new())), 2),
             "memory" => reply = get(address.unwrap(), "/memory").json().to_string(),
             "cache" => (0..number).for_each(|_| fill_cache()),
+            "keep" => (0..number).for_each(|_| keep_request()),
             "sockets" => (0..number).for_each(|_| fill_unix_sockets()),
             "tcp" => fill_tcp_sockets(number * MIB),
             "descriptors" => take_every_descriptor(),
