@@ -70,6 +70,16 @@ impl Keeper {
         state.latest_outline = Some(outline);
     }
 
+    /// While usage has not risen the outline still holds, so the quiet before a surge is not in the surge's rate.
+    pub(super) fn note_usage(&self, used: u64, limit: u64) {
+        if let Ok(mut state) = self.state.try_lock()
+            && let Some(Outline { usage, .. }) = &mut state.latest_outline
+            && used <= usage.parts.total() + limit / 200
+        {
+            usage.time = unix_seconds(SystemTime::now());
+        }
+    }
+
     pub(super) fn take_surge(&self) -> bool {
         self.is_surging.swap(false, Ordering::Relaxed)
     }

@@ -125,6 +125,7 @@ impl LimitJob {
             rise * SURGE_SECONDS > left * (now - then).as_secs_f64()
         });
         let Some(mark) = marks.cross(used, limit, now) else {
+            self.keeper.note_usage(used, limit);
             // Names take longer than a surge may leave at the mark, so the other thread looks them up meanwhile.
             if is_surging
                 && !self.keeper.is_surging.swap(true, Ordering::Relaxed)

@@ -98,6 +98,8 @@ pub(super) fn suspects(moments: &[Moment]) -> (Vec<Suspect>, Vec<String>) {
     for part in PARTS.iter().filter(|_| first.parts.is_some() && last.parts.is_some()) {
         let bytes_at = |moment: &Moment| moment.parts.map_or(0, |parts| (part.bytes)(parts, moment.heap));
         let found = suspect(part.name, &bytes_at, if part.is_estimate { heaps } else { 0 });
+        // A growing heap drags fragmentation and bookkeeping along, and heaplens' own work is in there too.
+        let found = found.filter(|it| !part.is_estimate || it.site.growth as f64 >= rise / 3.0);
         advice.extend(found.as_ref().map(|_| part.advice.to_owned()));
         suspects.extend(found);
     }

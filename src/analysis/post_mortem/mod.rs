@@ -73,6 +73,11 @@ pub(crate) fn examine(profiles: Vec<Moment>, record: LastRecord) -> PostMortem {
         }
         Some(_) => {
             (report.suspects, report.notes) = (suspects, advice);
+            if moments.len() == 2 {
+                report
+                    .notes
+                    .push("The rate is a mean between two moments, and may have been far higher.".to_owned());
+            }
             report.conclude();
         }
         None => report.summary = describe_without_suspect(&moments),

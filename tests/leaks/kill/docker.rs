@@ -66,11 +66,20 @@ fn by_memory_in_sockets() {
     assert!(next_page(pod.dir.path()).contains("[kernel memory]"));
 }
 
+/// A virtual machine gives free pages back to its host, and is slow to get them again. These are left for the victim.
+fn warm_pages(mebibytes: usize) {
+    let mut pages = memmap2::MmapMut::map_anon(mebibytes * MIB).unwrap();
+    let _ = pages.advise(memmap2::Advice::HugePage);
+    pages.fill(1);
+}
+
 /// `KILLS` and `KILL_LIMIT_MIB` turn it into a measurement.
 #[test]
 #[ignore = "needs Docker"]
 fn by_a_fast_leak_from_idle() {
-    let Some(child) = own_process(|| victim::run()) else { return };
+    let Some(mut child) = own_process(|| victim::run()) else { return };
+    // On a busy machine, small pages cannot be faulted in that fast.
+    child.env("_RJEM_MALLOC_CONF", "thp:always");
     let setting = |name, usual: usize| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
     let (kills, limit) = (setting("KILLS", 1), setting("KILL_LIMIT_MIB", 768));
     let mut misses = 0;
@@ -79,6 +88,7 @@ fn by_a_fast_leak_from_idle() {
         let victim = pod.start(&child, limit, 16);
         // So the leak begins anywhere between two looks at the limit.
         std::thread::sleep(std::time::Duration::from_millis(fastrand::u64(1_000..2_000)));
+        warm_pages(limit);
         let reached = pod.kill_by(victim, "leak", rate);
         let profiles = files(pod.dir.path(), "pct-").len();
         let report =
