@@ -54,13 +54,16 @@ impl Pod {
         text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok()).unwrap()
     }
 
-    /// Emulation is too slow to race a leak, so the victim waits for the profile at each of two marks.
+    /// Emulation is too slow to race a leak, so the victim stays just above two marks until each has its profile.
     fn climb(&self, victim: &mut Victim, order: &str, limit_mib: usize) {
-        for mark in [70, 80] {
-            while self.number("memory.current", "") < (limit_mib * MIB / 100 * (mark + 4)) as f64 {
-                victim.ask(order, 2);
-            }
-            wait_for("a profile", || files(self.dir.path(), &format!("-{mark}pct-")).pop());
+        for (percent, names) in [(72, &["pct-"][..]), (82, &["-80pct-", "-90pct-"])] {
+            wait_for(&format!("a profile at {percent}%"), || {
+                // Usage falls again when heaplens has finished a piece of work.
+                while self.number("memory.current", "") < (limit_mib * MIB / 100 * percent + MIB) as f64 {
+                    victim.ask(order, 2);
+                }
+                names.iter().find_map(|name| files(self.dir.path(), name).pop())
+            });
         }
     }
 
