@@ -25,7 +25,9 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 pub(crate) use self::dump_dir::DumpDir;
-pub(crate) use self::dump_names::{FileName, RecordName, latest_processes};
+pub(crate) use self::dump_names::FileName;
+#[cfg(feature = "cli")]
+pub(crate) use self::dump_names::{RecordName, latest_processes};
 use self::history_job::HistoryJob;
 use self::history_thread::HistoryThread;
 use self::job::{Health, Running};

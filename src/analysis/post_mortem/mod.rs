@@ -9,7 +9,9 @@ mod moment;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::moment::{Moment, NAMES_PENDING, describe_level, is_level_note, level_note};
+#[cfg(feature = "cli")]
+pub(crate) use self::moment::is_level_note;
+pub(crate) use self::moment::{Moment, NAMES_PENDING, describe_level, level_note};
 use super::history::History;
 use super::last_record::{DatedVerdict, LastRecord};
 use super::leaks::{self, HistoryPoint, LeakReport, Suspect, Unit, Verdict, VerdictOptions};

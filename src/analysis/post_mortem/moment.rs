@@ -50,6 +50,7 @@ pub(crate) fn level_note(level: &str) -> String {
     format!("Memory was at {level} as this was saved.")
 }
 
+#[cfg(feature = "cli")]
 pub(crate) fn is_level_note(note: &str) -> bool {
     parse_level_note(note).is_some()
 }

@@ -1,4 +1,5 @@
 //! What a killed process leaves in the dump directory, and what is made of it.
+#![allow(clippy::redundant_closure, reason = "`own_process` finds the test by its closure's name")]
 
 mod cgroup2;
 mod docker;
