@@ -56,14 +56,17 @@ impl Pod {
 
     /// Emulation is too slow to race a leak, so the victim stays just above two marks until each has its profile.
     fn climb(&self, victim: &mut Victim, order: &str, limit_mib: usize) {
+        // memory.current also has the freed parts of huge pages, which the kernel takes back before it kills.
+        let used = || self.number("memory.stat", "anon") + self.number("memory.stat", "kernel");
         for (percent, names) in [(72, &["pct-"][..]), (82, &["-80pct-", "-90pct-"])] {
             wait_for(&format!("a profile at {percent}%"), || {
                 // Usage falls again when heaplens has finished a piece of work.
-                while self.number("memory.current", "") < (limit_mib * MIB / 100 * percent + MIB) as f64 {
+                while used() < (limit_mib * MIB / 100 * percent + MIB) as f64 {
                     victim.ask(order, 2);
                 }
                 names.iter().find_map(|name| files(self.dir.path(), name).pop())
             });
+            println!("{} bytes used, and {} charged", used(), self.number("memory.current", ""));
         }
     }
 

@@ -155,7 +155,7 @@ fn take_every_descriptor() {
     thread::spawn(|| {
         loop {
             File::open("/dev/null")
-                .map_or_else(|_| thread::sleep(Duration::from_micros(200)), std::mem::forget);
+                .map_or_else(|_| thread::sleep(Duration::from_millis(3)), std::mem::forget);
         }
     });
     wait_for("the last descriptor to go", || File::open("/dev/null").err());
