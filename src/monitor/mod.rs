@@ -4,7 +4,7 @@
 mod accountant;
 pub(crate) mod budget;
 mod dump_dir;
-mod dump_names;
+pub(crate) mod dump_names;
 mod gauge;
 mod history_job;
 mod history_thread;
@@ -26,8 +26,6 @@ use std::time::Duration;
 
 pub(crate) use self::dump_dir::DumpDir;
 pub(crate) use self::dump_names::FileName;
-#[cfg(feature = "cli")]
-pub(crate) use self::dump_names::{RecordName, latest_processes};
 use self::history_job::HistoryJob;
 use self::history_thread::HistoryThread;
 use self::job::{Health, Running};

@@ -5,12 +5,10 @@
 //! whatever grew in that climb.
 
 mod growth;
-mod moment;
+pub(crate) mod moment;
 #[cfg(test)]
 mod tests;
 
-#[cfg(feature = "cli")]
-pub(crate) use self::moment::is_level_note;
 pub(crate) use self::moment::{Moment, NAMES_PENDING, describe_level, level_note};
 use super::history::History;
 use super::last_record::{DatedVerdict, LastRecord};

@@ -50,13 +50,8 @@ pub(crate) fn level_note(level: &str) -> String {
     format!("Memory was at {level} as this was saved.")
 }
 
-#[cfg(feature = "cli")]
-pub(crate) fn is_level_note(note: &str) -> bool {
-    parse_level_note(note).is_some()
-}
-
 /// Gives `used` and the limit.
-fn parse_level_note(note: &str) -> Option<(u64, u64)> {
+pub(crate) fn parse_level_note(note: &str) -> Option<(u64, u64)> {
     let level = note.strip_prefix("Memory was at ")?.strip_suffix(" limit as this was saved.")?;
     let (percent, limit) = level.split_once("% of the ")?;
     let limit = parse_size(limit).ok()?;

@@ -8,10 +8,11 @@ use super::dumps::{self, Candidate};
 use super::evidence::Evidence;
 use crate::analysis::last_record::{LastRecord, MAX_RECORD_BYTES};
 use crate::analysis::leaks::MIN_POINTS;
+use crate::analysis::post_mortem::moment::parse_level_note;
 use crate::analysis::post_mortem::{self, Moment, PostMortem};
 use crate::cli::output::{Output, terminal};
 use crate::error::{Error, Result};
-use crate::monitor::{FileName, RecordName, latest_processes};
+use crate::monitor::dump_names::{FileName, RecordName, latest_processes};
 use crate::profile::{NoteKind, Profile, View, ViewOptions};
 
 /// An editor may have indented the file.
@@ -97,7 +98,7 @@ pub(super) fn examine(
     let heap = heaps.pop().map(|(heap, _)| heap);
     if let Some(heap) = &heap {
         let of_view = View::new(heap, &args.view_options())?.profile.notes.into_iter().map(|note| note.text);
-        notes.extend(of_view.filter(|text| !post_mortem::is_level_note(text) && !leaks.notes.contains(text)));
+        notes.extend(of_view.filter(|text| parse_level_note(text).is_none() && !leaks.notes.contains(text)));
     }
     leaks.notes.extend(notes);
     let time = heap.as_ref().and_then(|heap| heap.time).unwrap_or_else(SystemTime::now);
