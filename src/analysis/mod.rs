@@ -3,7 +3,9 @@
 
 pub(crate) mod breakdown;
 pub(crate) mod history;
+pub(crate) mod last_record;
 pub(crate) mod leaks;
 pub(crate) mod peak;
+pub(crate) mod post_mortem;
 pub(crate) mod scrapes;
 pub(crate) mod timeline;

@@ -5,12 +5,13 @@
 mod common;
 mod dump_dir;
 mod dumps;
+mod kill;
 mod live;
 mod memory;
 mod page;
+mod peak;
 #[path = "../allocators/steady.rs"]
 mod steady;
-mod peak;
 mod testbed;
 
 use std::net::SocketAddr;

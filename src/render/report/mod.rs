@@ -5,6 +5,7 @@
 
 mod bands;
 mod chart;
+mod earlier;
 mod growth_tables;
 mod links;
 mod memory;
@@ -82,6 +83,7 @@ fn findings(page: &Page<'_>) -> Markup {
         (verdict::section(page))
         (warnings(page))
         @if let Some(live) = &page.live {
+            @if let Some(earlier) = &live.earlier { (earlier::section(earlier)) }
             (links::saved_section(&live.saved))
         }
         @if let Ok(report) = page.leaks {
