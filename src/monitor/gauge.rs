@@ -63,6 +63,14 @@ impl Gauge {
     }
 }
 
+/// `None` unless the cgroup has a limit.
+pub(crate) fn enforced_pressure(process: ProcessMemory, cgroup: Option<CgroupMemory>) -> Option<Pressure> {
+    let cgroup = cgroup.filter(|cgroup| cgroup.limit.is_some())?;
+    // The cgroup's statistics may lag behind, and some sandboxes have none.
+    let lag = process.anonymous.saturating_sub(cgroup.anonymous);
+    Some(Pressure { used: cgroup.unreclaimable() + lag, limit: cgroup.limit })
+}
+
 impl Reading {
     /// RSS against the limit that was set; otherwise the cgroup's.
     pub(super) fn pressure(&self) -> Pressure {
@@ -84,10 +92,7 @@ impl Reading {
     }
 
     fn enforced(&self) -> Option<Pressure> {
-        let cgroup = self.cgroup.filter(|cgroup| cgroup.limit.is_some())?;
-        // The cgroup's statistics may lag behind, and some sandboxes have none.
-        let lag = self.process.anonymous.saturating_sub(cgroup.anonymous);
-        Some(Pressure { used: cgroup.unreclaimable() + lag, limit: cgroup.limit })
+        enforced_pressure(self.process, self.cgroup)
     }
 
     pub(super) fn usage(&self, time: SystemTime) -> Usage {

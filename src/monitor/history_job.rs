@@ -181,8 +181,11 @@ impl HistoryJob {
         if time < due(&state.schedule) {
             return;
         }
-        let used = self.profiler.gauge.read().ok().map(|reading| reading.pressure().used);
-        let parts = self.profiler.memory().ok().map(|memory| MemoryParts::of(&memory));
+        let reading = self.profiler.gauge.read().ok();
+        let used = reading.map(|reading| reading.pressure().used);
+        let pinned_kernel =
+            reading.and_then(|reading| reading.cgroup).map_or(0, |cgroup| cgroup.pinned_kernel);
+        let parts = self.profiler.memory().ok().map(|memory| MemoryParts::of(&memory, pinned_kernel));
         let recorded = self.snapshot(state.key).map(|heap| {
             // A panic must not leave half a snapshot to be judged.
             let mut history = std::mem::take(&mut state.history);

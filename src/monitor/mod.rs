@@ -5,7 +5,7 @@ pub(crate) mod accountant;
 pub(crate) mod budget;
 mod dump_dir;
 pub(crate) mod dump_names;
-mod gauge;
+pub(crate) mod gauge;
 mod history_job;
 mod history_thread;
 mod history_views;

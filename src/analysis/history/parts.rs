@@ -24,7 +24,8 @@ pub(crate) struct MemoryParts {
 }
 
 impl MemoryParts {
-    pub(crate) fn of(memory: &Breakdown) -> Self {
+    /// `pinned_kernel` leaves out the caches that the cgroup's `kernel` includes, which are dropped before a kill.
+    pub(crate) fn of(memory: &Breakdown, pinned_kernel: u64) -> Self {
         let (parts, limit) = (memory.parts, memory.pressure.limit);
         // Without a limit of its own, the cgroup may be a whole machine's.
         let cgroup = memory.cgroup.filter(|cgroup| cgroup.limit.is_some()).map(|cgroup| cgroup.parts);
@@ -38,9 +39,9 @@ impl MemoryParts {
             shared: cgroup.map_or(0, |cgroup| cgroup.tmpfs).max(parts.shared_memory),
             mapped_files: if is_limit_on_rss { parts.mapped_files } else { 0 },
             other_processes: cgroup.map_or(0, |cgroup| cgroup.other_processes),
-            kernel: cgroup.map_or(0, |cgroup| cgroup.kernel),
+            kernel: cgroup.map_or(0, |_| pinned_kernel),
             headroom: memory.pressure.headroom(),
-            is_estimate: false,
+            is_estimate: memory.allocator.as_deref() != Some("jemalloc"),
         }
     }
 

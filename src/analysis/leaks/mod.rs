@@ -12,7 +12,7 @@ mod groups;
 mod held_out;
 mod leak_report;
 mod noise;
-mod parts;
+mod part;
 #[cfg(test)]
 mod scoring;
 mod series;
@@ -23,6 +23,7 @@ mod tests;
 mod trend;
 #[cfg(test)]
 mod tuning;
+mod whole;
 
 use std::cmp::Reverse;
 
@@ -33,9 +34,10 @@ use self::leak_report::MAX_LISTED;
 pub(crate) use self::leak_report::{
     Doubt, GrowingSite, HistoryPoint, LeakReport, Plateau, Suspect, Unit, Verdict,
 };
-use self::parts::MIN_PART_GROWTH;
+pub(crate) use self::part::Part;
 pub(crate) use self::trend::MIN_POINTS;
 use self::trend::{Growth, Trend};
+use self::whole::MIN_PART_GROWTH;
 use super::breakdown::Pressure;
 use super::history::{ASSUMED_INTERVAL, History};
 use crate::profile::{Pattern, Profile, sampling, short_name};
@@ -156,7 +158,7 @@ pub(crate) fn add_pressure(
 
 fn list_growth(tree: &CallTree<'_>, options: VerdictOptions, report: &mut LeakReport) {
     let mut nodes = tree.judge();
-    let (parts, total_rate) = parts::judge(&tree.stacks, &mut nodes);
+    let (parts, total_rate) = whole::judge(&tree.stacks, &mut nodes);
     report.total_rate = total_rate;
 
     nodes.sort_by_key(|node| match node.trend {

@@ -5,7 +5,7 @@
 
 use super::moment::Moment;
 use crate::analysis::last_record::UsedParts;
-use crate::analysis::leaks::{GrowingSite, Suspect};
+use crate::analysis::leaks::{GrowingSite, Part, Suspect};
 use crate::profile::sampling::margin;
 
 /// A suspect has at least this share of the rise...
@@ -15,47 +15,18 @@ const MIN_INTERVALS: f64 = 4.0;
 /// A rise of less than this share of all that is used is too small to show the rate.
 const MIN_RISE: f64 = 0.04;
 
-/// Memory that is no function's.
-struct Part {
-    name: &'static str,
-    advice: &'static str,
-    /// From the parts of `used` and the live heap.
-    bytes: fn(UsedParts, u64) -> u64,
-    /// It rests on the sampled heap.
-    is_estimate: bool,
-}
+/// From the parts of `used` and the live heap.
+type Bytes = fn(UsedParts, u64) -> u64;
 
-const PARTS: [Part; 4] = [
-    Part {
-        name: "[kernel memory]",
-        advice: "Kernel memory is mostly the buffers of sockets and pipes. Look for connections that nobody reads or \
-                 closes: `ss -m` lists them.",
-        bytes: |parts, _| parts.kernel,
-        is_estimate: false,
-    },
-    Part {
-        name: "[other processes]",
-        advice: "Other processes share the limit. Look for children that grow, or that never end.",
-        bytes: |parts, _| parts.other_processes,
-        is_estimate: false,
-    },
-    Part {
-        name: "[tmpfs and mapped files]",
-        advice: "Files in tmpfs count against the limit. Look at /dev/shm, /tmp and volumes that are kept in memory.",
-        bytes: |parts, _| parts.files,
-        is_estimate: false,
-    },
-    Part {
-        name: "[memory outside the live heap]",
-        advice: "The process grew by more than its live heap. While it runs, /memory tells fragmentation from what \
-                 C code allocates.",
-        bytes: |parts, heap| parts.this_process.saturating_sub(heap),
-        is_estimate: true,
-    },
+const PARTS: [(Part, Bytes); 4] = [
+    (Part::KERNEL, |parts, _| parts.kernel),
+    (Part::OTHER_PROCESSES, |parts, _| parts.other_processes),
+    (Part::SHARED, |parts, _| parts.files),
+    (Part::BEYOND_LIVE_HEAP, |parts, heap| parts.this_process.saturating_sub(heap)),
 ];
 
-/// The suspects, with the most growth first, and what to do about those that are no function.
-pub(super) fn suspects(moments: &[Moment]) -> (Vec<Suspect>, Vec<String>) {
+/// The most growth first.
+pub(super) fn suspects(moments: &[Moment]) -> Vec<Suspect> {
     let Some((first, last)) = start_of_climb(moments).zip(moments.last()) else { return Default::default() };
     let (rise, seconds, interval) = (rise(first, last), last.time - first.time, last.interval as f64);
     // `sampled` is the heap that the two figures rest on, if they are estimates.
@@ -67,13 +38,10 @@ pub(super) fn suspects(moments: &[Moment]) -> (Vec<Suspect>, Vec<String>) {
         is_clear.then(|| Suspect {
             site: GrowingSite {
                 function: function.to_owned(),
-                location: None,
-                span: None,
-                stack: Vec::new(),
-                frames: Vec::new(),
                 bytes: bytes_at(last),
                 growth: growth as u64,
                 series: moments.iter().map(bytes_at).collect(),
+                ..GrowingSite::default()
             },
             bytes_per_second: Some((growth / seconds).round()),
             bytes_per_dump: None,
@@ -91,20 +59,21 @@ pub(super) fn suspects(moments: &[Moment]) -> (Vec<Suspect>, Vec<String>) {
         Some(found)
     });
     let mut suspects: Vec<Suspect> = sites.collect();
-    let (mut advice, heaps) = (Vec::new(), first.heap.saturating_add(last.heap));
+    let heaps = first.heap.saturating_add(last.heap);
+    let named = |part: Part, found: Suspect| Suspect { site: part.name_site(found.site), ..found };
     if suspects.is_empty() {
-        suspects.extend(suspect("[the heap]", &|moment| moment.heap, heaps));
+        suspects.extend(suspect("", &|moment| moment.heap, heaps).map(|found| named(Part::HEAP, found)));
     }
-    for part in PARTS.iter().filter(|_| first.parts.is_some() && last.parts.is_some()) {
-        let bytes_at = |moment: &Moment| moment.parts.map_or(0, |parts| (part.bytes)(parts, moment.heap));
-        let found = suspect(part.name, &bytes_at, if part.is_estimate { heaps } else { 0 });
+    for (part, bytes) in PARTS.into_iter().filter(|_| first.parts.is_some() && last.parts.is_some()) {
+        let bytes_at = |moment: &Moment| moment.parts.map_or(0, |parts| bytes(parts, moment.heap));
+        let is_estimate = part == Part::BEYOND_LIVE_HEAP;
+        let found = suspect("", &bytes_at, if is_estimate { heaps } else { 0 });
         // A growing heap drags fragmentation and bookkeeping along, and heaplens' own work is in there too.
-        let found = found.filter(|it| !part.is_estimate || it.site.growth as f64 >= rise / 3.0);
-        advice.extend(found.as_ref().map(|_| part.advice.to_owned()));
-        suspects.extend(found);
+        let found = found.filter(|it| !is_estimate || it.site.growth as f64 >= rise / 3.0);
+        suspects.extend(found.map(|found| named(part, found)));
     }
     suspects.sort_by_key(|suspect| std::cmp::Reverse(suspect.site.growth));
-    (suspects, advice)
+    suspects
 }
 
 /// The earliest moment since which memory rose at least half as fast as it did at its fastest. So a quiet week

@@ -34,7 +34,7 @@ pub(crate) fn examine(profiles: Vec<Moment>, record: LastRecord) -> PostMortem {
     let mut circumstances = latest.map_or_else(|| "No profile of the process was read.".to_owned(), describe);
     let moments = last_climb(profiles, &record);
     let mut report = report_on(&moments);
-    let (suspects, advice) = growth::suspects(&moments);
+    let suspects = growth::suspects(&moments);
     let last = moments.last();
     let (mut has_settled, mut said) = (false, None);
 
@@ -72,7 +72,7 @@ pub(crate) fn examine(profiles: Vec<Moment>, record: LastRecord) -> PostMortem {
             report.summary = format!("{function} grew by {growth}, and then memory levelled off.");
         }
         Some(_) => {
-            (report.suspects, report.notes) = (suspects, advice);
+            report.suspects = suspects;
             if moments.len() == 2 {
                 report
                     .notes

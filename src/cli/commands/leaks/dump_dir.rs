@@ -102,7 +102,10 @@ pub(super) fn examine(
     }
     leaks.notes.extend(notes);
     let time = heap.as_ref().and_then(|heap| heap.time).unwrap_or_else(SystemTime::now);
-    Ok((circumstances, Evidence { subject, time, leaks, memory: None, heap, warnings: Vec::new(), next }))
+    Ok((
+        circumstances,
+        Evidence { subject, time, leaks, memory: None, heap, timeline: None, warnings: Vec::new(), next },
+    ))
 }
 
 /// One damaged file must not cost the rest of the evidence.

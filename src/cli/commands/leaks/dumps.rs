@@ -114,7 +114,8 @@ pub(super) fn judge(files: Vec<Candidate>, args: &Args, output: Option<&Output>)
         args.skip.pattern.as_ref(),
     );
     notes.extend(View::new(&heap, &args.view_options())?.profile.notes.into_iter().map(|note| note.text));
-    leaks.notes = notes;
+    leaks.notes.retain(|note| !notes.contains(note));
+    leaks.notes.splice(..0, notes);
     let [before, after] = [first, last].map(|dump| dump.stamp.path.to_string_lossy().into_owned());
     let next = ["diff", &before, &after, "-o", "growth.svg"].map(str::to_owned);
     Ok(Evidence {

@@ -7,6 +7,7 @@ use super::mapping_parts::OutsideBreakdown;
 use crate::analysis::breakdown::Pressure;
 use crate::error::{Error, Result};
 use crate::monitor::accountant::{cgroup_breakdown, kernels_counts};
+use crate::monitor::gauge::enforced_pressure;
 use crate::target::procfs::{Cgroup, PeakAndThreads, ProcessMemory, read_mappings};
 
 /// Among the flags in /proc/PID/stat.
@@ -21,9 +22,8 @@ fn read(proc: &Path, pid: u32) -> Result<OutsideBreakdown> {
     let mappings = read_mappings(&dir, None).map_err(|cause| refusal(pid, &dir.join("smaps"), &cause))?;
     let process = ProcessMemory::read(&dir).map_err(|cause| refusal(pid, &dir.join("status"), &cause))?;
     let cgroup = Cgroup::of_stranger(&dir).and_then(|cgroup| cgroup.read());
-    let limited = cgroup.filter(|cgroup| cgroup.limit.is_some());
-    let used = limited.map_or(process.rss(), |cgroup| cgroup.unreclaimable().max(process.anonymous));
-    let pressure = Pressure { used, limit: limited.and_then(|cgroup| cgroup.limit) };
+    let pressure =
+        enforced_pressure(process, cgroup).unwrap_or(Pressure { used: process.rss(), limit: None });
     let readings = kernels_counts(process, mappings, PeakAndThreads::read(&dir));
     let mut memory = OutsideBreakdown::new(&readings, cgroup_breakdown(process, cgroup), pressure);
     if memory.cgroup.is_none() {

@@ -3,6 +3,7 @@
 use super::evidence::{Test, deviations_for, keeps_up};
 use super::groups::{Group, Stacks};
 use super::leak_report::GrowingSite;
+use super::part::Part;
 use super::series::{Curve, largest_fall};
 use super::trend::{Growth, Trend};
 use crate::analysis::history::MemoryParts;
@@ -14,89 +15,28 @@ pub(super) const MIN_PART_GROWTH: f64 = (8 * MIB) as f64;
 /// What the allocator holds beyond the heap may move by this share of the heap.
 const OVERHEAD: f64 = 0.1;
 
-struct Part {
-    /// As in `/memory`.
-    key: &'static str,
-    name: &'static str,
-    advice: &'static str,
-    bytes: fn(&MemoryParts) -> u64,
-}
+type Bytes = fn(&MemoryParts) -> u64;
 
-const HEAP: Part = Part {
-    key: "allocated",
-    name: "[the heap]",
-    advice: "No one function explains it. Compare the heap with an earlier one (`since`, or `heaplens diff`), and \
-             sample more often if the growth is small.",
-    bytes: |parts| parts.allocated,
-};
-
-const RESIDENT: [Part; 8] = [
-    Part {
-        key: "live_heap",
-        name: "[written pages of the heap]",
-        advice: "Blocks that were allocated earlier are being filled. Look for large capacities in the flamegraph.",
-        bytes: |parts| parts.live_heap,
-    },
-    Part {
-        key: "fragmentation",
-        name: "[fragmentation]",
-        advice: "A few surviving blocks pin pages that are mostly free. `heaplens memory` names their sizes and sites.",
-        bytes: |parts| parts.fragmentation,
-    },
-    Part {
-        key: "freed_not_returned",
-        name: "[memory that the allocator keeps]",
-        advice: "It is free pages, thread caches or bookkeeping. `heaplens memory` says which, and what to set.",
-        bytes: |parts| parts.freed_not_returned,
-    },
-    Part {
-        key: "outside_jemalloc",
-        name: "[memory outside the allocator]",
-        advice: "No heap profile shows it: it is a C library's malloc, mmap, thread stacks or a runtime's own heap. \
-                 `heaplens memory` says which, and how to see into it.",
-        bytes: |parts| parts.outside,
-    },
-    Part {
-        key: "shared_memory",
-        name: "[shared memory and tmpfs]",
-        advice: "Look for files that pile up in /dev/shm and in memory-backed volumes.",
-        bytes: |parts| parts.shared,
-    },
-    Part {
-        key: "mapped_files",
-        name: "[mapped files]",
-        advice: "The kernel can drop them, but HEAPLENS_MEMORY_LIMIT counts them. /proc/PID/smaps names them.",
-        bytes: |parts| parts.mapped_files,
-    },
-    Part {
-        key: "other_processes",
-        name: "[other processes]",
-        advice: "They share this one's memory limit. Find the one that grows with `ps -eo pid,rss,comm`.",
-        bytes: |parts| parts.other_processes,
-    },
-    Part {
-        key: "kernel",
-        name: "[kernel memory]",
-        advice: "Look for sockets that nobody reads (`ss -m`), and for open files or threads that pile up.",
-        bytes: |parts| parts.kernel,
-    },
+const RESIDENT: [(Part, Bytes); 8] = [
+    (Part::WRITTEN_PAGES, |parts| parts.live_heap),
+    (Part::FRAGMENTATION, |parts| parts.fragmentation),
+    (Part::KEPT_BY_ALLOCATOR, |parts| parts.freed_not_returned),
+    (Part::OUTSIDE, |parts| parts.outside),
+    (Part::SHARED, |parts| parts.shared),
+    (Part::MAPPED_FILES, |parts| parts.mapped_files),
+    (Part::OTHER_PROCESSES, |parts| parts.other_processes),
+    (Part::KERNEL, |parts| parts.kernel),
 ];
 
 pub(super) struct PartHistory {
-    part: &'static Part,
+    part: Part,
     pub(super) curve: Curve,
     pub(super) trend: Trend,
 }
 
 impl PartHistory {
     pub(super) fn describe(&self, growth: f64) -> GrowingSite {
-        let Part { key, name, advice, .. } = *self.part;
-        GrowingSite {
-            part: Some(key.to_owned()),
-            advice: Some(advice.to_owned()),
-            stack: vec![name.to_owned()],
-            ..GrowingSite::new(name, &self.curve.bytes, growth)
-        }
+        self.part.name_site(GrowingSite::new("", &self.curve.bytes, growth))
     }
 }
 
@@ -111,10 +51,10 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> (Vec<PartHistor
     let judged =
         |part, curve, test: Test| PartHistory { part, trend: test.judge(stacks.series(&curve)), curve };
     let Some(readings) = readings(stacks) else {
-        let heap = judged(&HEAP, sampled, test);
+        let heap = judged(Part::HEAP, sampled, test);
         return (unexplained(stacks, heap, Vec::new(), nodes), None);
     };
-    let curve = |bytes: fn(&MemoryParts) -> u64, is_sampled: bool| Curve {
+    let curve = |bytes: Bytes, is_sampled: bool| Curve {
         bytes: readings.iter().map(|parts| bytes(parts) as f64).collect(),
         variances: sampled
             .variances
@@ -124,18 +64,19 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> (Vec<PartHistor
         unseen_fall: if is_sampled { sampled.unseen_fall } else { 0.0 },
     };
     let latest = readings[readings.len() - 1];
-    let is_sampled =
-        |part: &Part| latest.is_estimate && ["live_heap", "outside_jemalloc"].contains(&part.key);
-    let mut heap = judged(&HEAP, curve(HEAP.bytes, latest.is_estimate), test);
+    let is_sampled = |part: Part| {
+        latest.is_estimate && [Part::WRITTEN_PAGES, Part::OUTSIDE, Part::FRAGMENTATION].contains(&part)
+    };
+    let mut heap = judged(Part::HEAP, curve(|parts| parts.allocated, latest.is_estimate), test);
     // What the heap has given back may stay with the allocator for long.
     let released = largest_fall(readings.iter().map(|parts| parts.live_heap as f64));
     let with_overhead = Test { min_leak: (OVERHEAD * latest.live_heap as f64).max(released / 2.0), ..test };
-    let test_for = |part: &Part| {
-        if ["fragmentation", "freed_not_returned"].contains(&part.key) { with_overhead } else { test }
+    let test_for = |part: Part| {
+        if [Part::FRAGMENTATION, Part::KEPT_BY_ALLOCATOR].contains(&part) { with_overhead } else { test }
     };
     let mut parts: Vec<PartHistory> = RESIDENT
         .iter()
-        .map(|part| judged(part, curve(part.bytes, is_sampled(part)), test_for(part)))
+        .map(|&(part, bytes)| judged(part, curve(bytes, is_sampled(part)), test_for(part)))
         .collect();
 
     let total = curve(MemoryParts::resident, false);
