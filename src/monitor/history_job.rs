@@ -181,18 +181,13 @@ impl HistoryJob {
         if time < due(&state.schedule) {
             return;
         }
-        let reading = self.profiler.gauge.read().ok();
-        let used = reading.map(|reading| reading.pressure().used);
-        let pinned_kernel =
-            reading.and_then(|reading| reading.cgroup).map_or(0, |cgroup| cgroup.pinned_kernel);
-        let parts = self.profiler.memory().ok().map(|memory| MemoryParts::of(&memory, pinned_kernel));
+        let used = self.profiler.gauge.read().ok().map(|reading| reading.pressure().used);
         let recorded = self.snapshot(state.key).map(|heap| {
             // A panic must not leave half a snapshot to be judged.
             let mut history = std::mem::take(&mut state.history);
             // Before too, since adding to a large history may copy it.
             self.fit_to_budget(&mut history);
             history.record(time, &heap, used);
-            parts.into_iter().for_each(|parts| history.record_parts(parts));
             self.fit_to_budget(&mut history);
             state.history = history;
             state.notes = heap.notes;
@@ -200,11 +195,23 @@ impl HistoryJob {
         state.failure = recorded.err();
         own::release_memory();
         state.schedule.note_snapshot(time, self.age(state) - time);
+        if state.failure.is_none() && time >= state.schedule.parts_due() {
+            self.record_parts(state);
+        }
         *lock(&self.summary) = Summary {
             snapshots: state.history.snapshots().len(),
             bytes: state.history.size(),
             slowdown: state.schedule.excessive_cost().map(|cost| (cost, state.schedule.spacing())),
         };
+    }
+
+    fn record_parts(&self, state: &mut State) {
+        let began = self.age(state);
+        if let (Ok(memory), Ok(reading)) = (self.profiler.memory(), self.profiler.gauge.read()) {
+            let pinned_kernel = reading.cgroup.map_or(0, |cgroup| cgroup.pinned_kernel);
+            state.history.record_parts(MemoryParts::of(&memory, pinned_kernel));
+        }
+        state.schedule.note_parts(began, self.age(state) - began);
     }
 
     /// What the history holds would be in the budget if it were freed.

@@ -7,6 +7,8 @@ pub(super) const SHARE_OF_A_CORE: f64 = 0.005;
 const MIN_SPACING: f64 = 5.0;
 /// Seconds of work that may be done ahead of the share.
 const BURST: f64 = 0.1;
+/// So that one reading during which the process was paused does not end them.
+const MAX_PARTS_SPACING: f64 = 600.0;
 
 /// Times are seconds from the start of the history.
 pub(super) struct Schedule {
@@ -16,11 +18,19 @@ pub(super) struct Schedule {
     costs: [f64; 2],
     /// When the time spent on snapshots so far will be back within its share.
     paid_at: f64,
+    /// The same for reading the parts of memory. That is slow in a large process, and must not hold up snapshots.
+    parts_paid_at: f64,
 }
 
 impl Schedule {
     pub(super) fn new(interval: Duration) -> Self {
-        Self { interval: interval.as_secs_f64(), latest: None, costs: [0.0; 2], paid_at: 0.0 }
+        Self {
+            interval: interval.as_secs_f64(),
+            latest: None,
+            costs: [0.0; 2],
+            paid_at: 0.0,
+            parts_paid_at: 0.0,
+        }
     }
 
     pub(super) fn set_interval(&mut self, interval: Duration) {
@@ -31,6 +41,17 @@ impl Schedule {
         self.costs = [self.costs[1], took];
         self.paid_at = self.paid_at.max(at) + self.cost() / SHARE_OF_A_CORE;
         self.latest = Some(at);
+    }
+
+    /// A very short interval asks for a quick verdict, and gets a share that is larger in proportion.
+    pub(super) fn note_parts(&mut self, at: f64, took: f64) {
+        let share = SHARE_OF_A_CORE * MIN_SPACING / self.min_spacing();
+        self.parts_paid_at = (self.parts_paid_at.max(at) + took / share).min(at + MAX_PARTS_SPACING);
+    }
+
+    /// From when on a snapshot comes with the parts of memory.
+    pub(super) fn parts_due(&self) -> f64 {
+        self.parts_paid_at - BURST / SHARE_OF_A_CORE * self.min_spacing() / MIN_SPACING
     }
 
     pub(super) fn next_due(&self) -> f64 {
@@ -99,6 +120,14 @@ mod tests {
         let spent = 0.6 * (times.len() - 2) as f64;
         assert!((0.9..=1.01).contains(&(spent / 3_600.0 / SHARE_OF_A_CORE)), "{spent}");
         assert_eq!(schedule.excessive_cost(), Some(Duration::from_millis(600)));
+    }
+
+    #[test]
+    fn slow_readings_of_the_parts_are_rare_and_hold_up_no_snapshot() {
+        let mut schedule = Schedule::new(Duration::from_secs(30));
+        schedule.note_snapshot(0.0, 0.002);
+        schedule.note_parts(0.0, 1.0);
+        assert_eq!((schedule.next_due(), schedule.parts_due()), (5.0, 180.0));
     }
 
     #[test]

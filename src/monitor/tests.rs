@@ -105,6 +105,11 @@ fn the_history_starts_afresh_after_an_exec_and_after_the_samples_are_cleared() {
     assert!(notes[0].starts_with("The history ended 2 min ago"), "{notes:?}");
     profiler.start_sampling(None).unwrap();
     assert_eq!(observed_after(10), 10.0);
+
+    observed_after(120);
+    assert_eq!(history.leaks(None).unwrap().verdict, Verdict::None);
+    profiler.stop_sampling().unwrap();
+    assert_eq!(history.leaks(None).unwrap().verdict, Verdict::TooEarly, "nobody is looking any more");
 }
 
 #[test]
@@ -240,15 +245,17 @@ fn all_who_ask_share_the_jobs_and_a_limit_ends_with_its_last_holder() {
     let (first, second, third) = (start(Some(30), 100), start(Some(1), 200), start(None, 300));
     assert!(std::ptr::eq(first.history().unwrap(), second.history().unwrap()) && third.history().is_err());
     assert!(std::ptr::eq(first.dump_dir().unwrap(), third.dump_dir().unwrap()));
-    assert_eq!(monitor.profiler.budget(), Some(150 * MIB));
+    // Not the budget, of which a job may have a share just now.
+    let limit = || monitor.profiler.gauge.read().unwrap().pressure().limit;
+    assert_eq!(limit(), Some(300 * MIB));
     drop((second, third));
-    assert_eq!(monitor.profiler.budget(), Some(50 * MIB));
+    assert_eq!(limit(), Some(100 * MIB));
     assert_eq!(first.history().unwrap().interval.values(), [Duration::from_secs(30)]);
 
     // A start fails, and a second one succeeds and is shut down.
     monitor.keep_saving(first);
     assert_eq!(crate::sync::lock(&monitor.history).strong_count(), 1, "a verdict needs the history");
-    assert_eq!(monitor.profiler.budget(), Some(50 * MIB));
+    assert_eq!(limit(), Some(100 * MIB));
     drop(start(None, 100));
-    assert_eq!(monitor.profiler.budget(), None);
+    assert_eq!(limit(), None);
 }

@@ -5,6 +5,7 @@
 mod common;
 mod dump_dir;
 mod dumps;
+mod growth;
 mod kill;
 mod live;
 mod memory;

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use object::{Object, ObjectSegment};
 use serde_json::Value;
 
-use crate::common::{gauge, get, output_of, wait_for, wait_for_snapshots};
+use crate::common::{get, output_of, wait_for, wait_for_snapshots};
 use crate::{heaplens, size};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/testbed");
@@ -222,16 +222,27 @@ fn stripped_its_leak_is_found_beside_the_cache_and_not_in_jemalloc() {
 
 #[test]
 #[ignore = "needs a release build of the test bed"]
-fn the_faults_that_no_site_shows_are_there_too() {
+fn the_faults_that_no_live_site_shows_are_named() {
     // Dense sampling would be fragmentation of its own.
-    let testbed = Testbed::start(program(), "native,fragmentation,spike", "");
-    let mut most = [0.0_f64; 3];
-    wait_for("half a minute, which has a spike in it", || {
-        let parts = &get(testbed.address, "/memory").json()["parts"];
-        for (most, part) in most.iter_mut().zip(["outside_jemalloc", "fragmentation", "live_heap"]) {
-            *most = most.max(size(&parts[part]));
-        }
-        (gauge(testbed.address, "heaplens_history_snapshots") > 30).then_some(())
+    let testbed = Testbed::start(program(), "native,spike", "");
+    wait_for("enough load to have leaked, and a spike", || {
+        let memory = get(testbed.address, "/memory").json();
+        let has_spiked = size(&memory["peak_rss"]) > 190.0;
+        (has_spiked && size(&memory["parts"]["outside_jemalloc"]) > 24.0).then_some(())
     });
-    assert!(most[0] > 16.0 && most[1] > 16.0 && most[2] > 190.0, "{most:?}");
+    wait_for_snapshots(testbed.address, 26);
+    let report = testbed.verdict();
+    assert!(report["suspects"][0]["part"] == "outside_jemalloc", "{report:#}");
+    let peak = testbed.top(&["--at", "peak", "--lines"]);
+    assert!(peak["sites"][0]["location"].as_str().unwrap().contains("reports.rs:"), "{peak:#}");
+}
+
+#[test]
+#[ignore = "needs a release build of the test bed"]
+fn the_site_that_pins_pages_is_named() {
+    let testbed = Testbed::start(program(), "fragmentation", "");
+    let memory = wait_for("enough load to have fragmented the heap", || {
+        Some(get(testbed.address, "/memory").json()).filter(|it| size(&it["parts"]["fragmentation"]) > 24.0)
+    });
+    assert!(memory["size_classes"].to_string().contains("search.rs:"), "{memory:#}");
 }

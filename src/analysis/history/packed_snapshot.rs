@@ -12,7 +12,7 @@ pub(crate) struct PackedSnapshot {
     pub(crate) interval: u64,
     /// What counted against the memory limit, if that is known.
     pub(crate) used: Option<u64>,
-    /// Known for a live process, and not for a dump.
+    /// Known for most snapshots of a live process, and for no dump.
     pub(crate) parts: Option<MemoryParts>,
     /// Varints: the step to the next stack's index, its objects, its bytes.
     packed: Box<[u8]>,

@@ -1,11 +1,12 @@
 //! The verdict on histories that are written out by hand.
 
 use super::*;
-use crate::analysis::breakdown::Pressure;
+use crate::analysis::history::MemoryParts;
 use crate::profile::{Frame, Label, Location, Period, SPAN_LABEL};
 
 const MIB: i64 = 1 << 20;
 const OPTIONS: VerdictOptions = VerdictOptions { unit: Unit::Seconds, min_span: 60.0, spacing: 10.0 };
+const DUMPS: VerdictOptions = VerdictOptions { unit: Unit::Dumps, min_span: 0.0, spacing: 1.0 };
 
 /// A snapshot every ten seconds.
 fn report(snapshots: i64, heap: impl Fn(i64) -> Profile) -> LeakReport {
@@ -150,4 +151,146 @@ fn tasks_that_leak_through_one_function_are_told_apart_by_span() {
     });
     let spans: Vec<_> = report.suspects.iter().map(|suspect| suspect.site.span.as_deref()).collect();
     assert_eq!(spans, [Some("search"), Some("login")]);
+}
+
+/// Exact values in units of 8 MiB, one a dump.
+fn of_dumps(values: &[i64]) -> LeakReport {
+    let mut history = History::default();
+    for (index, value) in values.iter().enumerate() {
+        let heap = Profile::of_stacks(&[("shop::keep", value * 8 * MIB)]);
+        history.record(index as f64, &Profile { period: Some(Period::bytes(1)), ..heap }, None);
+    }
+    judge(&history, DUMPS, None)
+}
+
+#[test]
+fn a_few_dumps_can_show_a_leak_however_much_was_there_before() {
+    for values in [
+        &[1, 2, 3, 4, 5][..],
+        &[1, 2, 4, 8, 16],
+        &[1, 2, 4, 4, 8, 8, 8, 8],
+        &[0, 0, 2, 2, 4, 4, 6, 6],
+        &[100, 101, 102, 103, 104, 105],
+        &[0, 10, 20, 30, 34, 38, 42, 46, 50, 54],
+    ] {
+        assert_eq!(of_dumps(values).verdict, Verdict::Leak, "{values:?}");
+    }
+}
+
+#[test]
+fn a_few_dumps_can_show_a_plateau() {
+    for values in
+        [&[0, 9, 9, 9, 9][..], &[1, 2, 3, 4, 4], &[0, 40, 60, 70, 73, 74], &[1, 2, 4, 4, 8, 8, 8, 8, 8, 8, 8]]
+    {
+        let report = of_dumps(values);
+        assert_eq!((report.verdict, report.levelled_off.len()), (Verdict::None, 1), "{values:?}");
+    }
+}
+
+#[test]
+fn teeth_are_no_leak_and_a_jump_at_the_last_moment_is_not_cleared() {
+    assert_eq!(of_dumps(&[1, 2, 3, 4, 5, 1, 2, 3, 4, 5, 5]).verdict, Verdict::None);
+    assert_eq!(of_dumps(&[5, 4, 3, 2, 1]).verdict, Verdict::None);
+    assert_eq!(of_dumps(&[1, 1, 1, 1, 1, 1, 90]).verdict, Verdict::TooEarly);
+}
+
+#[test]
+fn the_rate_leaves_out_what_came_before_the_leak() {
+    for values in [[0, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19], [3, 3, 3, 3, 3, 3, 4, 5, 6, 7, 8, 9]] {
+        let report = of_dumps(&values);
+        let [suspect] = &report.suspects[..] else { panic!("{values:?}: {}", report.summary) };
+        assert_eq!(suspect.format_rate(), "8.0 MiB/dump ± 0%", "{values:?}");
+    }
+}
+
+/// What sampling every 512 KiB makes of so many small blocks.
+fn sampled(random: &mut fastrand::Rng, mebibytes: f64) -> i64 {
+    let gaps = std::iter::repeat_with(|| -(1.0 - random.f64()).ln() / 2.0);
+    let positions = gaps.scan(0.0, |position, gap| Some(*position + gap).inspect(|next| *position = *next));
+    positions.take_while(|position| *position < mebibytes).count() as i64 * MIB / 2
+}
+
+#[test]
+fn a_flat_heap_in_six_files_that_state_no_interval_is_not_taken_for_exact() {
+    let names: Vec<String> = (0..60).map(|index| format!("main;site_{index}")).collect();
+    let alarms = (0..100).filter(|&seed| {
+        let (mut random, mut history) = (fastrand::Rng::with_seed(seed), History::default());
+        for dump in 0..6 {
+            let sizes =
+                names.iter().zip(1..).map(|(name, size)| (&**name, sampled(&mut random, size.into())));
+            history.record(dump.into(), &Profile::of_stacks(&sizes.collect::<Vec<_>>()), None);
+        }
+        let report = judge(&history, DUMPS, None);
+        assert_eq!(report.notes, ["The sampling interval is not stated, so 512.0 KiB is assumed."]);
+        report.verdict == Verdict::Leak
+    });
+    assert!(alarms.count() <= 1);
+}
+
+#[test]
+fn a_gibibyte_that_eight_functions_leak_in_turn_is_found_at_their_caller() {
+    let names: Vec<String> =
+        (0..8).map(|index| format!("shop::main;shop::import;shop::stage_{index}")).collect();
+    let report = report(65, |step| {
+        let stages =
+            names.iter().zip(0..).map(|(name, nth)| (&**name, (step - 8 * nth).clamp(0, 8) * 16 * MIB));
+        Profile::of_stacks(&stages.chain([("shop::main;shop::cache", 300 * MIB)]).collect::<Vec<_>>())
+    });
+    let [Suspect { site, .. }] = &report.suspects[..] else { panic!("{}", report.summary) };
+    assert_eq!((&*site.function, site.bytes), ("shop::import", 1 << 30));
+}
+
+#[test]
+fn a_slow_leak_on_a_line_with_healthy_data_stays_a_leak_once_it_is_called() {
+    for seed in 0..5 {
+        let (mut random, mut history) = (fastrand::Rng::with_seed(seed), History::default());
+        let (mut leaked, mut verdicts) = (0, Vec::new());
+        for step in 0..80 {
+            let heap = Profile::of_stacks(&[("shop::parse", leaked + sampled(&mut random, 7.0))]);
+            history.record(5.0 * f64::from(step), &heap, None);
+            verdicts.push(judge(&history, OPTIONS, None).verdict);
+            leaked += sampled(&mut random, 5.0 * 0.3);
+        }
+        let called = verdicts.iter().position(|verdict| *verdict == Verdict::Leak).unwrap();
+        assert!(called < 40 && verdicts[called..].iter().all(|it| *it == Verdict::Leak), "{verdicts:?}");
+    }
+}
+
+/// A heap of 20 MiB under a limit of 1,000, and the mebibytes outside it at each snapshot.
+fn with_outside(snapshots: u32, outside: impl Fn(u32) -> u64) -> LeakReport {
+    let (mut history, mut used) = (History::default(), 0);
+    for step in 0..snapshots {
+        let (heap, outside) = (20 << 20, outside(step) << 20);
+        used = heap + outside;
+        history.record(10.0 * f64::from(step), &Profile::of_stacks(&[("shop::cache", 20 * MIB)]), Some(used));
+        let headroom = Some((1_000 << 20) - used);
+        history.record_parts(MemoryParts {
+            allocated: heap,
+            live_heap: heap,
+            outside,
+            headroom,
+            ..Default::default()
+        });
+    }
+    let mut report = judge(&history, OPTIONS, None);
+    add_pressure(&history, OPTIONS, Pressure { used, limit: Some(1_000 << 20) }, &mut report);
+    report
+}
+
+#[test]
+fn growth_that_no_site_explains_is_blamed_on_its_part() {
+    assert_eq!(
+        with_outside(48, |step| u64::from(step) * 20).summary,
+        "The growth is in memory outside the allocator: 2.0 MiB/s ± 0%. The 1000.0 MiB limit is about 20 s away. \
+         Judged from 48 snapshots over 7 min 50 s."
+    );
+    // Load could explain so small a share, but it would kill all the same.
+    assert_eq!(with_outside(20, |step| 840 + u64::from(step) * 6).verdict, Verdict::Leak);
+}
+
+#[test]
+fn near_the_limit_a_rise_is_not_cleared_even_if_memory_was_as_high_before() {
+    let after_a_spike = |last| with_outside(60, |step| if step == 9 || step == 59 { last } else { 500 });
+    assert_eq!((after_a_spike(940).verdict, after_a_spike(700).verdict), (Verdict::TooEarly, Verdict::None));
+    assert!(with_outside(60, |_| 940).summary.ends_with("But memory is at 96% of the 1000.0 MiB limit."));
 }

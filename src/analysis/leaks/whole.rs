@@ -93,10 +93,9 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> (Vec<PartHistor
     (unexplained(stacks, heap, parts, nodes), whole.leak().map(|growth| growth.rate))
 }
 
-/// A snapshot without a reading gets the one before it. `None` if the latest has none.
+/// A snapshot without a reading gets the one before it. `None` for dumps, which have none.
 fn readings(stacks: &Stacks<'_>) -> Option<Vec<MemoryParts>> {
     let snapshots = stacks.history.snapshots();
-    snapshots.last()?.parts?;
     let first = snapshots.iter().find_map(|snapshot| snapshot.parts)?;
     let carry = |known: &mut MemoryParts, parts: Option<MemoryParts>| {
         *known = parts.unwrap_or(*known);

@@ -83,7 +83,10 @@ fn a_process_that_settled_is_neither_accused_nor_cleared() {
 #[test]
 fn sockets_are_blamed_and_not_the_largest_site_or_a_small_change() {
     let found = after(&[(100.0, 10, 200), (110.0, 10, 300), (130.0, 14, 500)], None);
-    assert!(suspects(&found) == [("[kernel memory]", 10)] && found.report.notes[0].contains("sockets"));
+    assert!(
+        suspects(&found) == [("[kernel memory]", 10)]
+            && found.report.suspects[0].site.caveat().unwrap().contains("sockets")
+    );
 
     let profiles = vec![moment(110.0, 10, 300).0, moment(130.0, 14, 500).0];
     let unrecorded = examine(profiles, LastRecord::default());
