@@ -294,3 +294,29 @@ fn near_the_limit_a_rise_is_not_cleared_even_if_memory_was_as_high_before() {
     assert_eq!((after_a_spike(940).verdict, after_a_spike(700).verdict), (Verdict::TooEarly, Verdict::None));
     assert!(with_outside(60, |_| 940).summary.ends_with("But memory is at 96% of the 1000.0 MiB limit."));
 }
+
+#[test]
+fn any_history_gets_a_verdict_whose_numbers_are_numbers() {
+    for seed in 0..300 {
+        let (mut random, mut history) = (fastrand::Rng::with_seed(seed), History::default());
+        let (mut time, mut held, scale) = (0.0, [0_i64; 3], random.u32(10..50));
+        for _ in 0..random.usize(..30) {
+            held = held.map(|bytes| {
+                (bytes + (random.i64(-20..100) << scale)).max(0) * i64::from(random.u8(..20) > 0)
+            });
+            let heap = Profile::of_stacks(&[("main;a", held[0]), ("main;b;c", held[1]), ("", held[2] / 2)]);
+            history.record(time, &heap, random.bool().then_some(held[2] as u64));
+            if seed % 2 == 0 && random.bool() {
+                let [allocated, live_heap, outside] = held.map(|bytes| bytes as u64);
+                history.record_parts(MemoryParts { allocated, live_heap, outside, ..Default::default() });
+            }
+            time += 10_f64.powi(random.i32(-3..5));
+        }
+        let report = judge(&history, if seed % 3 == 0 { DUMPS } else { OPTIONS }, None);
+        assert_eq!(report.verdict == Verdict::Leak, !report.suspects.is_empty());
+        for Suspect { bytes_per_second, bytes_per_dump, margin, .. } in report.suspects {
+            let rate = bytes_per_second.or(bytes_per_dump).unwrap();
+            assert!(rate.is_normal() && rate > 0.0 && margin.is_finite(), "{seed}: {}", report.summary);
+        }
+    }
+}
