@@ -139,6 +139,9 @@ impl Profiler {
 
     pub(crate) fn heap(&self, scope: Scope) -> Result<Profile> {
         let mut profile = self.unnamed_heap(scope)?;
+        if profile.samples.len() == 0 {
+            self.target.heap()?.check_may_be_empty()?;
+        }
         self.symbolize(&mut profile);
         Ok(profile)
     }

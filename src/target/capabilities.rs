@@ -101,6 +101,12 @@ pub(crate) trait Heap {
         JEMALLOC_SAMPLE_BYTES
     }
 
+    /// Fails if an empty profile would mislead, because the memory is where samples do not reach. The history
+    /// and the dump directory take it all the same, since they also record what is outside the heap.
+    fn check_may_be_empty(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Fails unless samples say which thread and span they are from.
     fn check_labels(&self) -> Result<()> {
         Ok(())

@@ -75,6 +75,21 @@ fn memory_that_does_not_come_from_malloc() {
 }
 
 #[test]
+fn memory_that_does_not_come_from_malloc_still_has_a_history_and_leaves_evidence() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut command = run(&[&habits(), "mmap"]);
+    command.env("HEAPLENS_DUMP_DIR", dir.path()).envs([
+        ("MALLOC_CONF", "lg_prof_sample:40"),
+        ("HEAPLENS_SNAPSHOT_INTERVAL", "200ms"),
+        ("HEAPLENS_MEMORY_LIMIT", "90MiB"),
+    ]);
+    let running = Running::start(&mut command);
+    wait_for_history(running.address(), 3.0);
+    wait_for("a profile near the limit", || running.get("/saved").contains("pct-").then_some(()));
+    assert!(!running.get("/status").contains("fails"));
+}
+
+#[test]
 fn profiling_turned_off_by_the_user() {
     let running = Running::start(run(&[&habits(), "hold"]).env("MALLOC_CONF", "prof:false"));
     assert!(running.refusal("/hprof").contains("MALLOC_CONF"));

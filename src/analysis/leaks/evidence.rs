@@ -37,7 +37,7 @@ pub(super) struct Test {
     pub(super) min_growth: f64,
     /// A smaller rise is not called a leak.
     pub(super) min_leak: f64,
-    /// The shortest window.
+    /// The shortest time in which a leak is called.
     pub(super) min_span: f64,
     /// Growth that has lasted this long counts in a history of any length.
     pub(super) sustained: f64,
@@ -116,7 +116,8 @@ impl Test {
             && last.bytes() - noise.of_rise(last) / 2.0 >= rise.rate() / 2.0 * last.duration()
             && keeps_its_rate(SHAPE_DEVIATIONS);
         let fastest = slowdown.map_or(first.rate(), |slowdown| slowdown.from);
-        let is_dying = last.rate() < FADED * fastest && (slowdown.is_none() || !keeps_its_rate(0.0));
+        let is_dying = last.rate() < (FADED * fastest).min(DOUBT * middle.rate())
+            && (slowdown.is_none() || !keeps_its_rate(0.0));
         if is_leak { Some(Evidence::Leak) } else { (!is_dying).then_some(Evidence::Rising) }
     }
 

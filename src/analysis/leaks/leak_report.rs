@@ -301,8 +301,22 @@ impl LeakReport {
         let limit = format_bytes(self.limit?);
         Some(match self.seconds_to_limit? {
             ..1.0 => format!("Memory has reached the {limit} limit. "),
+            _ if self.is_untouched() => {
+                format!(
+                    "The {limit} limit is about {} away if that memory is written to. ",
+                    self.format_time_to_limit()?
+                )
+            }
             _ => format!("The {limit} limit is about {} away. ", self.format_time_to_limit()?),
         })
+    }
+
+    /// Little of the first suspect's growth has come to count against the limit.
+    fn is_untouched(&self) -> bool {
+        let Some(suspect) = self.suspects.first().filter(|it| it.site.part.is_none()) else { return false };
+        let start = self.history.iter().rfind(|point| point.at <= self.observed - suspect.growing_for + 1e-3);
+        let used = start.and_then(|point| point.used).zip(self.history.last().and_then(|point| point.used));
+        used.is_some_and(|(before, now)| now.saturating_sub(before) < suspect.site.growth / 4)
     }
 }
 

@@ -320,3 +320,48 @@ fn any_history_gets_a_verdict_whose_numbers_are_numbers() {
         }
     }
 }
+
+/// The verdict at each snapshot from the first minute on. `site` gives the sampled mebibytes of the stack, and
+/// those that the allocator counts.
+fn verdicts(times: &[u32], site: impl Fn(usize) -> (&'static str, u64, u64)) -> Vec<Verdict> {
+    let (mut history, mut verdicts) = (History::default(), Vec::new());
+    for (index, &time) in times.iter().enumerate() {
+        let (stack, sampled, counted) = site(index);
+        let (heap, allocated) = (Profile::of_stacks(&[(stack, sampled as i64 * MIB)]), counted << 20);
+        history.record(time.into(), &heap, Some(allocated));
+        history.record_parts(MemoryParts { allocated, live_heap: allocated, ..Default::default() });
+        verdicts.extend((time >= 60).then(|| judge(&history, OPTIONS, None).verdict));
+    }
+    verdicts
+}
+
+fn every_five_seconds(count: u32) -> Vec<u32> {
+    (0..count).map(|index| 5 * index).collect()
+}
+
+#[test]
+fn a_leak_that_slows_to_a_tenth_is_never_cleared() {
+    let held = |index: usize| (20 * index.min(6) + 2 * index.saturating_sub(6)) as u64;
+    let verdicts = verdicts(&every_five_seconds(60), |index| ("shop::keep", held(index), held(index)));
+    assert!(!verdicts.contains(&Verdict::None) && verdicts.ends_with(&[Verdict::Leak]), "{verdicts:?}");
+}
+
+#[test]
+fn a_full_cache_whose_samples_drift_upwards_is_cleared_by_the_allocators_count() {
+    let sampled = [12, 17, 24, 37, 44, 51, 54, 51, 54, 56, 52, 55, 56, 60, 57, 60, 64, 61];
+    let counted = |index: usize| (10 * index as u64 + 5).min(58);
+    let verdicts = verdicts(&every_five_seconds(18), |index| ("shop::cache", sampled[index], counted(index)));
+    assert_eq!(verdicts[2..], [Verdict::None; 4]);
+}
+
+#[test]
+fn a_table_stays_a_leak_between_its_doublings() {
+    let times = [0, 5, 10, 15, 20, 25, 30, 35, 40, 45, 50, 55, 60, 71, 82, 89, 96, 104, 114];
+    let verdicts = verdicts(&times, |index| {
+        let doublings = [1, 3, 6, 13].iter().filter(|&&at| at <= index).count();
+        let stack =
+            ["shop::handle;shop::add", "shop::handle;shop::put", "shop::handle;shop::set"][doublings % 3];
+        (stack, 8 << doublings, 8 << doublings)
+    });
+    assert!(verdicts[0] != Verdict::None && verdicts[1..] == [Verdict::Leak; 6], "{verdicts:?}");
+}

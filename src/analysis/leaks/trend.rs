@@ -70,38 +70,43 @@ impl Trend {
 impl Test {
     /// The series has at least [`MIN_POINTS`].
     pub(super) fn judge(&self, series: Series<'_>) -> Trend {
-        let (last, mut rising) = (series.last(), None);
-        let min_duration = self.min_duration(series.age(last));
+        let (last, min_duration) = (series.last(), self.min_duration(series.age(series.last())));
+        let (mut rising, mut has_seen_a_rise) = (None, false);
         // No pause is waited out for longer than this.
         let oldest_end = series.times[0] + series.age(last) / (1.0 + PAUSES);
         for end in (MIN_POINTS - 1..=last).rev().take_while(|&end| series.times[end] >= oldest_end) {
-            // The last of equals, and so the longest.
-            let Some((evidence, window)) = (self.windows(series, end).into_iter().rev())
-                .filter_map(|window| Some((self.evidence(&window)?, window)))
-                .max_by_key(|(evidence, _)| *evidence)
-            else {
-                continue;
-            };
-            if evidence == Evidence::Rising {
-                let goes_on = || self.course(&window, min_duration) == Course::GoesOn;
-                rising.get_or_insert_with(|| goes_on().then(|| self.growth(&window, self.min_span)));
-                continue;
-            }
-            match self.course(&window, f64::INFINITY) {
-                Course::GoesOn => return Trend::Leak(self.growth(&window, min_duration)),
-                Course::Slowed => {
-                    rising = Some(rising.flatten().or(Some(self.growth(&window, self.min_span))))
+            let mut has_leaked = false;
+            let windows = self.windows(series, end);
+            let judged: Vec<_> = windows.iter().filter_map(|it| Some((self.evidence(it)?, it))).collect();
+            for &(evidence, window) in &judged {
+                let is_rising = if evidence == Evidence::Leak {
+                    has_leaked = true;
+                    match self.course(window, f64::INFINITY) {
+                        Course::GoesOn => return Trend::Leak(self.growth(window, min_duration)),
+                        course => course == Course::Slowed,
+                    }
+                } else {
+                    rising.is_none()
+                        && !has_seen_a_rise
+                        && self.course(window, min_duration) == Course::GoesOn
+                };
+                if is_rising && rising.is_none() {
+                    rising = Some(Trend::Rising(self.growth(window, self.min_span / 2.0)));
                 }
-                Course::Stopped => {}
             }
-            break;
+            // What has ended since the latest evidence has ended since all that is older.
+            has_seen_a_rise |= !judged.is_empty();
+            if has_leaked {
+                break;
+            }
         }
-        rising.flatten().map(Trend::Rising).or_else(|| self.levelled_off(series)).unwrap_or(Trend::Neither)
+        rising.or_else(|| self.levelled_off(series)).unwrap_or(Trend::Neither)
     }
 
     /// Those that end at the point `end`, longest first, without the many that a glance shows to be flat.
     fn windows<'a>(&self, series: Series<'a>, end: usize) -> Vec<Window<'a>> {
-        let shortest = self.min_span.max(series.times[end] - series.times[end + 1 - MIN_POINTS]);
+        // A window that is too short for a leak can still show a rise.
+        let shortest = (self.min_span / 2.0).max(series.times[end] - series.times[end + 1 - MIN_POINTS]);
         let (mut windows, mut length, mut previous) = (Vec::new(), series.age(end), None);
         while length >= shortest && length > 0.0 {
             let start = series.index_before(series.times[end] - length);
@@ -112,7 +117,8 @@ impl Test {
             {
                 windows.push(series.window(start, end));
             }
-            (length, previous) = (length * WINDOW_RATIO, Some(start));
+            let shorter = if length > shortest { shortest.max(length * WINDOW_RATIO) } else { 0.0 };
+            (length, previous) = (shorter, Some(start));
         }
         windows
     }
@@ -130,7 +136,9 @@ impl Test {
             let timeout = (PAUSES * pause).min(max_timeout).max(least_timeout);
             let start = series.index_before(series.times[end] - timeout);
             let [from, to, now] = [start, end, series.last()].map(|at| series.level_until(at, timeout / 3.0));
-            if end > window.end && to.bytes < rise.from.bytes + rise.bytes() / 2.0 {
+            if end > window.end
+                && to.bytes.max(series.point(end).bytes) < rise.from.bytes + rise.bytes() / 2.0
+            {
                 return Course::Stopped;
             }
             if start > window.start && (Rise { from, to }).rate() < FADED * rate {

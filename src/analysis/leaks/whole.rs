@@ -1,6 +1,6 @@
 //! Judges what counts against the limit, and each of its parts, for growth that no function explains.
 
-use super::evidence::{Test, deviations_for, keeps_up};
+use super::evidence::{FADED, LASTING_SHARE, Test, deviations_for, keeps_up};
 use super::groups::{Group, Stacks};
 use super::leak_report::GrowingSite;
 use super::part::Part;
@@ -68,6 +68,9 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> (Vec<PartHistor
         latest.is_estimate && [Part::WRITTEN_PAGES, Part::OUTSIDE, Part::FRAGMENTATION].contains(&part)
     };
     let mut heap = judged(Part::HEAP, curve(|parts| parts.allocated, latest.is_estimate), test);
+    if !latest.is_estimate && heap.trend.growth().is_none() {
+        nodes.iter_mut().for_each(|node| check_against_count(stacks, &sampled, &heap.curve, node));
+    }
     // What the heap has given back may stay with the allocator for long.
     let released = largest_fall(readings.iter().map(|parts| parts.live_heap as f64));
     let with_overhead = Test { min_leak: (OVERHEAD * latest.live_heap as f64).max(released / 2.0), ..test };
@@ -91,6 +94,23 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> (Vec<PartHistor
         written.trend = Trend::Neither;
     }
     (unexplained(stacks, heap, parts, nodes), whole.leak().map(|growth| growth.rate))
+}
+
+/// A full cache that replaces its entries is sampled afresh, and may seem to climb on. It has levelled off if the
+/// allocator's exact count has stood still, and no other site has given up what it seems to have gained.
+fn check_against_count(stacks: &Stacks<'_>, sampled: &Curve, counted: &Curve, node: &mut Group) {
+    // A smaller rise would not have shown in the count.
+    let Some(growth) = node.trend.growth().filter(|growth| growth.bytes >= MIN_PART_GROWTH) else { return };
+    let (series, last) = (stacks.series(counted), stacks.times.len() - 1);
+    let duration =
+        (LASTING_SHARE * (stacks.times[last] - stacks.times[growth.start])).max(stacks.test.min_span / 2.0);
+    let window = stacks.window_since(counted, series.index_before(stacks.times[last] - duration));
+    let was_read = stacks.history.snapshots()[window.start..].iter().all(|snapshot| snapshot.parts.is_some());
+    let claimed = growth.rate * window.rise().duration();
+    let others = stacks.gain(sampled, window.start) - stacks.gain(&node.curve, window.start);
+    if was_read && window.rise().bytes().abs() + window.bend() < FADED * claimed && others > -claimed / 2.0 {
+        node.trend = Trend::LevelledOff { growth: growth.bytes, flat_for: window.duration() };
+    }
 }
 
 /// A snapshot without a reading gets the one before it. `None` for dumps, which have none.
@@ -158,7 +178,7 @@ fn pass_down(
         margin: growth.margin.hypot(rest * growth.rate),
         ..growth
     };
-    *trend = if whole.leak().is_some() && (growth.is_even || climbs) {
+    *trend = if whole.leak().is_some() && own.margin < own.rate && (growth.is_even || climbs) {
         Trend::Leak(own)
     } else {
         Trend::Rising(own)

@@ -27,7 +27,18 @@ const PARTS: [(Part, Bytes); 4] = [
 
 /// The most growth first.
 pub(super) fn suspects(moments: &[Moment]) -> Vec<Suspect> {
-    let Some((first, last)) = start_of_climb(moments).zip(moments.last()) else { return Default::default() };
+    let since = |first: Option<&Moment>| Some(suspects_between(first?, moments.last()?, moments));
+    // In the last climb, a block that was allocated before it may only have been filled.
+    let in_the_climb = since(start_of_climb(moments)).filter(|suspects| !suspects.is_empty());
+    let is_a_start = |first: &&Moment| {
+        moments.last().is_some_and(|last| first.time < last.time && rise(first, last) > 0.0)
+    };
+    in_the_climb
+        .or_else(|| since(start_of_climb(moments).and(moments.first().filter(is_a_start))))
+        .unwrap_or_default()
+}
+
+fn suspects_between(first: &Moment, last: &Moment, moments: &[Moment]) -> Vec<Suspect> {
     let (rise, seconds, interval) = (rise(first, last), last.time - first.time, last.interval as f64);
     // `sampled` is the heap that the two figures rest on, if they are estimates.
     let suspect = |function: &str, bytes_at: &dyn Fn(&Moment) -> u64, sampled: u64| {

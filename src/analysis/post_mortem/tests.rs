@@ -131,3 +131,10 @@ fn a_record_that_is_too_large_keeps_its_first_suspects() {
     let kept = LastRecord::read(&bytes).unwrap().verdict.unwrap().report.suspects.len();
     assert!(bytes.len() as u64 <= MAX_RECORD_BYTES && kept == 5, "{kept}");
 }
+
+#[test]
+fn a_block_that_was_only_filled_in_the_last_climb_is_found_further_back() {
+    let mut moments = [moment(0.0, 100, 0).0, moment(60.0, 500, 0).0, moment(60.5, 500, 0).0];
+    moments[1].used = moments[0].used;
+    assert_eq!(suspects(&examine(moments.into(), LastRecord::default())), [("shop::keep", 6)]);
+}

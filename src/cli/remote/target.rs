@@ -70,12 +70,18 @@ impl Target for Remote {
 
 impl Heap for Remote {
     fn dump(&self) -> Result<Vec<u8>> {
-        self.dump_in_turn(lock(&self.turn))
+        let dump = self.dump_in_turn(lock(&self.turn))?;
+        if heap_v2::has_stacks(&dump) { Ok(dump) } else { self.check_may_be_empty().map(|()| dump) }
+    }
+
+    fn check_may_be_empty(&self) -> Result<()> {
+        let is_sampling = self.sampling()?.active;
+        is_sampling.then(|| self.unseen_memory()).flatten().map_or(Ok(()), |finding| Err(finding.into()))
     }
 
     fn profile(&self, _scope: Scope, budget: Option<u64>) -> Result<Profile> {
         self.check_budget_for_dump(budget)?;
-        let mut profile = heap_v2::read(&self.dump()?)?;
+        let mut profile = heap_v2::read(&self.dump_in_turn(lock(&self.turn))?)?;
         self.omissions().iter().for_each(|finding| profile.note(finding.to_string()));
         Ok(profile)
     }
@@ -131,15 +137,9 @@ fn needs_the_library(what: &str) -> Error {
 
 impl Remote {
     pub(super) fn dump_in_turn(&self, turn: MutexGuard<'_, ()>) -> Result<Vec<u8>> {
-        let is_sampling = self.sampling()?.active;
+        self.sampling()?;
         let text = self.fetch_dump(turn)?;
         self.last_dump_size.store(text.len() as u64, Ordering::Relaxed);
-        if is_sampling
-            && !heap_v2::has_stacks(&text)
-            && let Some(finding) = self.unseen_memory()
-        {
-            return Err(finding.into());
-        }
         Ok(dump::without_agent(text))
     }
 
