@@ -108,7 +108,15 @@ fn check_against_count(stacks: &Stacks<'_>, sampled: &Curve, counted: &Curve, no
     let was_read = stacks.history.snapshots()[window.start..].iter().all(|snapshot| snapshot.parts.is_some());
     let claimed = growth.rate * window.rise().duration();
     let others = stacks.gain(sampled, window.start) - stacks.gain(&node.curve, window.start);
-    if was_read && window.rise().bytes().abs() + window.bend() < FADED * claimed && others > -claimed / 2.0 {
+    // Only blocks that are replaced get new samples, and those move a site only so far.
+    let (own, variance) = (&node.curve.bytes[window.start..], node.curve.variances[last]);
+    let could_drift =
+        largest_fall(own.iter().copied()) > 0.0 && claimed <= stacks.test.deviations * variance.sqrt();
+    if could_drift
+        && was_read
+        && window.rise().bytes().abs() + window.bend() < FADED * claimed
+        && others > -claimed / 2.0
+    {
         node.trend = Trend::LevelledOff { growth: growth.bytes, flat_for: window.duration() };
     }
 }
