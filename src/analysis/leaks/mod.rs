@@ -18,6 +18,7 @@ mod scoring;
 mod series;
 #[cfg(test)]
 mod service;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod trend;

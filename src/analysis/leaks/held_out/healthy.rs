@@ -1,7 +1,8 @@
 //! Services whose memory is bounded.
 
-use super::{Curve, FOREVER, MIB, Plan, approach, product, raise, scaled};
 use std::f64::consts::TAU;
+
+use super::plan::{Curve, FOREVER, MIB, Plan, approach, product, raise, scaled};
 
 /// What every service has: data from start-up, requests in flight, and the parts beside the heap.
 pub(super) fn background(plan: &mut Plan) {

@@ -1,7 +1,8 @@
 //! Services whose memory grows without bound.
 
 use super::healthy::{arrivals, sawtooth, wandering_sites};
-use super::{Curve, FOREVER, Leak, MIB, Plan, product, raise, scaled};
+use super::plan::{Curve, FOREVER, MIB, Plan, product, raise, scaled};
+use crate::analysis::leaks::service::Leak;
 
 pub(super) fn add(plan: &mut Plan, kind: &str) -> Leak {
     // Even the least is some eighty samples, so that the end leaves no doubt.

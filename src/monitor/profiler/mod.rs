@@ -1,6 +1,7 @@
 //! Takes profiles of the target and names them, within the memory that it can spare.
 
-use std::cell::Cell;
+mod naming;
+
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
@@ -13,10 +14,10 @@ use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::finding::{Finding, Severity};
 use crate::format::heap_v2;
-use crate::profile::{Identity, Mapping, ProcessId, Profile};
-use crate::symbols::{Finder, ProcessFiles, Symbolizer, Urgency};
+use crate::profile::{Identity, ProcessId, Profile};
+use crate::symbols::{Finder, ProcessFiles, Symbolizer};
 use crate::sync::lock;
-use crate::target::{Mappings, Sampling, Scope, Target, check_build_id, check_names, own};
+use crate::target::{Mappings, Sampling, Scope, Target, check_build_id, check_names};
 use crate::units::{MIB, format_bytes, format_duration};
 
 pub(super) const START_SAMPLING: &str = "POST /sampling/start switches it on.";
@@ -196,88 +197,6 @@ impl Profiler {
             profile.identity = Some(self.identity()?);
         }
         lock(&self.mappings).place(profile, self.target())
-    }
-
-    pub(crate) fn symbolize(&self, profile: &mut Profile) {
-        if self.symbolize_with(&mut lock(&self.symbolizer), profile, Urgency::CanWait) {
-            own::release_memory();
-        }
-    }
-
-    /// Does not wait for another thread's lookup, which may be a long one, nor put lines off for later.
-    pub(crate) fn symbolize_at_once(&self, profile: &mut Profile) {
-        match self.symbolizer.try_lock() {
-            Ok(mut symbolizer) => self.symbolize_with(&mut symbolizer, profile, Urgency::LastChance),
-            Err(_) => self.symbolize_with(&mut self.new_symbolizer(), profile, Urgency::LastChance),
-        };
-    }
-
-    /// Places and names a profile, unless that would mean waiting for another.
-    pub(super) fn name_unless_busy(&self, profile: &mut Profile) -> Result<()> {
-        let busy = || Error::busy("a profile is being drawn").with_fix("ask again");
-        self.mappings.try_lock().map_err(|_| busy())?.place(profile, self.target())?;
-        let mut symbolizer = self.symbolizer.try_lock().map_err(|_| busy())?;
-        self.symbolize_with(&mut symbolizer, profile, Urgency::CanWait);
-        Ok(())
-    }
-
-    /// Names what an earlier process had no time to name, where this one has the same build loaded. A path in a
-    /// saved file is never opened.
-    pub(crate) fn symbolize_earlier(&self, profile: &mut Profile) {
-        if profile.locations.iter().all(|location| !location.frames.is_empty()) {
-            return;
-        }
-        let loaded = lock(&self.mappings).current(self.target()).unwrap_or_default();
-        let same_build = |old: &Mapping| {
-            let new = loaded.iter().find(|new| old.build_id.is_some() && new.build_id == old.build_id);
-            let file = new.cloned().unwrap_or_default();
-            Mapping { start: old.start, end: old.end, offset: old.offset, ..file }
-        };
-        let stand_ins = profile.mappings.iter().map(same_build).collect();
-        let saved = std::mem::replace(&mut profile.mappings, stand_ins);
-        self.symbolize(profile);
-        profile.mappings = saved;
-    }
-
-    /// For when there is no time to look anything up.
-    pub(super) fn symbolize_from_cache(&self, profile: &mut Profile) {
-        if let Ok(symbolizer) = self.symbolizer.try_lock() {
-            symbolizer.symbolize_from_cache(profile);
-        }
-    }
-
-    /// Keeps none of the names, for when there are too many to keep.
-    pub(crate) fn symbolize_and_forget(&self, profile: &mut Profile) {
-        self.symbolize_with(&mut self.new_symbolizer(), profile, Urgency::CanWait);
-    }
-
-    fn new_symbolizer(&self) -> Symbolizer {
-        Symbolizer::new(Box::new(ProcessFiles::new(self.target.proc_dir())))
-    }
-
-    /// A large program's lines may take a second, and a fast leak may not leave one. So the lookup ends
-    /// when half of the budget has gone, while there is still time to use the profile. Says if DWARF was read.
-    fn symbolize_with(&self, symbolizer: &mut Symbolizer, profile: &mut Profile, urgency: Urgency) -> bool {
-        const CHECK_INTERVAL: Duration = Duration::from_millis(10);
-        let _work = self.budget.begin_at_once();
-        if let Err(refusal) = self.check_budget_for_profile() {
-            profile.note(format!("There are no names: {refusal}."));
-            return false;
-        }
-        let max_bytes = self.budget().map(|bytes| bytes.saturating_sub(profile.size()));
-        let (budget, clock, checked) = (self.budget.clone(), self.clock.clone(), Cell::new(self.clock.now()));
-        let (at_start, loads_before) = (budget.whole(), symbolizer.dwarf_loads());
-        symbolizer.symbolize_until(profile, max_bytes, urgency, move || {
-            let Some(at_start) = at_start.filter(|_| clock.since(checked.get()) >= CHECK_INTERVAL) else {
-                return false;
-            };
-            let is_halved = budget.whole().is_some_and(|left| left < at_start / 2);
-            checked.set(clock.now());
-            is_halved
-        });
-        let loads = symbolizer.dwarf_loads() - loads_before;
-        self.dwarf_loads.fetch_add(loads, Ordering::Relaxed);
-        loads > 0
     }
 
     /// How many batches of addresses have been looked up in DWARF.
