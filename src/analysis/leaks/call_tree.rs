@@ -128,10 +128,16 @@ impl<'a> CallTree<'a> {
         let others: Vec<usize> =
             shared.flat_map(|(_, stacks)| stacks.iter().copied().filter(|stack| !is_member(stack))).collect();
         let curve = self.stacks.sum_one(&others);
-        let window = self.stacks.window_since(&curve, growth.start);
-        let gain = self.stacks.gain(&group.curve, growth.start);
-        window.thirds().iter().all(|third| third.bytes() <= gain / 6.0)
-            && (gain / 5.0..=2.0 * gain).contains(&-window.rise().bytes())
+        let has_moved_since = |start: usize| {
+            let (window, gain) =
+                (self.stacks.window_since(&curve, start), self.stacks.gain(&group.curve, start));
+            window.thirds().iter().all(|third| third.bytes() <= gain / 6.0)
+                && (gain / 5.0..=2.0 * gain).contains(&-window.rise().bytes())
+        };
+        // The refreshing may have begun while the cache was still being filled.
+        let fullest =
+            (growth.start..growth.recent).max_by(|&a, &b| curve.bytes[a].total_cmp(&curve.bytes[b]));
+        [growth.start].into_iter().chain(fullest).any(has_moved_since)
     }
 
     /// Finds a function whose growth moves between its callees, or is spread too thinly over them.

@@ -109,11 +109,13 @@ impl Test {
         // its load fall yet, and a few steps may be no more than records of it.
         let may_follow_load = is_young || rise.bytes() < self.random_walk(window);
         let load = if may_follow_load { load } else { load.min(REACH * window.largest_fall()) };
+        // Of the thirds, since a gap between snapshots can make the last one most of the window.
+        let mean_rate = (first.rate() + middle.rate() + last.rate()) / 3.0;
         let is_leak = window.duration() >= self.min_duration(age)
             && rise.bytes() >= margin.hypot(load).max(self.min_leak.min(self.headroom))
             && rise.to.bytes > window.earlier_high()
             && [first, middle, last].into_iter().all(rises)
-            && last.bytes() - noise.of_rise(last) / 2.0 >= rise.rate() / 2.0 * last.duration()
+            && last.bytes() - noise.of_rise(last) / 2.0 >= mean_rate / 2.0 * last.duration()
             && keeps_its_rate(SHAPE_DEVIATIONS);
         let fastest = slowdown.map_or(first.rate(), |slowdown| slowdown.from);
         let is_dying = last.rate() < (FADED * fastest).min(DOUBT * middle.rate())

@@ -113,6 +113,15 @@ fn a_cache_whose_entries_move_to_another_caller_is_no_leak() {
 }
 
 #[test]
+fn nor_is_one_that_is_refreshed_from_the_start_while_it_fills() {
+    let report = report(24, |step| {
+        let (full, refreshed) = (step.min(6) * 80 * MIB, step * 4 * MIB);
+        Profile::of_stacks(&[("warm_up;load", full - refreshed), ("refresh;load", refreshed)])
+    });
+    assert_eq!(report.verdict, Verdict::None, "{}", report.summary);
+}
+
+#[test]
 fn the_allocators_frames_are_no_common_caller() {
     let report = report(20, |step| {
         let stacks: Vec<String> = (0..step * 5)
@@ -352,6 +361,14 @@ fn a_full_cache_whose_samples_drift_upwards_is_cleared_by_the_allocators_count()
     let counted = |index: usize| (10 * index as u64 + 5).min(58);
     let verdicts = verdicts(&every_five_seconds(18), |index| ("shop::cache", sampled[index], counted(index)));
     assert_eq!(verdicts[2..], [Verdict::None; 4]);
+}
+
+#[test]
+fn a_cache_that_filled_during_a_gap_between_snapshots_is_no_leak() {
+    let held = [0, 80, 160, 240, 320, 490, 490, 490];
+    let verdicts =
+        verdicts(&[0, 5, 10, 15, 20, 95, 175, 180], |index| ("shop::cache", held[index], held[index]));
+    assert!(!verdicts.contains(&Verdict::Leak), "{verdicts:?}");
 }
 
 #[test]

@@ -86,14 +86,18 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> (Vec<PartHistor
     let headroom = latest.headroom.map_or(f64::INFINITY, |bytes| bytes as f64);
     let whole = Test { headroom, ..with_overhead }.judge(stacks.series(&total));
     let children = parts.iter_mut().map(|part| (&part.curve, &mut part.trend));
-    pass_down(stacks, (&total, whole), children.collect(), 0.0);
+    if !explain(nodes.iter().filter_map(|node| node.trend.leak()), whole) {
+        pass_down(stacks, (&total, whole), children.collect(), 0.0);
+    }
     // Pages are written because blocks are allocated, unless the heap's size stands still.
     let written = &mut parts[0];
     pass_down(stacks, (&written.curve, written.trend), vec![(&heap.curve, &mut heap.trend)], 0.5);
     if heap.trend.evidence() >= written.trend.evidence() {
         written.trend = Trend::Neither;
     }
-    (unexplained(stacks, heap, parts, nodes), whole.leak().map(|growth| growth.rate))
+    // An uneven climb may have a warm-up in it, which says nothing about the time left.
+    let total_rate = whole.leak().filter(|growth| growth.is_even).map(|growth| growth.rate - growth.margin);
+    (unexplained(stacks, heap, parts, nodes), total_rate)
 }
 
 /// A full cache that replaces its entries is sampled afresh, and may seem to climb on. It has levelled off if the
@@ -152,6 +156,12 @@ fn unexplained(
     parts
 }
 
+/// Whether `children` grow at half the rate of the `whole`, as far as the rates are known.
+fn explain(children: impl Iterator<Item = Growth>, whole: Trend) -> bool {
+    let rate: f64 = children.map(|own| own.rate + own.margin).sum();
+    whole.growth().is_some_and(|whole| rate > 0.0 && rate >= (whole.rate - whole.margin) / 2.0)
+}
+
 /// Says whether children explain the whole's growth. If those that grow by themselves do not, the one that has
 /// gained most gets the whole's trend, provided that it has `min_share` of the gain.
 fn pass_down(
@@ -166,8 +176,7 @@ fn pass_down(
     let share = |child: &Curve| stacks.gain(child, growth.recent) / gain;
     let (growing, others): (Vec<_>, Vec<_>) =
         children.into_iter().partition(|(_, trend)| trend.evidence() >= whole.evidence());
-    let rates = growing.iter().filter_map(|(_, trend)| trend.growth()).map(|own| own.rate + own.margin);
-    if rates.sum::<f64>() >= growth.rate / 2.0
+    if explain(growing.iter().filter_map(|(_, trend)| trend.growth()), whole)
         || growing.iter().map(|(child, _)| share(child)).sum::<f64>() >= 0.5
     {
         return true;
