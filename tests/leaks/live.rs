@@ -20,6 +20,8 @@ pub fn demo_with_history(variables: &[(&str, &str)]) -> Demo {
             .concat(),
     );
     wait_for_history(demo.address, 16.0);
+    // A busy machine takes few, and among eight points a backlog of pages can look like a climb.
+    wait_for_snapshots(demo.address, 16);
     demo
 }
 
