@@ -44,6 +44,7 @@ mod macros;
 mod monitor;
 mod profile;
 mod render;
+mod scan;
 mod snapshot;
 #[cfg(feature = "tracing")]
 mod span_layer;

@@ -3,6 +3,7 @@
 
 pub(crate) mod breakdown;
 pub(crate) mod history;
+pub(crate) mod holders;
 pub(crate) mod last_record;
 pub(crate) mod leaks;
 pub(crate) mod peak;

@@ -9,6 +9,7 @@ pub(crate) mod gauge;
 mod history_job;
 mod history_thread;
 mod history_views;
+mod holders;
 mod job;
 mod keeper;
 mod limit_job;
