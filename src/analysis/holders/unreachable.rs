@@ -1,0 +1,115 @@
+//! Makes entries of the memory that no trusted pointer leads to.
+
+use hashbrown::{HashMap, HashSet};
+
+use super::accumulation::{Point, State};
+use super::groups::{Forest, Group};
+use super::sites::SiteId;
+use crate::scan::{Label, Node, NodeId};
+
+const MOVED: &str = "pointers to it moved during the scan";
+const SPARE: &str = "only what looks like a container's unused space points to it";
+const STALE: &str = "only stale-looking pointers lead to it, and more of its kind is unreachable";
+const IN_REGISTER: &str = "nothing in memory points to it, but a thread's registers could not be read";
+/// If more than this part of a site's memory turned up again, the rest may only have been missed.
+const MAX_MOVED_ONE_IN: u64 = 4;
+/// More separate pieces than this cannot all be in registers.
+const MAX_IN_REGISTERS: u64 = 100;
+
+/// Also takes out of `forest` what only seems to be reachable.
+pub(super) fn find<'a>(forest: &mut Forest<'a>, has_registers: bool) -> Vec<Point<'a>> {
+    let tops = |label: Label| {
+        let root = forest.children_of(Node::TOP).iter().find(|&&id| forest.node(id).label == label);
+        root.map_or(Vec::new(), |&id| forest.children_of(id).to_vec())
+    };
+    let (lost, moved, spare) = (tops(Label::Lost), tops(Label::Moved), tops(Label::Spare));
+    let stale = stale_tops(forest, &lost);
+    stale.iter().for_each(|&id| forest.detach(id));
+
+    let mut points = Vec::new();
+    let mut moved_bytes = HashMap::new();
+    for (tops, reason) in [(moved, MOVED), (spare, SPARE), (stale, STALE)] {
+        for (site, tops) in by_site(forest, tops) {
+            let share = forest.share(&forest.below(&tops));
+            if reason == MOVED {
+                moved_bytes.insert(site, share.bytes);
+            }
+            let state = if site.is_some() { State::Undecided(reason) } else { State::Other };
+            points.push(Point { path: Vec::new(), share, entries: 0, state });
+        }
+    }
+    let (cycles, trees): (Vec<_>, Vec<_>) = lost.into_iter().partition(|&id| forest.node(id).cycle_end.is_some());
+    for (tops, state) in [(cycles, State::Cycle), (trees, State::Lost)] {
+        for (site, tops) in by_site(forest, tops) {
+            let (share, moved) = (forest.share(&forest.below(&tops)), moved_bytes.get(&site).copied().unwrap_or(0));
+            let entries = tops.iter().map(|&id| forest.node(id).heads).sum();
+            let state = match site {
+                // It may be the allocator's, heaplens' own, or long since freed.
+                None => State::Other,
+                Some(_) if moved > (moved + share.bytes) / MAX_MOVED_ONE_IN => State::Undecided(MOVED),
+                Some(_) if !has_registers && entries <= MAX_IN_REGISTERS => State::Undecided(IN_REGISTER),
+                Some(_) => state,
+            };
+            points.push(Point { path: path(forest, &tops), share, entries, state });
+        }
+    }
+    points
+}
+
+/// In order of site, so that the result does not depend on a hash.
+fn by_site(forest: &Forest<'_>, tops: Vec<NodeId>) -> std::collections::BTreeMap<Option<SiteId>, Vec<NodeId>> {
+    let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
+    for top in tops {
+        groups.entry(forest.site_of(&forest.below(&[top]))).or_default().push(top);
+    }
+    groups
+}
+
+/// A doubtful pointer is the true one if it is all that holds a ring. It is stale if others like its block are lost.
+fn stale_tops(forest: &Forest<'_>, lost: &[NodeId]) -> Vec<NodeId> {
+    let recorded = lost.iter().filter_map(|&top| Some((forest.site_of(&forest.below(&[top]))?, top)));
+    let (_, tops): (Vec<_>, Vec<_>) = recorded.unzip();
+    let nodes = forest.below(&tops);
+    let sites: HashSet<SiteId> = nodes.iter().filter_map(|&id| forest.site_of(&[id])).collect();
+    let classes: HashSet<u16> = nodes.iter().map(|&id| forest.node(id).class).collect();
+    let is_reachable = |id: &&NodeId| !matches!(forest.node(**id).label, Label::Lost | Label::Moved | Label::Spare);
+    let (mut stale, mut next) = (Vec::new(), Vec::from_iter(forest.children_of(Node::TOP).iter().filter(is_reachable)));
+    while let Some(&id) = next.pop() {
+        let is_like_lost = || match forest.site_of(&forest.below(&[id])) {
+            Some(site) => sites.contains(&site),
+            None => classes.contains(&forest.node(id).class),
+        };
+        if forest.node(id).label == Label::Doubtful && is_like_lost() {
+            stale.push(id);
+        } else {
+            next.extend(forest.children_of(id));
+        }
+    }
+    stale
+}
+
+/// The largest of the cycles, or the topmost block. A cycle may have been entered at any of its blocks, so each hop is
+/// named from the blocks of its size in all of them.
+fn path(forest: &Forest<'_>, tops: &[NodeId]) -> Vec<Group> {
+    let hops = |&top: &NodeId| {
+        let up = |&id: &NodeId| (id != top && id != Node::TOP).then(|| forest.node(id).parent);
+        let mut hops = Vec::from_iter(std::iter::successors(forest.node(top).cycle_end.or(Some(top)), up));
+        hops.reverse();
+        hops
+    };
+    let all: Vec<NodeId> = tops.iter().flat_map(hops).collect();
+    let largest = tops.iter().max_by_key(|&&top| forest.group(top).total);
+    let named = |id: NodeId| {
+        let alike = Vec::from_iter(all.iter().copied().filter(|&other| forest.node(other).class == forest.node(id).class));
+        let group = forest.group(id);
+        let size = group.bytes / group.blocks.max(1);
+        Group { site: group.site.or_else(|| forest.site_of(&alike)), heads: 1, blocks: 1, bytes: size, ..group }
+    };
+    let mut path: Vec<Group> = largest.map(hops).into_iter().flatten().map(named).collect();
+    path.dedup_by_key(|hop| (hop.class, hop.site));
+    // The same cycle reads the same in each scan.
+    let line = |hop: &Group| hop.site.map(|site| &forest.sites.all[site].frame).map(|at| (at.file.clone(), at.line));
+    let first = (0..path.len()).min_by_key(|&nth| (path[nth].site.is_none(), line(&path[nth])));
+    path.rotate_left(first.unwrap_or(0));
+    path
+}

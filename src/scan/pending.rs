@@ -1,0 +1,69 @@
+//! The blocks that have been reached, and are yet to be read.
+//!
+//! The best rank comes first. Within a rank, they come in sweeps from low addresses to high ones, so that a page
+//! is read once for all its blocks. A list of the blocks themselves could be as large as their states, so only
+//! runs of them are listed.
+
+use std::collections::BTreeSet;
+
+use super::Limits;
+use super::states::{Flag, Rank, State};
+use crate::error::Result;
+
+const RUN: u32 = 64;
+const MAX_NEXT: usize = 1024;
+
+pub(super) struct Pending {
+    /// For each rank, the runs that may have such a block.
+    runs: [BTreeSet<u32>; Rank::ALL.len()],
+    /// The same for each run, with a bit for each rank.
+    ranks: Vec<u16>,
+    cursor: u32,
+    next: Vec<u32>,
+}
+
+impl Pending {
+    pub(super) fn new(blocks: u32, limits: &dyn Limits) -> Result<Self> {
+        let runs = blocks.div_ceil(RUN);
+        limits.reserve(12 * u64::from(runs))?;
+        Ok(Self { runs: Default::default(), ranks: vec![0; runs as usize], cursor: 0, next: Vec::new() })
+    }
+
+    /// A block that `may_be_next` is near the one being read, and of no worse a rank.
+    #[inline]
+    pub(super) fn push(&mut self, id: u32, rank: Rank, may_be_next: bool) {
+        if may_be_next && self.next.len() < MAX_NEXT {
+            return self.next.push(id);
+        }
+        let (ranks, bit) = (&mut self.ranks[(id / RUN) as usize], 1 << rank as u8);
+        if *ranks & bit == 0 {
+            *ranks |= bit;
+            self.runs[rank as usize - 1].insert(id / RUN);
+        }
+    }
+
+    /// A block of rank `worst` or better.
+    #[inline]
+    pub(super) fn pop(&mut self, worst: Rank, states: &[State]) -> Option<u32> {
+        loop {
+            match self.next.pop() {
+                Some(id) if !states[id as usize].is(Flag::Done) => return Some(id),
+                Some(_) => {}
+                None => self.take_run(worst, states)?,
+            }
+        }
+    }
+
+    fn take_run(&mut self, worst: Rank, states: &[State]) -> Option<()> {
+        let mut waiting = Rank::ALL.into_iter().zip(&mut self.runs).take(worst as usize);
+        let (rank, runs) = waiting.find(|(_, runs)| !runs.is_empty())?;
+        let run = *runs.range(self.cursor..).next().or(runs.first())?;
+        runs.remove(&run);
+        self.ranks[run as usize] &= !(1 << rank as u8);
+        self.cursor = run;
+        let ids = run * RUN..(run * RUN).saturating_add(RUN).min(states.len() as u32);
+        let is_waiting = |state: State| state.has_rank(rank) && !state.is(Flag::Done);
+        self.next.extend(ids.rev().filter(|&id| is_waiting(states[id as usize])));
+        Some(())
+    }
+}

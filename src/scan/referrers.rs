@@ -1,0 +1,149 @@
+//! Learns which kinds of pointer own their blocks.
+//!
+//! Live blocks are full of stale pointers: in padding, in unused variants, in buffers not yet written. Their
+//! targets were freed long ago, and the addresses now belong to other blocks, often to the very ones that leak. But a
+//! live block also has its true owner. So a stale pointer is next to never a block's only referrer, and an owning one
+//! often is. This pass counts that for each kind of pointer: the two sizes, and the place in the source.
+
+use super::limits::Pace;
+use super::reader::Reader;
+use super::states::{Flag, State};
+use super::{Block, HeapMap, Limits, RootKind, Roots};
+use crate::error::Result;
+
+const KINDS: usize = 1 << 16;
+/// A larger block is most likely an array, where a pointer's place says nothing.
+const MAX_STRUCT_BYTES: u64 = 1024;
+/// A kind is an owner's if it is the only referrer once in so many times.
+const SOLE_ONE_IN: u32 = 4;
+const RECENT_TARGETS: usize = 256;
+
+/// Where a pointer is.
+#[derive(Clone, Copy)]
+pub(super) struct Source {
+    start: u64,
+    /// Zero outside the heap.
+    class: u16,
+    is_struct: bool,
+}
+
+/// The kinds of pointer that own.
+pub(super) struct Owners(Vec<bool>);
+
+struct Counter<'a> {
+    map: &'a HeapMap,
+    states: &'a mut [State],
+    /// For each kind: the blocks that it alone points to, and all that it points to.
+    counts: Vec<[u32; 2]>,
+    /// A source that points to a block twice is one referrer.
+    recent: [(u32, u32); RECENT_TARGETS],
+    sources: u32,
+}
+
+/// Sizes up to a quarter apart count as one, as they do in jemalloc.
+#[inline]
+pub(super) fn class_of(size: u64) -> u16 {
+    if size <= 128 {
+        return size.div_ceil(16) as u16 + u16::from(size > 8);
+    }
+    let exponent = (size - 1).ilog2();
+    (4 * exponent) as u16 + ((size - 1) >> (exponent - 2) & 3) as u16
+}
+
+impl Source {
+    pub(super) const ROOT: Self = Self { start: 0, class: 0, is_struct: false };
+
+    #[inline]
+    pub(super) fn of(block: Block) -> Self {
+        Self { start: block.start, class: class_of(block.size), is_struct: block.size <= MAX_STRUCT_BYTES }
+    }
+
+    /// Of the pointer at `location`. Those outside the heap are of kind zero, which never owns.
+    #[inline]
+    fn kind(self, location: u64, pointer: u64, target: Block) -> u16 {
+        if self.class == 0 {
+            return 0;
+        }
+        let place = if self.is_struct { location - self.start + 8 } else { 0 };
+        let sizes = u64::from(self.class) << 16 | u64::from(class_of(target.size));
+        let key = place << 33 | sizes << 1 | u64::from(pointer == target.start);
+        ((key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16).max(1)
+    }
+}
+
+impl Owners {
+    /// Leaves [`Flag::Shared`] and [`Flag::Owned`] in `states`.
+    pub(super) fn learn(
+        map: &HeapMap,
+        roots: &Roots,
+        reader: &mut Reader<'_>,
+        states: &mut [State],
+        limits: &dyn Limits,
+    ) -> Result<Self> {
+        limits.reserve((KINDS * (size_of::<[u32; 2]>() + 1)) as u64)?;
+        let (counts, recent, mut pace) = (vec![[0; 2]; KINDS], [(0, 0); RECENT_TARGETS], Pace::new(limits));
+        let mut counter = Counter { map, states, counts, recent, sources: 0 };
+        for block in map.blocks() {
+            let source = counter.begin(Source::of(block));
+            reader.block(block.start..block.start + block.size, |address, words| {
+                counter.count(source, block.id, address, words);
+                pace.add(words.len())
+            })?;
+        }
+        for root in roots.areas.iter().filter(|root| root.kind != RootKind::DeadStack) {
+            let source = counter.begin(Source::ROOT);
+            reader.uncached(root.range.get(), &mut |address, words| {
+                counter.count(source, u32::MAX, address, words);
+                pace.add(words.len())
+            })?;
+        }
+        let owns = |&[sole, all]: &[u32; 2]| sole > 0 && sole >= all / SOLE_ONE_IN;
+        let mut kinds: Vec<bool> = counter.counts.iter().map(owns).collect();
+        kinds[0] = false;
+        for state in states {
+            state.set(Flag::Owned, state.is(Flag::Shared) && kinds[usize::from(state.tag())]);
+        }
+        Ok(Self(kinds))
+    }
+
+    #[inline]
+    pub(super) fn include(&self, source: Source, location: u64, pointer: u64, target: Block) -> bool {
+        self.0[usize::from(source.kind(location, pointer, target))]
+    }
+}
+
+impl Counter<'_> {
+    fn begin(&mut self, source: Source) -> Source {
+        self.sources = self.sources.wrapping_add(1);
+        source
+    }
+
+    #[inline]
+    fn count(&mut self, source: Source, id: u32, address: u64, words: &[u64]) {
+        for (index, &word) in words.iter().enumerate() {
+            let Some(target) = self.map.find(word).filter(|target| target.id != id) else { continue };
+            let recent = &mut self.recent[target.id as usize % RECENT_TARGETS];
+            if std::mem::replace(recent, (target.id, self.sources)) == (target.id, self.sources) {
+                continue;
+            }
+            let kind = source.kind(address + 8 * index as u64, word, target);
+            let Some(state) = self.states.get_mut(target.id as usize) else { continue };
+            let (known, [sole, all]) = (usize::from(state.tag()), &mut self.counts[usize::from(kind)]);
+            *all = all.saturating_add(1);
+            if !state.is(Flag::Owned) {
+                *sole += 1;
+                state.set(Flag::Owned, true);
+                state.set_tag(kind);
+                continue;
+            }
+            if !state.is(Flag::Shared) {
+                state.set(Flag::Shared, true);
+                self.counts[known][0] -= 1;
+            }
+            // There is room for one kind, and the counts so far say which is the likelier owner.
+            if kind != 0 && (known == 0 || self.counts[usize::from(kind)][0] > self.counts[known][0]) {
+                state.set_tag(kind);
+            }
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! The paths from the roots, as a tree whose nodes each stand for many blocks.
+//!
+//! Blocks share a node if they have the same parent and are alike. A list or a tree is one node, since a step that
+//! repeats an earlier one goes back to that one's node.
+
+use std::sync::Arc;
+
+use hashbrown::{HashMap, HashSet};
+
+use super::Limits;
+use crate::error::Result;
+
+pub(crate) type NodeId = u16;
+
+/// Less than this is never reported by itself.
+pub(crate) const MIN_BYTES: u64 = 64 << 10;
+/// Beyond this many nodes, only large and shared blocks get new ones.
+const MANY_NODES: usize = 20_000;
+/// Each of these may still get one child for the rest, and all must fit a [`NodeId`].
+const MAX_NODES: usize = 32_000;
+const MAX_STEPS: usize = 100_000;
+const BYTES_PER_STEP: u64 = 256;
+/// How far below a node of many blocks the small ones are told apart.
+const MAX_CROWD_DEPTH: u8 = 4;
+const MAX_DEPTH: u8 = 48;
+/// The longest run of steps that is recognized when it repeats.
+const MAX_PERIOD: usize = 6;
+const MAX_OTHER_PARENTS: usize = 20_000;
+
+/// What is known of a node's blocks, or what a node without blocks stands for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Label {
+    Plain,
+    Table,
+    /// A trait object, which this function drops.
+    Object(u64),
+    /// Reached only by a pointer that looks stale.
+    Doubtful,
+    /// Whatever else lies below the parent.
+    Rest,
+    // The others are children of the top.
+    /// A tokio task, which this function polls.
+    Task(u64),
+    /// The word at this address.
+    Static(u64),
+    /// The offset is into the program's own thread-locals.
+    ThreadLocal(Arc<str>, Option<u64>),
+    Thread(Arc<str>),
+    UnknownMemory,
+    /// Its children are topmost blocks, or one block of each cycle.
+    Lost,
+    /// Only spare capacity points to its children.
+    Spare,
+    /// They seemed lost, and then a pointer to them turned up.
+    Moved,
+}
+
+/// From a node to a child.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Step {
+    pub(super) parent: NodeId,
+    /// Tells the fields of a single block apart. Zero among many blocks.
+    pub(super) field: u16,
+    pub(super) class: u16,
+    pub(super) label: Label,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub(crate) parent: NodeId,
+    pub(crate) label: Label,
+    pub(crate) class: u16,
+    pub(crate) blocks: u64,
+    pub(crate) bytes: u64,
+    /// The blocks that were entered from the parent. The others are further along a list or a tree.
+    pub(crate) heads: u64,
+    /// If its blocks are hash tables, their entries.
+    pub(crate) entries: u64,
+    /// For a child of [`Label::Lost`]: the node that points back to it.
+    pub(crate) cycle_end: Option<NodeId>,
+    /// How often it has been stepped to, which is known before its blocks are read.
+    arrivals: u32,
+    depth: u8,
+    crowd_depth: u8,
+}
+
+pub(super) struct Tree {
+    pub(super) nodes: Vec<Node>,
+    /// Where a step leads, and whether that is a child of its parent.
+    steps: HashMap<Step, (NodeId, bool)>,
+    /// A single block's node, and another that points to it.
+    other_parents: HashSet<(NodeId, NodeId)>,
+    reserved_steps: usize,
+}
+
+impl Node {
+    /// The parent of all roots, and of itself.
+    pub(crate) const TOP: NodeId = 0;
+
+    pub(crate) fn new(parent: NodeId, label: Label, class: u16) -> Self {
+        let (blocks, bytes, heads, entries, cycle_end, arrivals, depth, crowd_depth) = Default::default();
+        Self { parent, label, class, blocks, bytes, heads, entries, cycle_end, arrivals, depth, crowd_depth }
+    }
+}
+
+impl Tree {
+    pub(super) fn new() -> Self {
+        let (steps, other_parents, reserved_steps) = Default::default();
+        let mut tree = Self { nodes: vec![Node::new(Node::TOP, Label::Plain, 0)], steps, other_parents, reserved_steps };
+        // These must be there even when the tree is full.
+        for label in [Label::UnknownMemory, Label::Lost, Label::Spare, Label::Moved] {
+            tree.root(label);
+        }
+        tree
+    }
+
+    /// Accounts for what it has grown by.
+    #[inline]
+    pub(super) fn reserve(&mut self, limits: &dyn Limits) -> Result<()> {
+        const AHEAD: usize = 512;
+        while self.steps.len() > self.reserved_steps {
+            self.reserved_steps += AHEAD;
+            limits.reserve(AHEAD as u64 * BYTES_PER_STEP)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn node(&mut self, id: NodeId) -> &mut Node {
+        &mut self.nodes[usize::from(id)]
+    }
+
+    #[inline]
+    pub(super) fn is_single(&self, id: NodeId) -> bool {
+        self.nodes[usize::from(id)].arrivals <= 1
+    }
+
+    #[inline]
+    pub(super) fn is_small(&self, id: NodeId) -> bool {
+        self.nodes[usize::from(id)].arrivals <= 1024
+    }
+
+    pub(super) fn root(&mut self, label: Label) -> NodeId {
+        let is_thread = matches!(label, Label::Thread(_));
+        let step = Step { parent: Node::TOP, field: 0, class: 0, label };
+        if self.nodes.len() >= if is_thread { MAX_NODES } else { MANY_NODES } && !self.steps.contains_key(&step) {
+            return self.root(Label::UnknownMemory);
+        }
+        let (id, _) = self.steps.get(&step).copied().unwrap_or_else(|| self.add(step, 0));
+        if let node @ Node { label: Label::Task(_), .. } = self.node(id) {
+            node.arrivals = node.arrivals.saturating_add(1);
+        }
+        id
+    }
+
+    /// The node that `step` leads to, and whether the block is one of its heads. A block that `stands_out` is
+    /// large or shared, and so may well hold more than its neighbours do.
+    #[inline]
+    pub(super) fn follow(&mut self, step: Step, stands_out: bool) -> (NodeId, bool) {
+        let (id, is_head) = self.steps.get(&step).copied().unwrap_or_else(|| self.place(step, stands_out));
+        let arrivals = &mut self.node(id).arrivals;
+        *arrivals = arrivals.saturating_add(1);
+        (id, is_head)
+    }
+
+    #[cold]
+    fn place(&mut self, step: Step, stands_out: bool) -> (NodeId, bool) {
+        let parent = &self.nodes[usize::from(step.parent)];
+        let is_in_crowd = parent.arrivals > 1 || parent.crowd_depth > 0;
+        let crowd_depth = if is_in_crowd && !stands_out { parent.crowd_depth.saturating_add(1) } else { 0 };
+        let has_room = parent.depth < MAX_DEPTH && self.nodes.len() < if stands_out { MAX_NODES } else { MANY_NODES };
+        let is_in_rest = parent.label == Label::Rest;
+        let found = match self.repeated(&step) {
+            Some(earlier) => (earlier, false),
+            None if has_room && crowd_depth <= MAX_CROWD_DEPTH && (stands_out || !is_in_rest) => {
+                return self.add(step, crowd_depth);
+            }
+            None if is_in_rest => (step.parent, false),
+            None => {
+                let rest = Step { parent: step.parent, field: 0, class: 0, label: Label::Rest };
+                self.steps.get(&rest).copied().unwrap_or_else(|| self.add(rest, crowd_depth))
+            }
+        };
+        // Not if a later block of this size may stand out, and deserve a node of its own.
+        if self.steps.len() < MAX_STEPS && self.nodes[usize::from(found.0)].label != Label::Rest {
+            self.steps.insert(step, found);
+        }
+        found
+    }
+
+    /// An ancestor that was reached by the same two sizes. One size alone is too often the same by chance.
+    fn repeated(&self, step: &Step) -> Option<NodeId> {
+        let node = |id: NodeId| &self.nodes[usize::from(id)];
+        let from = node(step.parent).class;
+        let ancestors = std::iter::successors(Some(step.parent), |&id| Some(node(id).parent));
+        ancestors.take(MAX_PERIOD).take_while(|&id| from != 0 && id != Node::TOP).find(|&id| {
+            node(id).class == step.class && node(id).label == step.label && node(node(id).parent).class == from
+        })
+    }
+
+    fn add(&mut self, step: Step, crowd_depth: u8) -> (NodeId, bool) {
+        let found = (self.nodes.len() as NodeId, true);
+        let depth = self.node(step.parent).depth + 1;
+        self.nodes.push(Node { depth, crowd_depth, ..Node::new(step.parent, step.label.clone(), step.class) });
+        self.steps.insert(step, found);
+        found
+    }
+
+    /// `parent` points to the block of `id` too, and is trusted as much as the first that did.
+    #[inline]
+    pub(super) fn add_other_parent(&mut self, id: NodeId, parent: NodeId) {
+        if self.is_single(id) && self.other_parents.len() < MAX_OTHER_PARENTS {
+            self.other_parents.insert((id, parent));
+        }
+    }
+
+    /// Gives each single block the plainest of its paths: short, and not by way of one of many blocks.
+    pub(super) fn finish(mut self) -> Vec<Node> {
+        let mut children = vec![Vec::new(); self.nodes.len()];
+        let is_movable = |node: &Node| node.blocks == 1 && node.parent != Node::TOP;
+        let mut others = Vec::from_iter(self.other_parents.drain());
+        others.retain(|&(id, _)| is_movable(&self.nodes[usize::from(id)]));
+        others.sort_unstable();
+        for (id, parent) in self.nodes.iter().zip(0..).skip(1).map(|(node, id)| (id, node.parent)).chain(others) {
+            children[usize::from(parent)].push(id);
+        }
+        let mut is_placed = vec![false; self.nodes.len()];
+        let mut nearest = std::collections::BTreeSet::from([(0_u32, Node::TOP, Node::TOP)]);
+        while let Some((cost, id, parent)) = nearest.pop_first() {
+            if std::mem::replace(&mut is_placed[usize::from(id)], true) {
+                continue;
+            }
+            let node = self.node(id);
+            node.parent = parent;
+            let cost = cost + Self::cost(node);
+            nearest.extend(children[usize::from(id)].iter().map(|&child| (cost, child, id)));
+        }
+        self.nodes
+    }
+
+    fn cost(node: &Node) -> u32 {
+        match node.label {
+            Label::Lost | Label::Spare | Label::Moved | Label::Doubtful | Label::UnknownMemory => 10_000,
+            Label::Static(_) => 0,
+            Label::Rest => 20,
+            _ if node.blocks > 1 => 6,
+            _ => 1,
+        }
+    }
+}
