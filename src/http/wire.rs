@@ -3,8 +3,8 @@
 //! Fields may be added, and are never renamed or removed. The command must still read an older service's
 //! answer, so a new field needs `#[serde(default)]`.
 //!
-//! Four answers are types of the steps that make them: `LeakReport`, `Timeline` and `Breakdown` in `analysis`,
-//! and `Listing` in `monitor/tracking`.
+//! Five answers are types of the steps that make them: `LeakReport`, `HolderReport`, `Timeline` and `Breakdown`
+//! in `analysis`, and `Listing` in `monitor/tracking`.
 
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +33,7 @@ macro_rules! routes {
 routes! {
     Page = "/",
     Leaks = "/leaks",
+    Holders = "/holders",
     Timeline = "/timeline",
     Memory = "/memory",
     Metrics = "/metrics",

@@ -2,4 +2,5 @@
 
 mod escape;
 pub(crate) mod flamegraph;
+pub(crate) mod holders;
 pub(crate) mod report;

@@ -7,6 +7,7 @@ mod common;
 mod desk;
 mod diff;
 mod doctor;
+mod holders;
 mod inputs;
 mod jemalloc_pprof;
 mod layouts;

@@ -87,7 +87,7 @@ fn a_terminal_gets_colour_and_files_in_place_of_bulk() {
 #[test]
 fn help_has_examples_and_completions_know_the_flags() {
     let desk = Desk::new();
-    for command in ["", "flame", "top", "diff", "convert", "doctor", "completions"] {
+    for command in ["", "flame", "top", "diff", "convert", "holders", "doctor", "completions"] {
         let help = desk.run(&format!("heaplens {command} --help")).quiet();
         assert!(help.split_once("Examples:\n").unwrap().1.contains(&format!("heaplens {command}")), "{help}");
     }

@@ -8,7 +8,7 @@ fn the_token_guards_all_but_the_health_check() {
     let server = heaplens::Config::new().token("s3:cret").serve("127.0.0.1:0").unwrap();
     let address = server.local_addr();
     get(address, "/healthz").ok();
-    for path in ["/", "/hprof", "/status", "/metrics", "/pprof/cmdline", "/nothing/healthz"] {
+    for path in ["/", "/hprof", "/holders", "/status", "/metrics", "/pprof/cmdline", "/nothing/healthz"] {
         let answer = get(address, path);
         answer.assert_refusal(401, "Bearer");
         assert!(answer.header("www-authenticate").unwrap().starts_with("Basic"));

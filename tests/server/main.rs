@@ -9,6 +9,7 @@ mod cpu;
 mod demo;
 mod guards;
 mod heap;
+mod holder_route;
 mod jemalloc;
 mod libraries;
 mod limits;

@@ -26,6 +26,7 @@ fn it_serves_under_a_prefix_that_is_stripped_or_not() {
         assert!(get(address, &format!("{prefix}/debug/pprof/heap")).ok().body.starts_with(b"\x1f\x8b"));
         assert!(get(address, &format!("{prefix}/pprof/heap")).text().starts_with("heap_v2/"));
         get(address, &format!("{prefix}/")).ok();
+        get(address, &format!("{prefix}/holders?at=peak")).assert_refusal(400, "only the present");
         let asked = format!("{:#x}", application as *const () as usize);
         let named = request(address, "POST", &format!("{prefix}/pprof/symbol"), &[], asked.as_bytes());
         assert!(named.text().contains("mounted::application"));

@@ -7,6 +7,7 @@ mod diff;
 mod doctor;
 mod flame;
 mod healthcheck;
+mod holders;
 mod leaks;
 mod memory;
 mod run;
@@ -27,7 +28,8 @@ use crate::error::ErrorKind;
 const EXAMPLES: &str = "\
 Examples:
   heaplens serve --demo                             a service that leaks, to try things on
-  heaplens top http://127.0.0.1:9334                who holds the memory now
+  heaplens top http://127.0.0.1:9334                what allocated the memory in use
+  heaplens holders http://127.0.0.1:9334            what keeps it alive
   heaplens flame jeprof.1234.0.f.heap -o heap.svg   draw any jemalloc dump
   heaplens diff http://127.0.0.1:9334 --wait 60s    what grows in the next minute";
 
@@ -47,6 +49,7 @@ enum Command {
     Diff(diff::Args),
     Convert(convert::Args),
     Leaks(leaks::Args),
+    Holders(holders::Args),
     Memory(memory::Args),
     Track(track::Args),
     Run(run::Args),
@@ -65,6 +68,7 @@ pub fn main() -> ExitCode {
         Command::Diff(args) => diff::run(args),
         Command::Convert(args) => convert::run(args),
         Command::Leaks(args) => leaks::run(args),
+        Command::Holders(args) => holders::run(args),
         Command::Memory(args) => memory::run(args),
         Command::Track(args) => track::run(args),
         Command::Run(args) => run::run(args),

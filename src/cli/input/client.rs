@@ -31,6 +31,8 @@ pub(crate) struct TokenArgs {
 pub(crate) struct Client {
     token: Option<Token>,
     timeout: Duration,
+    /// How often a busy service is asked again.
+    retries: usize,
 }
 
 /// An answer with any status, whose body has not been read.
@@ -53,12 +55,16 @@ impl TokenArgs {
 
 impl Client {
     pub(crate) fn anonymous() -> Self {
-        Self { token: None, timeout: ANSWER_TIMEOUT }
+        Self { token: None, timeout: ANSWER_TIMEOUT, retries: BUSY_RETRIES }
     }
 
     /// How long the service may stay silent. A URL's `seconds` are added to it.
     pub(crate) fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    pub(crate) fn without_retries(self) -> Self {
+        Self { retries: 0, ..self }
     }
 
     /// The body of a successful answer. Any other is an error that shows what the service said.
@@ -82,7 +88,7 @@ impl Client {
 
     fn send(&self, method: &Method, url: &Url, body: &[u8]) -> Result<Response> {
         let agent = self.agent(url);
-        let mut retries = 0..BUSY_RETRIES;
+        let mut retries = 0..self.retries;
         loop {
             let mut request = Request::builder().method(method).uri(url.in_full());
             if let Some(token) = &self.token {

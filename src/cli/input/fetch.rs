@@ -46,7 +46,7 @@ pub(crate) fn fetch(client: &Client, url: &Url, options: &ReadOptions) -> Result
         Ok(formats::read(response.successful()?.body, options).map_err(|error| error.about(url)))
     };
     let (likely, other) = match url.route() {
-        Some(Route::Flamegraph | Route::CpuFlamegraph | Route::Tracking | Route::Saved) => {
+        Some(Route::Flamegraph | Route::CpuFlamegraph | Route::Holders | Route::Tracking | Route::Saved) => {
             return attempt(&as_pprof(url.clone()))?;
         }
         Some(

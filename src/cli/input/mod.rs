@@ -5,5 +5,6 @@ mod debuginfod;
 pub(super) mod fetch;
 mod formats;
 pub(super) mod loader;
+pub(super) mod scan;
 pub(super) mod symbols;
 pub(super) mod url;

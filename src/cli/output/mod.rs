@@ -3,6 +3,7 @@
 mod cleanup;
 mod destination;
 mod draft;
+pub(super) mod holder_text;
 pub(super) mod table;
 pub(super) mod terminal;
 

@@ -9,6 +9,8 @@ use super::table::{Printable, Tone};
 use crate::error::{Error, Result};
 use crate::units::format_duration;
 
+const TICK: Duration = Duration::from_millis(100);
+
 /// Writes to standard output. A reader that has gone, such as `head`, is no error.
 pub(crate) fn print(result: impl AsRef<[u8]>) -> Result<()> {
     let mut stdout = io::stdout().lock();
@@ -64,7 +66,6 @@ pub(crate) fn wait(duration: Duration, purpose: &str) {
 }
 
 pub(crate) fn wait_unless(duration: Duration, purpose: &str, is_cut_short: impl Fn() -> bool) {
-    const TICK: Duration = Duration::from_millis(100);
     let message = format!("waiting {} {purpose}", format_duration(duration));
     let style = ProgressStyle::with_template("{msg} [{bar:30}] {percent}%");
     let bar = ProgressBar::new(duration.as_millis() as u64)
@@ -79,6 +80,18 @@ pub(crate) fn wait_unless(duration: Duration, purpose: &str, is_cut_short: impl 
         std::thread::sleep(left.min(TICK));
     }
     bar.finish_and_clear();
+}
+
+/// Shows a spinner during `work`, if there is a terminal.
+pub(crate) fn spin_while<T>(message: &'static str, work: impl FnOnce() -> T) -> T {
+    let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed})");
+    let spinner = ProgressBar::new_spinner()
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()))
+        .with_message(message);
+    spinner.enable_steady_tick(TICK);
+    let outcome = work();
+    spinner.finish_and_clear();
+    outcome
 }
 
 /// Shows what the library logs, as an application's logger would.

@@ -87,7 +87,13 @@ impl Graph {
 
     pub(super) fn draw(&self, app: &App, profile: Profile) -> Result<Reply> {
         let (profile, budget) = (app.profiler().fit_to_budget(profile)?, app.profiler().budget());
-        let mut view = View::consuming(profile, &self.options).map_err(|error| error.about("metric"))?;
+        self.draw_view(
+            budget,
+            View::consuming(profile, &self.options).map_err(|error| error.about("metric"))?,
+        )
+    }
+
+    pub(super) fn draw_view(&self, budget: Option<u64>, mut view: View) -> Result<Reply> {
         Ok(match self.format {
             Format::Svg => Reply::new(
                 "image/svg+xml; charset=utf-8",

@@ -5,6 +5,7 @@ mod cpu;
 mod go;
 mod graph;
 mod heap;
+mod holders;
 mod jeprof;
 mod memory;
 mod page;
@@ -39,6 +40,7 @@ pub(super) fn endpoint(route: Route) -> Endpoint {
     let (access, params, handler): (_, &[&[&str]], _) = match route {
         Route::Page => (Read, &[&["skip"]], Work(page::page)),
         Route::Leaks => (Read, &[&["skip"]], Work(page::leaks)),
+        Route::Holders => (Read, &[graph::PARAMS, holders::PAST_PARAMS], Work(holders::holders)),
         Route::Timeline => (Read, &[&["skip"]], Work(page::timeline)),
         Route::Memory => (Read, &[], Status(memory::memory)),
         Route::Metrics => (Read, &[], Status(memory::metrics)),
