@@ -44,10 +44,10 @@ pub(super) async fn answer<B: Body>(app: Arc<App>, request: Request<B>, mount: M
 
 fn find(head: &Parts, mount: Mount) -> Option<Route> {
     // `/debug/memory/` may be a route or the mount itself. The page's links never end in a slash, so a
-    // browser means the page.
+    // browser means the page, as does the page's button for holders.
     let accepts = head.headers.get(header::ACCEPT).and_then(|value| value.to_str().ok());
-    let wants_page =
-        accepts.is_some_and(|types| types.starts_with("text/html")) && head.uri.query().is_none();
+    let suits_page = head.uri.query().is_none_or(|query| query.starts_with("holders="));
+    let wants_page = accepts.is_some_and(|types| types.starts_with("text/html")) && suits_page;
     let path = match head.uri.path() {
         path if mount == Mount::AnyPrefix && wants_page && path.ends_with('/') => "/",
         path => path,

@@ -1,8 +1,11 @@
 //! Holders in words, which the terminal and the page each set in their own way.
 
 use crate::analysis::holders::{Holder, Hop, Undecided};
+use crate::analysis::leaks::Suspect;
 use crate::profile::{short_name, short_path};
 use crate::units::{format_bytes, format_count};
+
+const HOLDERS_OF_A_SUSPECT: usize = 5;
 
 /// A first line, and those that stand indented under it.
 pub(crate) type Paragraph<'a> = Vec<Vec<Piece<'a>>>;
@@ -60,9 +63,15 @@ pub(crate) fn paragraphs<'a>(
         rest(total - listed, format!("{more} is spread too thin to list"));
     }
     if all.is_empty() {
-        all.push(vec![vec![words("The scan found no such memory.")]]);
+        all.push(vec![vec![words("The scan found no holder.")]]);
     }
     all
+}
+
+/// `None` unless its holders were looked for.
+pub(crate) fn of_suspect(suspect: &Suspect) -> Option<Vec<Paragraph<'_>>> {
+    let undecided = suspect.undecided.as_deref().unwrap_or_default();
+    Some(paragraphs(suspect.holders.as_ref()?, undecided, 0, HOLDERS_OF_A_SUSPECT))
 }
 
 fn held(holder: &Holder) -> Paragraph<'_> {

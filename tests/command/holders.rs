@@ -123,3 +123,60 @@ fn what_cannot_be_scanned_is_told_why() {
         desk.run(&format!("heaplens holders {}", serve(&[answer(status, body)]).0)).assert_refusal(1, words);
     }
 }
+
+fn verdict(with_holders: bool) -> Value {
+    let mut suspect = json!({
+        "function": "shop::parse", "location": "model.rs:4", "stack": ["shop::parse"], "bytes": 2, "growth": 1,
+        "series": [1, 2], "bytes_per_second": 1.0, "margin": 0.1, "growing_for": 1.0,
+    });
+    if with_holders {
+        suspect["holders"] = json!([report()["holders"][0]]);
+        suspect["undecided"] = report()["undecided"].take();
+    }
+    json!({
+        "verdict": "leak", "summary": "Leak.", "unit": "seconds", "observed": 1.0, "suspects": [suspect],
+        "levelled_off": [], "notes": [], "history": [{ "at": 0.0, "heap": 1 }, { "at": 1.0, "heap": 2 }],
+    })
+}
+
+#[test]
+fn a_verdict_has_holders_only_when_they_are_asked_for() {
+    let desk = Desk::new();
+    let (url, heads) = serve(&[false, true, true].map(|with_holders| ok(&verdict(with_holders))));
+    let plain = desk.run(&format!("heaplens leaks {url}")).ok();
+    assert!(heads.recv().unwrap().starts_with("GET /leaks "));
+    assert!(plain.stderr.ends_with("add --holders to find what keeps it alive\n"), "{plain:?}");
+
+    let asked = desk.run(&format!("heaplens leaks {url} --holders --skip a")).ok();
+    assert!(heads.recv().unwrap().starts_with("GET /leaks?skip=a&holders=true "));
+    let holders = "
+Who holds what shop::parse (model.rs:4) allocated:
+  61.0 MiB in 16,000 entries, allocated by shop::parse (model.rs:4), held through
+    task shop::main -> Arc<App> -> a table grown at session::login (session.rs:13)
+
+  The scan cannot tell who holds 3.0 MiB from shop::send: it moved
+";
+    assert_eq!(asked.stdout, plain.stdout + holders);
+    assert!(asked.stderr.ends_with("-o report.html --holders --skip a\n"), "{asked:?}");
+    let json = desk.json(&format!("heaplens leaks {url} --holders"));
+    assert_eq!(json["suspects"][0]["holders"][0]["entries"], 16_000);
+}
+
+#[test]
+fn a_saved_page_has_the_holders_that_were_asked_for_and_no_button() {
+    for (flag, is_asked) in [("--holders", true), ("", false)] {
+        let answers = [vec![ok(&verdict(is_asked))], vec![answer("409 Conflict", "off"); 4]].concat();
+        let page = Desk::new().output(&format!("heaplens leaks {} {flag} -o -", serve(&answers).0));
+        assert_eq!([r#"id="holders""#, "Arc&lt;App&gt;"].map(|part| page.contains(part)), [is_asked; 2]);
+        assert!(!page.contains("Find who holds it") && !page.contains(r#"href="holders"#));
+    }
+}
+
+#[test]
+fn holders_of_a_verdict_need_a_live_service_that_knows_them() {
+    let desk = Desk::new();
+    desk.run("heaplens leaks . --holders").assert_refusal(2, "needs a live service");
+    let (url, _) =
+        serve(&[answer("400 Bad Request", "there is no parameter \"holders\"; this route takes skip")]);
+    desk.run(&format!("heaplens leaks {url} --holders")).assert_refusal(1, "runs an older heaplens");
+}

@@ -291,5 +291,12 @@ class Page(unittest.TestCase):
         self.assertGreater(self.width(self.frame("leak_receipt")), FULL_WIDTH / 3)
         self.screenshot("saved")
 
+        self.open(url + "?skip=a%7Cb")
+        self.find("#holders button").click()
+        self.until(lambda: self.browser.find_elements(By.CSS_SELECTOR, "#holders h2"))
+        self.assertEqual(self.browser.current_url, url + "/?holders=true&skip=a%7Cb#holders")
+        self.assertEqual(self.find("#holders a").get_property("href"), url + "/holders?skip=a%7Cb")
+        self.screenshot("holders")
+
 
 unittest.main()

@@ -14,6 +14,9 @@ fn a_wrong_request_is_told_why() {
     ] {
         get(server(), &format!("/holders?{query}")).assert_refusal(400, words);
     }
+    for path in ["/", "/leaks"] {
+        get(server(), &format!("{path}?holders=maybe")).assert_refusal(400, "neither true nor false");
+    }
     post(server(), "/holders").assert_refusal(405, "takes GET");
 }
 

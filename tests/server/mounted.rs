@@ -40,6 +40,7 @@ fn a_browser_gets_the_page_at_a_mount_that_is_spelled_like_a_route() {
     let address = application(Router::new().fallback_service(Config::new().service()));
     let browse = |path: &str| request(address, "GET", path, &["Accept: text/html,*/*;q=0.8"], b"").text();
     assert!(browse("/debug/memory/").contains("<html"));
+    assert!(browse("/debug/memory/?holders=false").contains("<html"));
     assert!(browse("/debug/memory/status").starts_with('{'));
     assert!(get(address, "/debug/status/").text().starts_with('{'));
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::analysis::holders::{Holder, Undecided};
 use crate::profile::trace::TraceFrame;
 use crate::units::format_duration;
 
@@ -104,6 +105,11 @@ pub(crate) struct Suspect {
     /// The margin of error of the rate.
     pub(crate) margin: f64,
     pub(crate) growing_for: f64,
+    /// Both are given only on request, for a function, and if the scan succeeded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) holders: Option<Vec<Holder>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) undecided: Option<Vec<Undecided>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -8,6 +8,7 @@
 mod call_tree;
 mod evidence;
 mod groups;
+mod held;
 #[cfg(test)]
 mod held_out;
 mod leak_report;
@@ -185,6 +186,8 @@ fn list_growth(tree: &CallTree<'_>, options: VerdictOptions, report: &mut LeakRe
         bytes_per_dump: (options.unit == Unit::Dumps).then_some(round(growth.rate)),
         margin: round(growth.margin),
         growing_for: round(ages[growth.start]),
+        holders: None,
+        undecided: None,
     };
     report.suspects = growing(Trend::leak).into_iter().map(suspect).collect();
     let plateaus = nodes.iter().filter_map(|node| match node.trend {

@@ -58,6 +58,8 @@ fn suspects_between(first: &Moment, last: &Moment, moments: &[Moment]) -> Vec<Su
             bytes_per_dump: None,
             margin: if sampled > 0 { (margin(growth * interval) as f64 / seconds).round() } else { 0.0 },
             growing_for: seconds,
+            holders: None,
+            undecided: None,
         })
     };
 

@@ -106,7 +106,7 @@ mod tests {
         assert!(text.ends_with(rest), "{text}");
         holders.iter_mut().for_each(|holder| holder.bytes = u64::MAX);
         assert_eq!(paragraphs(&holders, &[], 1, 2).len(), 3);
-        assert_eq!(render(&paragraphs(&[], &[], 0, 1), 2, false), "  The scan found no such memory.\n");
+        assert_eq!(render(&paragraphs(&[], &[], 0, 1), 2, false), "  The scan found no holder.\n");
     }
 
     #[test]

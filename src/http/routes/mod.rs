@@ -38,8 +38,8 @@ pub(super) enum Access {
 
 pub(super) fn endpoint(route: Route) -> Endpoint {
     let (access, params, handler): (_, &[&[&str]], _) = match route {
-        Route::Page => (Read, &[&["skip"]], Work(page::page)),
-        Route::Leaks => (Read, &[&["skip"]], Work(page::leaks)),
+        Route::Page => (Read, &[&["skip", "holders"]], Work(page::page)),
+        Route::Leaks => (Read, &[&["skip", "holders"]], Work(page::leaks)),
         Route::Holders => (Read, &[graph::PARAMS, holders::PAST_PARAMS], Work(holders::holders)),
         Route::Timeline => (Read, &[&["skip"]], Work(page::timeline)),
         Route::Memory => (Read, &[], Status(memory::memory)),

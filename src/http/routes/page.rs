@@ -3,18 +3,31 @@
 use std::time::SystemTime;
 
 use super::{Call, graph, saved};
+use crate::analysis::leaks::{GrowingSite, LeakReport};
 use crate::calendar::Utc;
 use crate::error::{Error, ErrorKind, Result};
 use crate::finding::Finding;
 use crate::http::App;
 use crate::http::reply::Reply;
-use crate::profile::{View, ViewOptions};
+use crate::profile::{Pattern, View, ViewOptions};
 use crate::render::flamegraph::{self, Style};
 use crate::render::report::{self, Link, Live, Page, missing_part};
 use crate::target::Scope;
 
 pub(super) fn leaks(app: &App, call: &Call) -> Result<Reply> {
-    Reply::json(&app.jobs.history()?.leaks(graph::skip(&call.params)?.as_ref())?)
+    let (skip, with_holders) = (graph::skip(&call.params)?, call.params.flag("holders")?);
+    Reply::json(&verdict(app, skip.as_ref(), with_holders)?)
+}
+
+fn verdict(app: &App, skip: Option<&Pattern>, with_holders: bool) -> Result<LeakReport> {
+    let mut report = app.jobs.history()?.leaks(skip)?;
+    if with_holders {
+        report.add_holders(|| {
+            let holders = app.profiler().holders()?;
+            Ok(move |site: &GrowingSite| holders.of_suspect(&site.function, site.location.as_deref(), skip))
+        });
+    }
+    Ok(report)
 }
 
 /// Not indented, since it is mostly numbers.
@@ -27,9 +40,10 @@ pub(super) fn timeline(app: &App, call: &Call) -> Result<Reply> {
 /// Whatever cannot be had is left out. The page is where people go to learn why.
 pub(super) fn page(app: &App, call: &Call) -> Result<Reply> {
     let options = ViewOptions { skip: graph::skip(&call.params)?, ..ViewOptions::default() };
+    let with_holders = call.params.flag("holders")?;
     // First, before drawing has used any.
     let memory = app.profiler().memory_in_detail();
-    let leaks = app.jobs.history().and_then(|history| history.leaks(options.skip.as_ref()));
+    let leaks = verdict(app, options.skip.as_ref(), with_holders);
     let timeline = app.profiler().timeline(app.jobs.history().ok(), options.skip.as_ref());
     let timeline = timeline.map(|timeline| timeline.ending_with(leaks.as_ref().ok()));
     let svg = (app.profiler().heap(Scope::Live))
@@ -64,6 +78,7 @@ pub(super) fn page(app: &App, call: &Call) -> Result<Reply> {
         live: Some(Live {
             routes: routes(is_inside),
             can_track: is_inside,
+            skip: options.skip.as_ref().map(|skip| skip.as_str().to_owned()),
             saved: saved::for_page(app),
             earlier,
         }),
@@ -82,8 +97,9 @@ fn routes(is_inside: bool) -> Vec<Link> {
         "status",
         "debug/pprof/heap",
     ];
-    let inside =
-        ["flamegraph?metric=alloc_space", "flamegraph/cpu?seconds=10"].into_iter().filter(|_| is_inside);
+    let inside = ["holders", "flamegraph?metric=alloc_space", "flamegraph/cpu?seconds=10"]
+        .into_iter()
+        .filter(|_| is_inside);
     anywhere.into_iter().chain(inside).map(|route| Link::open(&format!("/{route}"), route)).collect()
 }
 

@@ -7,6 +7,7 @@ mod bands;
 mod chart;
 mod earlier;
 mod growth_tables;
+mod holders;
 mod links;
 mod memory;
 mod moments;
@@ -89,6 +90,7 @@ fn findings(page: &Page<'_>) -> Markup {
         @if let Ok(report) = page.leaks {
             (chart::section(report, page.timeline))
             (growth_tables::suspects(report, page.live.is_some()))
+            (holders::section(report, page.live.as_ref()))
             (growth_tables::levelled_off(report))
         } @else if let Some(timeline) = page.timeline {
             (moments::section(timeline, Unit::Seconds))

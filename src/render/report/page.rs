@@ -36,6 +36,8 @@ pub(crate) struct Link {
 pub(crate) struct Live {
     pub(crate) routes: Vec<Link>,
     pub(crate) can_track: bool,
+    /// The pattern that the page was asked with.
+    pub(crate) skip: Option<String>,
     /// Newest first.
     pub(crate) saved: Vec<SavedProfile>,
     pub(crate) earlier: Option<PostMortem>,

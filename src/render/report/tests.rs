@@ -3,7 +3,8 @@ use serde_json::json;
 use super::*;
 use crate::analysis::breakdown::{Breakdown, Pressure, Readings};
 use crate::analysis::history::History;
-use crate::analysis::leaks::{self, LeakReport, Unit, VerdictOptions};
+use crate::analysis::holders::HolderReport;
+use crate::analysis::leaks::{self, GrowingSite, LeakReport, Unit, VerdictOptions};
 use crate::analysis::post_mortem::PostMortem;
 use crate::analysis::timeline::Timeline;
 use crate::calendar::Utc;
@@ -77,7 +78,13 @@ fn hostile_page(leaks: Result<&LeakReport, &Error>) -> String {
         flamegraph: None,
         warnings: vec![Finding::new(Severity::Warning, hostile("cause"), hostile("fix"))],
         downloads: vec![hostile_link("download")],
-        live: Some(Live { routes: vec![hostile_link("route")], can_track: true, saved, earlier }),
+        live: Some(Live {
+            routes: vec![hostile_link("route")],
+            can_track: true,
+            skip: Some(hostile("skip")),
+            saved,
+            earlier,
+        }),
     })
 }
 
@@ -102,6 +109,36 @@ fn hostile_text_is_escaped_in_every_field() {
     }
     assert_escaped(&hostile_page(Ok(&hostile_report("none"))), &["summary"]);
     assert_escaped(&hostile_page(Err(&Error::unavailable(hostile("error")))), &["error"]);
+}
+
+#[test]
+fn the_button_gives_way_to_the_holders_or_to_why_there_are_none() {
+    let (button, link) = ("Find who holds it", r#"href="holders?skip=skip%22%3E%3C"#);
+    let mut report = hostile_report("leak");
+    let html = hostile_page(Ok(&report));
+    assert!(html.contains(button) && html.contains(link), "{html}");
+    assert_escaped(&html, &[r#"name="skip" value="skip"#]);
+
+    let mut failed = report.clone();
+    failed.add_holders::<fn(&GrowingSite) -> HolderReport>(|| Err(Error::busy(hostile("busy"))));
+    assert_escaped(&hostile_page(Ok(&failed)), &["<p>The holders are not known: busy"]);
+
+    let holder = |reachable: bool| {
+        json!({
+            "bytes": 1, "objects": 1, "reachable": reachable, "function": hostile("maker"),
+            "location": hostile("made"), "path": [{ "name": hostile("hop"), "location": hostile("stop") }],
+        })
+    };
+    let undecided =
+        json!({ "bytes": 1, "objects": 1, "reason": hostile("reason"), "function": hostile("open") });
+    let found = json!({ "holders": [holder(true), holder(false)], "undecided": [undecided] });
+    report.add_holders(|| Ok(|_: &GrowingSite| serde_json::from_value(found.clone()).unwrap()));
+    let html = hostile_page(Ok(&report));
+    assert_escaped(&html, &["maker", "made", "hop", "stop", "reason", "open"]);
+    assert!(!html.contains(button) && html.contains(link), "{html}");
+
+    report.suspects.clear();
+    assert!(!hostile_page(Ok(&report)).contains(r#"id="holders""#));
 }
 
 #[test]

@@ -9,6 +9,7 @@ use crate::profile::ViewOptions;
 const EXAMPLES: &str = "\
 Examples:
   heaplens leaks http://127.0.0.1:9334
+  heaplens leaks http://127.0.0.1:9334 --holders
   heaplens leaks http://127.0.0.1:9334 -o report.html
   heaplens leaks dumps/ --binary ./server --fail-on-leak";
 
@@ -22,6 +23,9 @@ pub(crate) struct Args {
     /// Print JSON, as the /leaks route gives it
     #[arg(long)]
     pub(super) json: bool,
+    /// Also say what keeps each suspect's memory alive. The service scans its heap, which takes seconds
+    #[arg(long)]
+    pub(super) holders: bool,
     /// Also write the report page, as one HTML file
     #[arg(short, long, value_name = "FILE")]
     pub(super) output: Option<PathBuf>,

@@ -10,6 +10,7 @@ use crate::analysis::leaks::LeakReport;
 use crate::analysis::timeline::Timeline;
 use crate::cli::input::client::Client;
 use crate::cli::input::fetch::locate;
+use crate::cli::input::scan;
 use crate::cli::input::url::Url;
 use crate::cli::output::terminal;
 use crate::error::{Error, Result};
@@ -22,10 +23,10 @@ use crate::render::report::missing_part;
 pub(super) fn ask(url: &Url, args: &Args, is_for_a_page: bool) -> Result<Evidence> {
     let Args { access, skip, .. } = args;
     let client = access.token.client()?;
-    let (url, leaks) =
-        locate(&client, url, |url| get_json::<LeakReport>(&client, &skip.added_to(url.join(Route::Leaks))))?;
+    let (url, leaks) = locate(&client, url, |url| verdict(&client, url, args))?;
     let base = url.join_path("");
-    let next = ["leaks", &base.to_string(), "-o", "report.html"].map(str::to_owned).into();
+    let mut next: Vec<String> = ["leaks", &base.to_string(), "-o", "report.html"].map(str::to_owned).into();
+    next.extend(args.holders.then(|| "--holders".to_owned()));
     let mut evidence = Evidence {
         subject: base.to_string(),
         time: SystemTime::now(),
@@ -50,6 +51,15 @@ pub(super) fn ask(url: &Url, args: &Args, is_for_a_page: bool) -> Result<Evidenc
         evidence.heap = or_warn(heap, "flamegraph", warnings);
     }
     Ok(evidence)
+}
+
+fn verdict(client: &Client, service: &Url, args: &Args) -> Result<LeakReport> {
+    let url = args.skip.added_to(service.join(Route::Leaks));
+    if !args.holders {
+        return get_json(client, &url);
+    }
+    let url = url.with_default("holders", "true");
+    parse_json(&scan::get(&scan::client(&args.access.token)?, &url)?, &url)
 }
 
 fn timeline(client: &Client, url: &Url) -> Result<Timeline> {

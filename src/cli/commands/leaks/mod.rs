@@ -25,6 +25,13 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         return Err(Error::invalid_option("a service has its own history")
             .with_fix("give its URL alone, or only files"));
     }
+    if args.holders && url.is_none() {
+        return Err(Error::invalid_option(
+            "--holders needs a live service, since dumps do not say what points to what",
+        )
+        .with_fix("give the service's URL, or leave the flag out"));
+    }
+    let could_ask_for_holders = url.is_some() && !args.holders;
     let mut files = if url.is_some() { Vec::new() } else { dumps::list(&args.sources)? };
     let output = args.output.as_deref().map(|path| output(&args, path, &files)).transpose()?;
     let (circumstances, mut evidence) = match url {
@@ -46,6 +53,8 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         terminal::print(preface + &text::render(&evidence.leaks, terminal::has_colour()))?;
     }
     let verdict = evidence.leaks.verdict;
+    let suggests_holders =
+        could_ask_for_holders && !args.json && verdict == Verdict::Leak && evidence.leaks.can_have_holders();
     match output {
         Some(output) => output.write(evidence.into_page(&args.view_options())?)?,
         None if args.json || evidence.next.is_empty() => {}
@@ -58,6 +67,11 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
                 .collect();
             terminal::hint(&format!("next: heaplens {}", words.join(" ")));
         }
+    }
+    if suggests_holders {
+        terminal::hint(
+            "the line that allocates may not be the line to fix: add --holders to find what keeps it alive",
+        );
     }
     if args.fail_on_leak && verdict == Verdict::TooEarly {
         terminal::hint("--fail-on-leak fails, because a leak cannot be ruled out yet");

@@ -1,9 +1,11 @@
 //! The verdict for a terminal.
 
-use crate::analysis::leaks::{GrowingSite, LeakReport, Verdict};
+use crate::analysis::leaks::{GrowingSite, LeakReport, Suspect, Verdict};
+use crate::cli::output::holder_text;
 use crate::cli::output::table::{Align, Printable, Table, Tone};
 use crate::profile::trace::{TraceFrame, TraceRow, trace_rows};
 use crate::profile::{short_name, short_path};
+use crate::render::holders::{Piece, of_suspect};
 use crate::units::format_bytes;
 
 pub(super) fn render(report: &LeakReport, colour: bool) -> String {
@@ -33,6 +35,7 @@ pub(super) fn render(report: &LeakReport, colour: bool) -> String {
                 &format!("\nThe stack that grew most, innermost first:\n{}", stack(&site.trace(), colour));
             text.extend(site.caveat().map(|caveat| format!("{}\n", Printable(caveat))));
         }
+        text.extend(report.suspects.iter().filter_map(|suspect| holders(suspect, colour)));
     }
     if !report.levelled_off.is_empty() {
         let rows =
@@ -40,6 +43,14 @@ pub(super) fn render(report: &LeakReport, colour: bool) -> String {
         text += &format!("\nGrew, then levelled off:\n{}", table("FLAT FOR", rows).render(colour));
     }
     text
+}
+
+fn holders(suspect: &Suspect, colour: bool) -> Option<String> {
+    let (paragraphs, site) = (of_suspect(suspect)?, &suspect.site);
+    let location =
+        site.location.as_deref().map(|location| Piece::Location(location).text()).unwrap_or_default();
+    let heading = format!("Who holds what {}{location} allocated:", short_name(&site.function));
+    Some(format!("\n{}\n{}", Printable(&heading), holder_text::render(&paragraphs, 2, colour)))
 }
 
 fn stack(frames: &[TraceFrame], colour: bool) -> String {
