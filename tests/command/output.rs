@@ -85,6 +85,20 @@ fn a_terminal_gets_colour_and_files_in_place_of_bulk() {
 }
 
 #[test]
+fn a_verdict_is_not_saved_under_the_name_of_another_format() {
+    let desk = Desk::with(&[("1.folded", "main 1\n"), ("2.folded", "main 2\n")]);
+    let leaks = |name: &str| desk.run(&format!("heaplens leaks 1.folded 2.folded -o {name}"));
+    leaks("out.SVG").assert_refusal(2, "end it in .html or .json");
+    assert!(!desk.path("out.SVG").exists());
+    for (name, start) in
+        [("out.json", "{\n  \"verdict\""), ("out.html", "<!DOCTYPE"), ("tmp.x7Qa", "<!DOCTYPE")]
+    {
+        leaks(name).ok();
+        assert!(desk.read(name).starts_with(start), "{name}");
+    }
+}
+
+#[test]
 fn help_has_examples_and_completions_know_the_flags() {
     let desk = Desk::new();
     for command in ["", "flame", "top", "diff", "convert", "holders", "doctor", "completions"] {

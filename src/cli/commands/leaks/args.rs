@@ -26,7 +26,7 @@ pub(crate) struct Args {
     /// Also say what keeps each suspect's memory alive. The service scans its heap, which takes seconds
     #[arg(long)]
     pub(super) holders: bool,
-    /// Also write the report page, as one HTML file
+    /// Also write the report page, as one HTML file, or the JSON if FILE ends in .json
     #[arg(short, long, value_name = "FILE")]
     pub(super) output: Option<PathBuf>,
     /// Exit with 1 unless the verdict is `none`: on a leak, and when it is too early to rule one out

@@ -28,14 +28,16 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
+    pub(super) fn json(&self) -> Result<Vec<u8>> {
+        serde_json::to_vec_pretty(&self.leaks).map_err(|cause| Error::io("write JSON", &cause.into()))
+    }
+
     pub(super) fn into_page(self, options: &ViewOptions) -> Result<String> {
         let embed = |text: &str, name: &str, bytes: &[u8]| {
             let url = format!("data:application/octet-stream;base64,{}", BASE64_STANDARD.encode(bytes));
             Link::download(text, &url, name)
         };
-        let json =
-            serde_json::to_vec_pretty(&self.leaks).map_err(|cause| Error::io("write JSON", &cause.into()))?;
-        let mut downloads = vec![embed("The verdict (JSON)", "leaks.json", &json)];
+        let mut downloads = vec![embed("The verdict (JSON)", "leaks.json", &self.json()?)];
         let mut svg = None;
         if let Some(heap) = &self.heap {
             downloads.push(embed("The heap (pprof)", "heap.pb.gz", &pprof::write_for_scrapers(heap)));

@@ -19,6 +19,10 @@ use crate::cli::output::table::Printable;
 use crate::cli::output::{Output, terminal};
 use crate::error::{Error, Result};
 
+/// Any other ending gets the page, since a script's temporary file may end in anything.
+const OTHER_FORMATS: &[&str] =
+    &["svg", "png", "jpg", "jpeg", "pdf", "txt", "md", "csv", "folded", "gz", "pb", "pprof", "hprof", "heap"];
+
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     let url = args.sources.iter().find_map(|source| url_of(source).transpose()).transpose()?;
     if url.is_some() && args.sources.len() > 1 {
@@ -34,8 +38,9 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     let could_ask_for_holders = url.is_some() && !args.holders;
     let mut files = if url.is_some() { Vec::new() } else { dumps::list(&args.sources)? };
     let output = args.output.as_deref().map(|path| output(&args, path, &files)).transpose()?;
+    let saves_json = args.output.as_deref().is_some_and(|path| ending(path) == "json");
     let (circumstances, mut evidence) = match url {
-        Some(url) => (None, live::ask(&url, &args, output.is_some())?),
+        Some(url) => (None, live::ask(&url, &args, output.is_some() && !saves_json)?),
         None if dump_dir::is_meant(&files, &args)? => dump_dir::examine(&files, &args, output.as_ref())
             .map(|(text, evidence)| (Some(text), evidence))?,
         None => {
@@ -56,6 +61,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     let suggests_holders =
         could_ask_for_holders && !args.json && verdict == Verdict::Leak && evidence.leaks.can_have_holders();
     match output {
+        Some(output) if saves_json => output.write(evidence.json()?)?,
         Some(output) => output.write(evidence.into_page(&args.view_options())?)?,
         None if args.json || evidence.next.is_empty() => {}
         None => {
@@ -88,5 +94,18 @@ fn output(args: &Args, path: &Path, files: &[dumps::Candidate]) -> Result<Output
             Error::invalid_option("--json and `-o -` both go to standard output").with_fix("give -o a file")
         );
     }
+    if OTHER_FORMATS.contains(&&*ending(path)) {
+        return Err(Error::invalid_option(format!(
+            "{} would hold a web page, whatever its name says",
+            path.display()
+        ))
+        .with_fix(
+            "end it in .html or .json; `heaplens flame` and `heaplens convert` write the other formats",
+        ));
+    }
     Ok(output)
+}
+
+fn ending(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }
