@@ -82,7 +82,7 @@ class Page(unittest.TestCase):
         ActionChains(self.browser).send_keys(*keys).perform()
 
     def tab_to(self, selector):
-        for _ in range(40):
+        for _ in range(45):
             self.press(Keys.TAB)
             if self.browser.execute_script("return document.activeElement.matches(arguments[0])", selector):
                 return

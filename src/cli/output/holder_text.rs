@@ -10,18 +10,18 @@ const WIDTH: usize = 110;
 pub(crate) fn render(paragraphs: &[Paragraph<'_>], indent: usize, colour: bool) -> String {
     let paragraph = |lines: &Paragraph<'_>| {
         let indents = [indent].into_iter().chain(std::iter::repeat(indent + 2));
-        lines.iter().zip(indents).map(|(line, own)| wrap(line, own, indent + 4, colour)).collect::<String>()
+        lines.iter().zip(indents).map(|(line, own)| wrap(line, own, colour)).collect::<String>()
     };
     paragraphs.iter().map(paragraph).collect::<Vec<_>>().join("\n")
 }
 
-fn wrap(line: &[Piece<'_>], indent: usize, later_indent: usize, colour: bool) -> String {
+fn wrap(line: &[Piece<'_>], indent: usize, colour: bool) -> String {
     let (mut text, mut column) = (" ".repeat(indent), indent);
     for (index, phrase) in line.split(|piece| matches!(piece, Piece::Gap)).enumerate() {
         let length: usize = phrase.iter().map(|piece| piece.text().chars().count()).sum();
         if index > 0 && column + 1 + length > WIDTH {
-            text += &format!("\n{:later_indent$}", "");
-            column = later_indent;
+            text += &format!("\n{:indent$}  ", "");
+            column = indent + 2;
         } else if index > 0 {
             text.push(' ');
             column += 1;

@@ -21,7 +21,7 @@ use crate::error::{Error, Result};
 
 /// Any other ending gets the page, since a script's temporary file may end in anything.
 const OTHER_FORMATS: &[&str] =
-    &["svg", "png", "jpg", "jpeg", "pdf", "txt", "md", "csv", "folded", "gz", "pb", "pprof", "hprof", "heap"];
+    &["svg", "png", "jpg", "jpeg", "pdf", "txt", "md", "csv", "folded", "gz", "pb", "pprof"];
 
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     let url = args.sources.iter().find_map(|source| url_of(source).transpose()).transpose()?;
