@@ -82,7 +82,7 @@ class Page(unittest.TestCase):
         ActionChains(self.browser).send_keys(*keys).perform()
 
     def tab_to(self, selector):
-        for _ in range(40):
+        for _ in range(45):
             self.press(Keys.TAB)
             if self.browser.execute_script("return document.activeElement.matches(arguments[0])", selector):
                 return
@@ -290,6 +290,13 @@ class Page(unittest.TestCase):
         self.assertIn("95% of the limit", self.find(".heading").text)
         self.assertGreater(self.width(self.frame("leak_receipt")), FULL_WIDTH / 3)
         self.screenshot("saved")
+
+        self.open(url + "?skip=a%7Cb")
+        self.find("#holders button").click()
+        self.until(lambda: self.browser.find_elements(By.CSS_SELECTOR, "#holders h2"))
+        self.assertEqual(self.browser.current_url, url + "/?holders=true&skip=a%7Cb#holders")
+        self.assertEqual(self.find("#holders a").get_property("href"), url + "/holders?skip=a%7Cb")
+        self.screenshot("holders")
 
 
 unittest.main()

@@ -26,6 +26,7 @@ fn it_serves_under_a_prefix_that_is_stripped_or_not() {
         assert!(get(address, &format!("{prefix}/debug/pprof/heap")).ok().body.starts_with(b"\x1f\x8b"));
         assert!(get(address, &format!("{prefix}/pprof/heap")).text().starts_with("heap_v2/"));
         get(address, &format!("{prefix}/")).ok();
+        get(address, &format!("{prefix}/holders?at=peak")).assert_refusal(400, "only the present");
         let asked = format!("{:#x}", application as *const () as usize);
         let named = request(address, "POST", &format!("{prefix}/pprof/symbol"), &[], asked.as_bytes());
         assert!(named.text().contains("mounted::application"));
@@ -39,6 +40,7 @@ fn a_browser_gets_the_page_at_a_mount_that_is_spelled_like_a_route() {
     let address = application(Router::new().fallback_service(Config::new().service()));
     let browse = |path: &str| request(address, "GET", path, &["Accept: text/html,*/*;q=0.8"], b"").text();
     assert!(browse("/debug/memory/").contains("<html"));
+    assert!(browse("/debug/memory/?holders=false").contains("<html"));
     assert!(browse("/debug/memory/status").starts_with('{'));
     assert!(get(address, "/debug/status/").text().starts_with('{'));
 }
