@@ -92,6 +92,12 @@ pub(super) trait Backend: Send + Sync {
         false
     }
 
+    /// jemalloc's arena for heaplens' own work.
+    #[cfg(jemalloc)]
+    fn own_arena(&self) -> Option<c_uint> {
+        None
+    }
+
     /// `is_for_good` says that the thread will never work for the application.
     fn begin_own_work(&self, _is_for_good: bool) -> ThreadState {
         ThreadState::default()

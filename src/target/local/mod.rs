@@ -12,6 +12,7 @@ pub(crate) mod jemalloc;
 mod other_allocator;
 pub(crate) mod own;
 mod samples;
+mod scan;
 mod self_check;
 pub(crate) mod setup;
 mod site_reader;

@@ -14,6 +14,9 @@ use super::size_classes;
 use crate::analysis::breakdown::Allocator;
 
 static SETUP: OnceLock<Setup> = OnceLock::new();
+/// Set by `allocator!(tikv_jemallocator::Jemalloc)`, whose backend treats it like any other allocator.
+#[cfg(jemalloc)]
+pub(super) static WRAPS_JEMALLOC: OnceLock<bool> = OnceLock::new();
 
 pub(super) struct Setup {
     pub(super) backend: Box<dyn Backend>,
@@ -33,6 +36,8 @@ pub extern "C" fn before_main() {
 
 /// For `allocator!(A)`.
 pub extern "C" fn before_main_on<A: 'static>() {
+    #[cfg(jemalloc)]
+    WRAPS_JEMALLOC.get_or_init(size_classes::is_jemalloc::<A>);
     start_on_other(size_classes::allocator::<A>(), size_classes::of::<A>());
 }
 

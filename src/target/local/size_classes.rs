@@ -27,7 +27,7 @@ unsafe extern "C" {
 /// For any other allocator, a block counts as the size that was asked for.
 pub(super) fn of<A: 'static>() -> UsableSize {
     #[cfg(jemalloc)]
-    if TypeId::of::<A>() == TypeId::of::<tikv_jemallocator::Jemalloc>() {
+    if is_jemalloc::<A>() {
         return super::jemalloc::allocator::usable_size;
     }
     match allocator::<A>() {
@@ -37,6 +37,11 @@ pub(super) fn of<A: 'static>() -> UsableSize {
         }
         _ => |_, layout| layout.size(),
     }
+}
+
+#[cfg(jemalloc)]
+pub(super) fn is_jemalloc<A: 'static>() -> bool {
+    TypeId::of::<A>() == TypeId::of::<tikv_jemallocator::Jemalloc>()
 }
 
 /// [`System`] counts as glibc's here, though C's `malloc` may turn out to be another.

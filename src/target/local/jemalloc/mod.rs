@@ -69,10 +69,6 @@ impl Jemalloc {
             Feed::LateHooks
         }
     }
-
-    fn own_arena(&self) -> Option<c_uint> {
-        *self.own_arena.get_or_init(controls::create_arena)
-    }
 }
 
 fn read_settings() -> Settings {
@@ -181,6 +177,10 @@ impl Backend for Jemalloc {
 
     fn wants_cumulative_dumps(&self) -> bool {
         controls::keeps_every_stack()
+    }
+
+    fn own_arena(&self) -> Option<c_uint> {
+        *self.own_arena.get_or_init(controls::create_arena)
     }
 
     fn begin_own_work(&self, is_for_good: bool) -> ThreadState {
