@@ -2,6 +2,7 @@
 
 mod builder;
 mod cached_memory;
+pub(crate) mod glibc;
 pub(crate) mod jemalloc;
 mod map;
 mod page_table;
@@ -9,3 +10,6 @@ mod pieces;
 mod ranges;
 
 pub(crate) use self::map::{Block, HeapMap};
+
+#[cfg(test)]
+mod tests;

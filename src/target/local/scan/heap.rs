@@ -10,14 +10,19 @@ pub(super) fn check_support(backend: &dyn Backend) -> Result<()> {
     match allocator(backend) {
         #[cfg(jemalloc)]
         Allocator::Jemalloc => super::jemalloc_heap::check_support(),
+        #[cfg(target_env = "gnu")]
+        Allocator::Glibc => Ok(()),
         other => Err(unsupported(other)),
     }
 }
 
+#[cfg_attr(not(jemalloc), allow(unused_variables))]
 pub(super) fn map(backend: &dyn Backend, memory: &dyn Memory, limits: &dyn Limits) -> Result<HeapMap> {
     match allocator(backend) {
         #[cfg(jemalloc)]
         Allocator::Jemalloc => super::jemalloc_heap::map(backend.own_arena(), memory, limits),
+        #[cfg(target_env = "gnu")]
+        Allocator::Glibc => super::glibc_heap::map(memory, limits),
         other => Err(unsupported(other)),
     }
 }

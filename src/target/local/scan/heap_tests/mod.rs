@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 mod damaged;
+#[cfg(not(feature = "unprefixed"))]
+mod glibc;
 mod jemalloc;
 mod workload;
 

@@ -1,0 +1,128 @@
+//! The lists of freed chunks that still look used: the arenas' fast bins, and the threads' caches.
+
+use super::arenas::Arena;
+use super::headers::BEFORE_BLOCK;
+use crate::error::Result;
+use crate::scan::heap_map::cached_memory::CachedMemory;
+use crate::scan::heap_map::map::{Block, HeapMap};
+use crate::scan::heap_map::page_table::ADDRESS_LIMIT;
+use crate::scan::heap_map::pieces::CHUNK_HEADER;
+use crate::scan::{Limits, Memory};
+
+/// The bins of a cache that each have one size.
+const SMALL_BINS: u64 = 64;
+
+/// How one version of glibc lays them out.
+#[derive(Clone, Copy)]
+pub(super) struct FreeLists {
+    is_scrambled: bool,
+    /// A cache, `tcache_perthread_struct`, is a counter for each bin and then a head for each.
+    bins: u64,
+    counter_bytes: u64,
+}
+
+impl FreeLists {
+    /// For glibc 2.`minor`.
+    pub(super) fn of_version(minor: u32) -> Self {
+        let (bins, counter_bytes) = match minor {
+            ..26 => (0, 0),
+            26..30 => (SMALL_BINS, 1),
+            30..42 => (SMALL_BINS, 2),
+            42.. => (SMALL_BINS + 12, 2),
+        };
+        Self { is_scrambled: minor >= 32, bins, counter_bytes }
+    }
+
+    /// Of the chunk that a cache is in. No chunk has that size if there are no caches.
+    pub(super) fn cache_chunk_bytes(self) -> u64 {
+        (self.bins * (self.counter_bytes + 8) + CHUNK_HEADER).next_multiple_of(16)
+    }
+
+    /// What the link in the block at `start` leads to.
+    fn unscramble(self, start: u64, link: u64) -> u64 {
+        if self.is_scrambled { link ^ start >> 12 } else { link }
+    }
+
+    /// These links lead to chunks, not to blocks, so the data of a block that was just taken is no link.
+    pub(super) fn remove_fast_bins(
+        self,
+        arena: Arena,
+        memory: &mut CachedMemory,
+        map: &mut HeapMap,
+        limits: &dyn Limits,
+    ) -> Result<()> {
+        for (head, size) in arena.fast_bins() {
+            let mut chunk = memory.word(head);
+            while let Some(block) = block_at(map, chunk.wrapping_add(BEFORE_BLOCK), size) {
+                if block.id.is_multiple_of(64) {
+                    limits.check()?;
+                }
+                map.remove(block);
+                chunk = self.unscramble(block.start, memory.word(block.start));
+            }
+        }
+        Ok(())
+    }
+
+    /// If the block at `start` is a thread's cache, takes it and its chunks off the map, and gives it.
+    ///
+    /// Only its contents tell: a list of chunks of a bin's size, as long as that bin's counter says. So an empty
+    /// cache stays on the map, where its thread holds it.
+    pub(super) fn remove_cache(
+        self,
+        start: u64,
+        earlier: &mut CachedMemory,
+        memory: &dyn Memory,
+        map: &mut HeapMap,
+    ) -> Option<Block> {
+        let cache = block_at(map, start, self.cache_chunk_bytes())?;
+        let head = |bin| start + self.bins * self.counter_bytes + bin * 8;
+        let is_link = |word: u64| word < ADDRESS_LIMIT && word.is_multiple_of(16);
+        (0..SMALL_BINS).all(|bin| is_link(earlier.word(head(bin)))).then_some(())?;
+        // Later versions count down from the most that a bin may have.
+        let empty = (0..SMALL_BINS).rev().find(|bin| earlier.word(head(*bin)) == 0);
+        let when_empty = empty.map_or(0, |bin| self.counter(start, bin, |at| earlier.word(at)));
+        let mut is_cache = false;
+        for bin in 0..SMALL_BINS {
+            if block_at(map, earlier.word(head(bin)), 32 + bin * 16).is_none() {
+                continue;
+            }
+            let read = || {
+                let length = self.counter(start, bin, |at| memory.word(at)).abs_diff(when_empty);
+                self.list(memory.word(head(bin)), length, 32 + bin * 16, memory, map)
+            };
+            // If a block is taken meanwhile, its data may lead to a live one, but not twice.
+            for id in read().filter(|list| read().as_ref() == Some(list)).into_iter().flatten() {
+                is_cache = true;
+                map.block(id).into_iter().for_each(|block| map.remove(block));
+            }
+        }
+        is_cache.then(|| map.remove(cache)).map(|()| cache)
+    }
+
+    fn counter(self, cache: u64, bin: u64, mut word: impl FnMut(u64) -> u64) -> u64 {
+        let offset = bin * self.counter_bytes;
+        word(cache + offset / 8 * 8) >> (offset % 8 * 8) & ((1 << (self.counter_bytes * 8)) - 1)
+    }
+
+    /// The numbers of its blocks, if it has just so many, and all in chunks of `size`.
+    fn list(
+        self,
+        mut next: u64,
+        length: u64,
+        size: u64,
+        memory: &dyn Memory,
+        map: &HeapMap,
+    ) -> Option<Vec<u32>> {
+        let mut ids = Vec::new();
+        for _ in 0..length {
+            ids.push(block_at(map, next, size)?.id);
+            next = self.unscramble(next, memory.word(next));
+        }
+        (next == 0).then_some(ids)
+    }
+}
+
+fn block_at(map: &HeapMap, start: u64, chunk_bytes: u64) -> Option<Block> {
+    map.find(start).filter(|block| block.start == start && block.size + CHUNK_HEADER == chunk_bytes)
+}
