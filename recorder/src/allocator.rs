@@ -10,8 +10,9 @@ use crate::filter::{self, Owner};
 use crate::in_flight::InFlight;
 use crate::origin::Caller;
 use crate::records::Resizing;
+use crate::sampler::Stop;
 use crate::unwind::{self, Start, aside};
-use crate::{countdown, ledger, sampler, tags, tracker};
+use crate::{countdown, ledger, sampler, tags, tracker, witness};
 
 /// The allocator `A`, with sampling, and exact tracking on demand.
 pub struct Recorded<A>(pub A);
@@ -20,8 +21,7 @@ pub struct Recorded<A>(pub A);
 struct NewBlock {
     block: *mut u8,
     layout: Layout,
-    /// The sampling interval, if the block is a candidate for a sample.
-    candidate_at: Option<u64>,
+    stop: Stop,
     /// False for a realloc that did not grow it.
     has_grown: bool,
     was_tracked: Option<Resizing>,
@@ -82,20 +82,20 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Recorded<A> {
 #[cold]
 #[inline(never)]
 unsafe fn alloc(layout: Layout, inner: &impl GlobalAlloc) -> *mut u8 {
-    let (candidate_at, _counted) = (candidate_interval(layout.size()), InFlight::new(layout.size()));
+    let (stop, _counted) = (sampler::stop_at(layout.size()), InFlight::new(layout.size()));
     // SAFETY: the caller's contract is passed on.
     let block = unsafe { inner.alloc(layout) };
-    NewBlock { block, layout, candidate_at, has_grown: true, was_tracked: None }.record();
+    NewBlock { block, layout, stop, has_grown: true, was_tracked: None }.record();
     block
 }
 
 #[cold]
 #[inline(never)]
 unsafe fn alloc_zeroed(layout: Layout, inner: &impl GlobalAlloc) -> *mut u8 {
-    let (candidate_at, _counted) = (candidate_interval(layout.size()), InFlight::new(layout.size()));
+    let (stop, _counted) = (sampler::stop_at(layout.size()), InFlight::new(layout.size()));
     // SAFETY: the caller's contract is passed on.
     let block = unsafe { inner.alloc_zeroed(layout) };
-    NewBlock { block, layout, candidate_at, has_grown: true, was_tracked: None }.record();
+    NewBlock { block, layout, stop, has_grown: true, was_tracked: None }.record();
     block
 }
 
@@ -128,25 +128,23 @@ unsafe fn forget_and_dealloc(block: *mut u8, layout: Layout, inner: &impl Global
 #[cold]
 #[inline(never)]
 unsafe fn realloc(old: *mut u8, layout: Layout, new_size: usize, inner: &impl GlobalAlloc) -> *mut u8 {
-    let (candidate_at, _counted) = (candidate_interval(new_size), InFlight::new(layout.size() + new_size));
+    let (stop, _counted) = (sampler::stop_at(new_size), InFlight::new(layout.size() + new_size));
     let (was_sampled, was_tracked) = begin_resize(old.addr());
     // SAFETY: the caller's contract is passed on, and it makes the new layout a valid one.
     let (block, new_layout) = unsafe {
         (inner.realloc(old, layout, new_size), Layout::from_size_align_unchecked(new_size, layout.align()))
     };
     if let Some(resizing) = was_sampled {
-        aside(&mut || ledger::end_resize(resizing, !block.is_null()));
+        aside(&mut || {
+            if block.is_null() {
+                return ledger::cancel_resize(resizing);
+            }
+            // SAFETY: the block is the allocator's, and has not been handed on yet.
+            ledger::end_resize(resizing, block.addr(), unsafe { sampler::usable_size(block, new_layout) });
+        });
     }
-    NewBlock { block, layout: new_layout, candidate_at, has_grown: new_size > layout.size(), was_tracked }
-        .record();
+    NewBlock { block, layout: new_layout, stop, has_grown: new_size > layout.size(), was_tracked }.record();
     block
-}
-
-/// heaplens' own blocks count down like any other, and are then passed over.
-#[inline(never)]
-fn candidate_interval(size: usize) -> Option<u64> {
-    let interval = sampler::candidate_interval(size);
-    if tags::is_own_work() { None } else { interval }
 }
 
 /// An allocator's own sampler takes its blocks off the ledger itself.
@@ -184,10 +182,18 @@ impl NewBlock {
     /// The stack that is recorded begins with this function's caller.
     #[inline(never)]
     fn record(&self) {
-        if self.candidate_at.is_some() || self.was_tracked.is_some() || self.is_newly_tracked() {
+        let is_wanted = matches!(self.stop, Stop::Plain) && self.is_wanted_as_witness();
+        let is_candidate = matches!(self.stop, Stop::Candidate(_));
+        if is_wanted || is_candidate || self.was_tracked.is_some() || self.is_newly_tracked() {
             let start = Start::here();
-            aside(&mut || self.record_from(&start));
+            aside(&mut || self.record_from(&start, is_wanted));
         }
+    }
+
+    /// `self` is on the application's stack, so its address tells how deep the caller is.
+    #[inline(always)]
+    fn is_wanted_as_witness(&self) -> bool {
+        witness::is_wanted(self.layout, (&raw const *self).addr())
     }
 
     /// A block that grows is credited to whoever grew it.
@@ -195,19 +201,28 @@ impl NewBlock {
         self.has_grown && tracker::wants(self.layout.size()) && !tags::is_own_work()
     }
 
-    fn record_from(&self, start: &Start) {
+    fn record_from(&self, start: &Start, mut is_wanted: bool) {
         let Self { block, layout, was_tracked, .. } = *self;
         if block.is_null() {
             return was_tracked.into_iter().for_each(tracker::cancel_resize);
         }
-        // SAFETY: the block is the allocator's, and has not been handed on yet.
-        let sample = self.candidate_at.and_then(|interval| unsafe { sampler::pick(block, layout, interval) });
+        let mut sample = None;
+        if let Stop::Candidate(interval) = self.stop {
+            // SAFETY: the block is the allocator's, and has not been handed on yet.
+            sample = unsafe { sampler::pick(block, layout, interval) };
+            is_wanted = sample.is_none() && sampler::settings().is_active && self.is_wanted_as_witness();
+        }
+        // SAFETY: as above.
+        let witness_bytes = is_wanted.then(|| unsafe { sampler::usable_size(block, layout) }).flatten();
         let is_tracked = self.is_newly_tracked();
-        if sample.is_some() || is_tracked {
+        if sample.is_some() || witness_bytes.is_some() || is_tracked {
             let mut frames = [MaybeUninit::uninit(); unwind::MAX_DEPTH];
             let mut caller = Caller::here(start.callers(&mut frames));
             if let Some(sample) = sample {
                 ledger::add(block.addr(), sample.bytes, sample.weight, &mut caller);
+            }
+            if let Some(bytes) = witness_bytes {
+                ledger::add_witness(block.addr(), bytes, &mut caller);
             }
             if is_tracked {
                 return tracker::add(block.addr(), layout.size(), Some(&mut caller), was_tracked);

@@ -87,9 +87,10 @@ pub(crate) fn end(size: usize) -> Ended {
 }
 
 impl Ended {
+    /// The countdown also ends on the way, after `max_step` at most.
     #[inline]
-    pub(crate) fn start_again(self, distance: u64) {
-        let step = distance.min(MAX_STEP).min(always_ends_at() as u64);
+    pub(crate) fn start_again(self, distance: u64, max_step: u64) {
+        let step = distance.min(max_step).min(MAX_STEP).min(always_ends_at() as u64);
         PLAN.set((self.limit, distance - step));
         POSITION.set(self.limit - step);
     }

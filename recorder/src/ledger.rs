@@ -11,6 +11,7 @@
 //!   a few table lookups and never during a walk.
 //! - Cumulative totals only grow between two calls of [`clear`], in sum and for each site while it stays.
 //! - A sample that finds the table full is counted as missed, never dropped in silence.
+//! - A [witness](crate::witness) is listed with a weight of zero, and is in no total.
 //! - A forked child goes on with its parent's samples, as it does with the blocks.
 //! - The [peak](crate::peak) is the highest that the live bytes have been since the last [`clear`] or fork.
 
@@ -21,7 +22,7 @@ use crate::peak::Peak;
 use crate::records::{self, Block, Records, Resizing};
 use crate::sampler::chance;
 use crate::sites::SiteId;
-use crate::unwind;
+use crate::{unwind, witness};
 
 /// At one sample in 512 KiB, enough for a heap of 2 TiB.
 const MAX_SAMPLES: usize = 1 << 22;
@@ -45,7 +46,8 @@ fn amounts(sample: Block) -> [u64; 2] {
 pub(crate) fn add(address: usize, bytes: usize, weight: f64, caller: &mut Caller<'_>) {
     RECORDS.with(|records| {
         let sample = Block { site: records.hold_site(caller), bytes: bytes as u64, detail: weight.to_bits() };
-        let (amounts, is_listed) = (amounts(sample), records.insert(address, sample).is_some());
+        let resizes_left = records.take_witness(address);
+        let (amounts, is_listed) = (amounts(sample), records.insert(address, sample, resizes_left).is_some());
         let ever = &mut records.sites.totals_mut(sample.site).ever;
         *ever = [ever[0].wrapping_add(amounts[0]), ever[1].wrapping_add(amounts[1])];
         if is_listed {
@@ -54,6 +56,11 @@ pub(crate) fn add(address: usize, bytes: usize, weight: f64, caller: &mut Caller
             records.sites.release(sample.site);
         }
     });
+}
+
+/// Records a block for its name alone.
+pub(crate) fn add_witness(address: usize, bytes: usize, caller: &mut Caller<'_>) {
+    RECORDS.with(|records| records.add_witness(address, bytes as u64, caller));
 }
 
 pub(crate) fn remove(address: usize, bytes: Option<u64>) {
@@ -68,16 +75,26 @@ pub(crate) fn begin_resize(address: usize) -> Option<Resizing> {
     RECORDS.with(|records| records.begin_resize(address))
 }
 
-pub(crate) fn end_resize(resizing: Resizing, has_succeeded: bool) {
+pub(crate) fn cancel_resize(resizing: Resizing) {
+    RECORDS.with(|records| records.end_resize(resizing, false));
+}
+
+/// Takes the old block off. If it was a witness and `bytes` are given, the one at `address` is a witness now.
+pub(crate) fn end_resize(resizing: Resizing, address: usize, bytes: Option<usize>) {
     RECORDS.with(|records| {
-        if let Some(sample) = records.end_resize(resizing, has_succeeded) {
-            take_off(records, sample);
+        let Some(old) = records.end_resize(resizing, true) else { return };
+        if let (Some(bytes), Some(resizes_left)) = (bytes, resizing.resizes_left.checked_sub(1)) {
+            records.keep_witness(address, bytes as u64, old.site, resizes_left);
         }
+        take_off(records, old);
     });
 }
 
 #[inline]
 fn take_off(records: &mut Records<MAX_SAMPLES>, sample: Block) {
+    if sample.detail == 0 {
+        return records.release_witness(sample.site);
+    }
     records.sites.change_live(sample.site, amounts(sample).map(u64::wrapping_neg));
     records.sites.release(sample.site);
 }
@@ -105,9 +122,10 @@ pub fn remove_sampled(address: usize, size: usize) {
     unwind::keeping_errno(|| remove(address, Some(size as u64)));
 }
 
-/// Forgets every sample and site, and gives their memory back.
+/// Forgets every sample, witness and site, and gives their memory back.
 pub fn clear() {
     RECORDS.with(Records::clear);
+    witness::start_afresh();
 }
 
 /// Lets the sites that hold nothing take at most `bytes` more than they do now. Live samples are never refused.

@@ -59,6 +59,8 @@ pub mod tags;
 pub mod tracker;
 #[cfg(profiling)]
 pub mod unwind;
+#[cfg(profiling)]
+pub mod witness;
 
 #[cfg(profiling)]
-pub use self::{allocator::Recorded, setup::prepare};
+pub use self::{allocator::Recorded, setup::prepare, side_stack::side_stacks};

@@ -9,7 +9,10 @@
 //!   seen keep their meaning, unless it says that the set was cleared.
 
 mod addresses;
+mod places;
+mod witnesses;
 
+use self::places::Places;
 use crate::filter::{self, Owner};
 use crate::lock::Lock;
 use crate::origin::{Caller, Origin};
@@ -21,26 +24,32 @@ use crate::table::Table;
 /// A reader copies this many rows at a time, so that an allocation never waits long for it.
 const BATCH: u32 = 128;
 
-/// A live block that was sampled or is tracked.
+/// A live block that was sampled, is a witness or is tracked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Block {
     /// Where it was allocated.
     pub site: SiteId,
     /// Its size.
     pub bytes: u64,
-    /// The ledger keeps the sample's weight here, and the tracker the time of allocation in nanoseconds.
+    /// The ledger keeps the sample's weight here, which is zero for a witness. The tracker keeps the time of
+    /// allocation in nanoseconds.
     pub detail: u64,
 }
 
 #[derive(Clone, Copy)]
 struct Entry {
-    address: usize,
+    /// Complemented, so that a scan for pointers does not take it for one.
+    hidden_address: usize,
     bytes: u64,
     detail: u64,
     site: SiteId,
     is_resizing: bool,
     /// Another block has its address, and its free is yet to be reported.
     is_replaced: bool,
+    /// It was listed at the last [`Reader::mark_all`].
+    is_marked: bool,
+    /// Through how many more reallocs it stays a witness.
+    resizes_left: u8,
 }
 
 // SAFETY: an entry holds only integers and `bool`s.
@@ -50,6 +59,7 @@ pub(crate) struct Records<const MAX_BLOCKS: usize> {
     owner: Owner,
     blocks: Table<Entry, MAX_BLOCKS>,
     max_blocks: usize,
+    witnesses: Places,
     pub(crate) sites: Sites,
     /// The allocations that found the table full, and their bytes.
     pub(crate) missed: [u64; 2],
@@ -64,6 +74,7 @@ pub(crate) struct Records<const MAX_BLOCKS: usize> {
 #[derive(Clone, Copy)]
 pub(crate) struct Resizing {
     id: u32,
+    pub(crate) resizes_left: u8,
     generation: u64,
 }
 
@@ -79,6 +90,7 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
             owner,
             blocks: Table::new(),
             max_blocks: MAX_BLOCKS,
+            witnesses: Places::new(),
             sites: Sites::new(),
             missed: [0; 2],
             block_generation: 0,
@@ -94,22 +106,29 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
 
     /// Takes over a hold on the block's site. `None` if the table is full: the hold is then still the caller's.
     #[inline]
-    pub(crate) fn insert(&mut self, address: usize, Block { site, bytes, detail }: Block) -> Option<()> {
-        let entry = Entry { address, bytes, detail, site, is_resizing: false, is_replaced: false };
-        if self.blocks.len() >= self.max_blocks || self.blocks.insert(filter::hash(address), entry).is_none()
-        {
-            self.missed = [self.missed[0] + 1, self.missed[1].saturating_add(bytes)];
+    pub(crate) fn insert(&mut self, address: usize, block: Block, resizes_left: u8) -> Option<()> {
+        if self.insert_entry(Entry { resizes_left, ..Entry::new(address, block) }).is_none() {
+            self.missed = [self.missed[0] + 1, self.missed[1].saturating_add(block.bytes)];
             return None;
         }
-        self.owner.set(address);
         Some(())
+    }
+
+    #[inline]
+    fn insert_entry(&mut self, entry: Entry) -> Option<u32> {
+        if self.blocks.len() >= self.max_blocks {
+            return None;
+        }
+        let id = self.blocks.insert(filter::hash(entry.address()), entry)?;
+        self.owner.set(entry.address());
+        Some(id)
     }
 
     /// The caller takes over the block's hold on its site. With `bytes`, only a block of that size is found.
     #[inline]
     pub(crate) fn remove(&mut self, address: usize, bytes: Option<u64>) -> Option<Block> {
         let is_replaced =
-            |entry: &Entry| entry.is_replaced && (entry.address, Some(entry.bytes)) == (address, bytes);
+            |entry: &Entry| entry.is_replaced && (entry.address(), Some(entry.bytes)) == (address, bytes);
         let replaced = bytes.and_then(|_| self.blocks.find(filter::hash(address), is_replaced));
         let id = replaced.or_else(|| self.find(address, bytes))?;
         Some(self.remove_entry(id))
@@ -127,7 +146,7 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
     pub(crate) fn begin_resize(&mut self, address: usize) -> Option<Resizing> {
         let id = self.find(address, None)?;
         self.blocks[id].is_resizing = true;
-        Some(Resizing { id, generation: self.block_generation })
+        Some(Resizing { id, resizes_left: self.blocks[id].resizes_left, generation: self.block_generation })
     }
 
     /// If the realloc succeeded, this removes the old block, as [`Self::remove`] does.
@@ -142,7 +161,7 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
     #[inline]
     fn find(&self, address: usize, bytes: Option<u64>) -> Option<u32> {
         self.blocks.find(filter::hash(address), |entry| {
-            entry.address == address
+            entry.address() == address
                 && !entry.is_resizing
                 && !entry.is_replaced
                 && bytes.is_none_or(|bytes| bytes == entry.bytes)
@@ -152,16 +171,19 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
     #[inline]
     fn remove_entry(&mut self, id: u32) -> Block {
         let entry = self.blocks.remove(id);
+        if entry.detail == 0 {
+            self.witnesses.vacate(self.sites.hash(entry.site), id);
+        }
         let mut kept = 0;
-        self.blocks.find(filter::hash(entry.address), |other| {
-            kept |= if filter::is_same_byte(entry.address, other.address) {
-                self.owner.bits(other.address)
+        self.blocks.find(filter::hash(entry.address()), |other| {
+            kept |= if filter::is_same_byte(entry.address(), other.address()) {
+                self.owner.bits(other.address())
             } else {
                 0
             };
             false
         });
-        self.owner.clear(entry.address, kept);
+        self.owner.clear(entry.address(), kept);
         entry.block()
     }
 
@@ -170,7 +192,7 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
         if self.blocks.len() > 0 {
             self.owner.clear_all();
         }
-        (self.blocks, self.missed) = (Table::new(), [0; 2]);
+        (self.blocks, self.witnesses, self.missed) = (Table::new(), Places::new(), [0; 2]);
         self.block_generation += 1;
     }
 
@@ -194,6 +216,26 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
 }
 
 impl Entry {
+    #[inline]
+    fn new(address: usize, Block { site, bytes, detail }: Block) -> Self {
+        let (is_resizing, is_replaced, is_marked) = (false, false, false);
+        Self {
+            hidden_address: !address,
+            bytes,
+            detail,
+            site,
+            is_resizing,
+            is_replaced,
+            is_marked,
+            resizes_left: 0,
+        }
+    }
+
+    #[inline]
+    fn address(&self) -> usize {
+        !self.hidden_address
+    }
+
     fn block(&self) -> Block {
         Block { site: self.site, bytes: self.bytes, detail: self.detail }
     }
@@ -276,7 +318,7 @@ mod tests {
         // The filter takes only the low half of an address.
         let mut addresses: Vec<usize> =
             (0..200).map(|nth| 16 * (nth % 40) + (random.usize(..1 << 15) << 32)).collect();
-        addresses.iter().for_each(|&address| records.insert(address, Block::default()).unwrap());
+        addresses.iter().for_each(|&address| records.insert(address, Block::default(), 0).unwrap());
         random.shuffle(&mut addresses);
         while let Some(address) = addresses.pop() {
             assert!(records.remove(address, None).is_some());
@@ -291,10 +333,10 @@ mod tests {
     fn a_block_that_is_being_resized_is_not_taken_for_the_next_at_its_address() {
         let (mut records, address) = (Records::<1024>::new(Owner::Tracker), 1 << 20);
         let [old, new] = [1, 2].map(|detail| Block { detail, ..Block::default() });
-        records.insert(address, old).unwrap();
+        records.insert(address, old, 0).unwrap();
         let resizing = records.begin_resize(address).unwrap();
         assert_eq!(records.remove(address, None), None);
-        records.insert(address, new).unwrap();
+        records.insert(address, new, 0).unwrap();
         assert_eq!(records.end_resize(resizing, true), Some(old));
 
         let failing = records.begin_resize(address).unwrap();

@@ -20,7 +20,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::hash::mix;
-use crate::{clock, countdown};
+use crate::{clock, countdown, tags, witness};
 
 /// Size classes are up to a quarter apart.
 const HEAD_START: f64 = 1.25;
@@ -56,6 +56,17 @@ pub struct Settings {
     pub interval: u64,
 }
 
+/// What may become of an allocation that has left the fast path.
+#[derive(Clone, Copy)]
+pub(crate) enum Stop {
+    /// Sampling is off, or the block is heaplens' own.
+    Ignored,
+    /// It may become a witness.
+    Plain,
+    /// It may become a sample at this interval, or else a witness.
+    Candidate(u64),
+}
+
 /// A block that was picked.
 pub(crate) struct Sample {
     pub(crate) bytes: usize,
@@ -71,6 +82,7 @@ struct Random(u64);
 pub fn start(host: Host, settings: Settings) {
     reseed();
     HOST.get_or_init(|| host);
+    witness::listen_at_start();
     set(settings);
 }
 
@@ -122,19 +134,43 @@ pub(crate) fn chance(bytes: f64, interval: f64) -> f64 {
     if interval <= 1.0 { 1.0 } else { -(-bytes / interval).exp_m1() }
 }
 
-/// Starts the countdown again after it has ended. Gives the interval if the allocation is a candidate.
-pub(crate) fn candidate_interval(size: usize) -> Option<u64> {
+/// Starts the countdown again after it has ended. heaplens' own blocks count down like any other, and are then
+/// passed over.
+#[inline(never)]
+pub(crate) fn stop_at(size: usize) -> Stop {
     let (ended, settings) = (countdown::end(size), settings());
     // While the host may switch sampling on unseen, candidates are the occasions to ask it.
     if !HOST.get().is_some_and(|host| settings.is_active || host.settings.is_some()) {
-        ended.start_again(u64::MAX);
-        return None;
+        ended.start_again(u64::MAX, u64::MAX);
+        return Stop::Ignored;
     }
     let mut random = if ended.distance.is_some() { RANDOM.get() } else { Random::fresh() };
     let (is_candidate, distance) = random.advance(ended.distance, size, settings.interval);
     RANDOM.set(random);
-    ended.start_again(distance);
-    if is_candidate { Some(settings.interval) } else { None }
+    if tags::is_own_work() {
+        // The thread may be the application's again by its next stop.
+        ended.start_again(distance, witness::LARGE as u64);
+        return Stop::Ignored;
+    }
+    ended.start_again(distance, if settings.is_active { witness::next_step(size) } else { u64::MAX });
+    if is_candidate {
+        Stop::Candidate(settings.interval)
+    } else if settings.is_active {
+        Stop::Plain
+    } else {
+        Stop::Ignored
+    }
+}
+
+/// What the allocator set aside for a block. `None` while sampling is off.
+///
+/// # Safety
+/// `block` must be a live block of the host's allocator, with this layout.
+#[inline]
+pub(crate) unsafe fn usable_size(block: *mut u8, layout: Layout) -> Option<usize> {
+    let host = HOST.get().filter(|_| settings().is_active)?;
+    // SAFETY: the caller vouches for the block.
+    Some(unsafe { (host.usable_size)(block, layout) }.max(layout.size()))
 }
 
 /// Decides on a candidate that was found at `interval`.
@@ -147,11 +183,9 @@ pub(crate) unsafe fn pick(block: *mut u8, layout: Layout, interval: u64) -> Opti
     if host.settings.is_some() && (!settings().is_active || is_time_to_ask()) {
         follow_host();
     }
-    if !settings().is_active {
-        return None;
-    }
     // SAFETY: the caller vouches for the block.
-    let bytes = unsafe { (host.usable_size)(block, layout) }.max(layout.size());
+    let bytes = unsafe { usable_size(block, layout) }?;
+    witness::earn();
     let mut random = RANDOM.get();
     let weight = random.keep(layout.size(), bytes, interval);
     RANDOM.set(random);

@@ -3,6 +3,7 @@
 //! A thread borrows one for the length of a call, so there are only as many as were ever in use at once.
 
 use std::arch::naked_asm;
+use std::ops::Range;
 use std::ptr::{self, null_mut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
@@ -100,6 +101,12 @@ fn map_stack(slot: &Slot) -> bool {
     true
 }
 
+/// The side stacks that are mapped. They are littered with the addresses of blocks, and hold none of them.
+pub fn side_stacks() -> impl Iterator<Item = Range<usize>> {
+    let tops = SLOTS.iter().map(|slot| slot.top.load(Relaxed).addr());
+    tops.filter(|&top| top != 0).map(|top| top - STACK_BYTES..top)
+}
+
 /// The threads that held stacks are gone.
 pub(crate) fn after_fork_in_child() {
     SLOTS.iter().for_each(|slot| slot.is_taken.store(false, Relaxed));
@@ -172,5 +179,9 @@ mod tests {
         for (a, b) in [(0, 1), (0, 2), (1, 2)] {
             assert!(places[a].abs_diff(places[b]) > GUARD_BYTES, "{places:x?}");
         }
+        assert_eq!(
+            places.map(|place| side_stacks().any(|stack| stack.contains(&place))),
+            [false, true, true]
+        );
     }
 }

@@ -49,6 +49,7 @@ pub fn set_own_work(is_own: bool) -> bool {
     IS_OWN.replace(is_own)
 }
 
+#[inline]
 pub(crate) fn is_own_work() -> bool {
     IS_OWN.get()
 }

@@ -158,7 +158,7 @@ pub(crate) fn add(address: usize, size: usize, caller: Option<&mut Caller<'_>>, 
 }
 
 fn insert(records: &mut Records<MAX_BLOCKS>, address: usize, block: Block, at: Duration) {
-    if records.insert(address, block).is_none() {
+    if records.insert(address, block, 0).is_none() {
         return records.sites.release(block.site);
     }
     REPORTS.with(|reports| {

@@ -17,6 +17,7 @@ mod steady;
 mod stress;
 #[path = "../server/support.rs"]
 mod support;
+mod witnesses;
 
 use self::support::{assert_within_sampling_error, blocks, folded, server};
 

@@ -74,6 +74,8 @@ pub(crate) struct Sites {
     pub(crate) max_bytes: usize,
     /// Goes round the table in search of sites to evict.
     hand: u32,
+    /// Goes round it in search of idle sites that only had witnesses.
+    broom: u32,
 }
 
 impl SiteId {
@@ -100,6 +102,7 @@ impl Sites {
             bytes: 0,
             max_bytes: usize::MAX,
             hand: 0,
+            broom: 0,
         }
     }
 
@@ -134,6 +137,26 @@ impl Sites {
             if self.table[site.0].holders == 0 {
                 self.count_idle(site.0, 1);
             }
+        }
+    }
+
+    /// Of the site's origin. Its number would spread sites badly, since the last to be freed is the next to be used.
+    pub(crate) fn hash(&self, site: SiteId) -> usize {
+        self.table.get(site.0).map_or(0, |site| site.key as usize)
+    }
+
+    /// Removes `site` if it is idle, and only ever had witnesses.
+    pub(crate) fn remove_if_unsampled(&mut self, site: SiteId) {
+        if self.table.get(site.0).is_some_and(|site| site.holders == 0 && site.totals.ever == [0; 2]) {
+            self.remove(site.0);
+        }
+    }
+
+    /// Does so for the next few sites. Each witness can leave one behind, so they go faster than they come.
+    pub(crate) fn sweep_unsampled(&mut self) {
+        for _ in 0..4 {
+            self.broom = self.broom % self.table.last_id().max(1) + 1;
+            self.remove_if_unsampled(SiteId(self.broom));
         }
     }
 
@@ -261,8 +284,13 @@ impl Sites {
                 }
             }
         }
-        self.count_idle(smallest.2, -1);
-        let site = self.table.remove(smallest.2);
+        self.remove(smallest.2);
+    }
+
+    /// The site is idle.
+    fn remove(&mut self, id: u32) {
+        self.count_idle(id, -1);
+        let site = self.table.remove(id);
         self.origins.free(site.origin);
         self.bytes -= site.bytes();
         let share = self.share_of_peak(&site);

@@ -28,7 +28,11 @@ struct Sample {
 
 fn for_each_sample(ledger: &ledger::Reader, mut visit: impl FnMut(Sample)) {
     ledger.for_each_address(|(address, Block { site, bytes, detail })| {
-        visit(Sample { address, site, bytes, weight: f64::from_bits(detail) });
+        let weight = f64::from_bits(detail);
+        // A witness stands for nothing.
+        if weight > 0.0 {
+            visit(Sample { address, site, bytes, weight });
+        }
     });
 }
 
