@@ -6,12 +6,14 @@ use std::marker::PhantomData;
 use heaplens_recorder::tags;
 
 use super::backend::ThreadState;
+use super::own_threads::OwnThread;
 use super::setup;
 
 /// While this lives, what its thread allocates is heaplens' own.
 pub(crate) struct OwnWork {
     was_own: bool,
     before: ThreadState,
+    _thread: Option<OwnThread>,
     _on_this_thread: PhantomData<*const ()>,
 }
 
@@ -30,6 +32,7 @@ impl OwnWork {
         Self {
             was_own,
             before: setup::get().backend.begin_own_work(is_for_good),
+            _thread: is_for_good.then(OwnThread::enter),
             _on_this_thread: PhantomData,
         }
     }
