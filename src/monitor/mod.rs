@@ -9,7 +9,7 @@ pub(crate) mod gauge;
 mod history_job;
 mod history_thread;
 mod history_views;
-mod holders;
+mod holder_scans;
 mod job;
 mod keeper;
 mod limit_job;
@@ -31,11 +31,13 @@ pub(crate) use self::dump_dir::DumpDir;
 pub(crate) use self::dump_names::FileName;
 use self::history_job::HistoryJob;
 use self::history_thread::HistoryThread;
+use self::holder_scans::HolderScans;
 use self::job::{Health, Running};
 use self::limit_job::LimitJob;
 pub(crate) use self::past::At;
 pub(crate) use self::profiler::Profiler;
 use self::tracking::TrackingControl;
+use crate::analysis::holders::Holders;
 use crate::clock::SystemClock;
 use crate::error::{Error, Result};
 use crate::finding::Finding;
@@ -46,6 +48,7 @@ use crate::target::{Target, ThisProcess};
 pub(crate) struct Monitor {
     pub(crate) profiler: Arc<Profiler>,
     pub(crate) tracking: TrackingControl,
+    holder_scans: HolderScans,
     history: Mutex<Weak<Running<HistoryThread>>>,
     /// One for each dump directory.
     limit_jobs: Mutex<Vec<Weak<Running<LimitJob>>>>,
@@ -79,8 +82,8 @@ impl Monitor {
     pub(crate) fn new(target: Arc<dyn Target>) -> Self {
         let profiler = Arc::new(Profiler::new(target, Arc::new(SystemClock)));
         let tracking = TrackingControl::new(profiler.clone());
-        let (history, limit_jobs, unserved) = Default::default();
-        Self { profiler, tracking, history, limit_jobs, unserved }
+        let (holder_scans, history, limit_jobs, unserved) = Default::default();
+        Self { profiler, tracking, holder_scans, history, limit_jobs, unserved }
     }
 
     /// A forked child gets one of its own, since its parent's has no threads there and may be locked for ever.
@@ -102,6 +105,11 @@ impl Monitor {
 
     pub(crate) fn target(&self) -> &dyn Target {
         self.profiler.target()
+    }
+
+    /// Takes seconds. Soon after a scan, it gives that one's result again.
+    pub(crate) fn holders(&self) -> Result<Arc<Holders>> {
+        self.holder_scans.latest(&self.profiler)
     }
 
     /// Starts the jobs that are not running yet, and shares those that are. The history takes the shortest

@@ -28,14 +28,13 @@ mod process;
 mod reader;
 mod referrers;
 mod roots;
+mod scanned;
 mod states;
 #[cfg(test)]
 mod tests;
 mod traversal;
 mod tree;
 mod vtables;
-
-use hashbrown::HashMap;
 
 pub(crate) use self::address::{Hidden, HiddenRange};
 pub(crate) use self::heap_map::{Block, HeapMap};
@@ -45,19 +44,11 @@ pub(crate) use self::memory::{Buffer, Memory};
 pub(crate) use self::process::Process;
 use self::reader::Reader;
 pub(crate) use self::roots::{Interrupt, Registers, Root, RootKind, Roots};
+pub(crate) use self::scanned::{RecordedBlocks, Scan, ScannedHeap};
 use self::states::Rank;
 use self::traversal::Traversal;
 pub(crate) use self::tree::{Label, MIN_BYTES, Node, NodeId};
 use crate::error::Result;
-
-pub(crate) struct Scan {
-    /// The first is [`Node::TOP`].
-    pub(crate) nodes: Vec<Node>,
-    /// The node of each block that is still [recorded](Process::recorded).
-    pub(crate) recorded: HashMap<Hidden, NodeId>,
-    /// False if a large lost block may be in a register that could not be read.
-    pub(crate) has_registers: bool,
-}
 
 pub(crate) fn scan(process: &dyn Process, limits: &dyn Limits) -> Result<Scan> {
     let limits = &Temporary::new(limits);

@@ -97,6 +97,18 @@ impl Node {
     /// The parent of all roots, and of itself.
     pub(crate) const TOP: NodeId = 0;
 
+    /// Each node's bytes, with all that is below it.
+    pub(crate) fn totals(nodes: &[Self]) -> Vec<u64> {
+        let mut totals = vec![0; nodes.len()];
+        for (mut id, node) in nodes.iter().enumerate() {
+            while id != usize::from(Self::TOP) {
+                totals[id] += node.bytes;
+                id = usize::from(nodes[id].parent);
+            }
+        }
+        totals
+    }
+
     pub(crate) fn new(parent: NodeId, label: Label, class: u16) -> Self {
         let (blocks, bytes, heads, entries, cycle_end, arrivals, depth, crowd_depth) = Default::default();
         Self { parent, label, class, blocks, bytes, heads, entries, cycle_end, arrivals, depth, crowd_depth }

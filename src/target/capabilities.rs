@@ -13,6 +13,7 @@ use crate::analysis::breakdown::{Allocator, Estimate, Pins, SizeClass, Tuning};
 use crate::error::{Error, Result};
 use crate::finding::Finding;
 use crate::profile::{Mapping, ProcessId, Profile};
+use crate::scan::{Limits, ScannedHeap};
 
 pub(super) const JEMALLOC_SAMPLE_BYTES: u64 = 4608;
 
@@ -63,6 +64,12 @@ pub(crate) trait Target: Send + Sync {
     fn cpu(&self) -> Result<&dyn Cpu>;
 
     fn tracking(&self) -> Result<&dyn Tracking>;
+
+    fn scanning(&self) -> Result<&dyn Scanning> {
+        self.heap()?;
+        Err(Error::unavailable("Holders are not supported under `heaplens run`.")
+            .with_fix("Embed heaplens in the program."))
+    }
 }
 
 /// The sampled heap. `budget` is how much memory a call may use, if that is limited.
@@ -171,6 +178,12 @@ pub(crate) trait Tracking {
 
     /// The reports since the last call.
     fn take_reports(&self) -> GrowthReports;
+}
+
+/// What points to the heap's blocks. One call at a time.
+pub(crate) trait Scanning {
+    /// `budget` is for the stacks.
+    fn scan(&self, limits: &dyn Limits, budget: Option<u64>) -> Result<ScannedHeap>;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -18,7 +18,7 @@ mod tracked;
 pub(crate) use self::arena_guard::ArenaGuard;
 pub(crate) use self::binary_check::{check_build_id, check_names};
 pub(crate) use self::capabilities::{
-    AllocatorStats, Cpu, CpuRecording, Heap, Sampling, Scope, Statistics, Target, Tracking,
+    AllocatorStats, Cpu, CpuRecording, Heap, Sampling, Scanning, Scope, Statistics, Target, Tracking,
 };
 pub(crate) use self::local::{ThisProcess, own};
 pub(crate) use self::mappings::Mappings;

@@ -9,7 +9,7 @@ use super::sites::Sites;
 use super::unreachable;
 use crate::profile::Frame;
 use crate::scan::MIN_BYTES;
-use crate::target::ScannedHeap;
+use crate::scan::ScannedHeap;
 
 const MAX_ENTRIES: usize = 200;
 /// An entry has at least this part of the heap.

@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 
 use super::sites::{Kind, SiteId, Sites};
 use crate::scan::{Label, Node, NodeId};
-use crate::target::RecordedBlocks;
+use crate::scan::RecordedBlocks;
 
 /// So many siblings of one size are an array's elements, and one's name is that of all.
 const MIN_ELEMENTS: usize = 4;

@@ -26,7 +26,7 @@ pub(crate) use self::hops::Symbols;
 use crate::calendar::unix_seconds;
 use crate::error::Result;
 use crate::profile::{Blame, Frame, Label, Location, LocationId, Pattern, Profile, View, ViewOptions};
-use crate::target::ScannedHeap;
+use crate::scan::ScannedHeap;
 
 const ONE_WAY: &str = "A path is one way to reach the memory, and perhaps not the only one.";
 const NOT_SAMPLED: &str = "[not sampled]";
@@ -47,11 +47,11 @@ pub(crate) struct Holders {
 type Selected<'a> = (&'a Entry, Vec<Row>);
 
 impl Holders {
-    /// The stacks of `heap` have their names.
-    pub(crate) fn new(heap: ScannedHeap, symbols: &dyn Symbols, took: Duration) -> Self {
+    /// The stacks of `heap` have their names. `took` gives the time since the scan began.
+    pub(crate) fn new(heap: ScannedHeap, symbols: &dyn Symbols, took: impl FnOnce() -> Duration) -> Self {
         let (entries, mut stacks) = (entries::of(&heap, symbols), heap.stacks);
         stacks.note(ONE_WAY);
-        Self { stacks, entries, took }
+        Self { stacks, entries, took: took() }
     }
 
     /// Each stack is a path from a root, and then the code that allocated what lies at its end.

@@ -25,7 +25,7 @@ pub(super) fn holders(app: &App, call: &Call) -> Result<Reply> {
     graph.options.group_by = params.parsed("group_by", ViewOptions::parse_group)?;
     graph.style.title.get_or_insert_with(|| "Holders of the live heap".to_owned());
 
-    let holders = app.profiler().holders()?;
+    let holders = app.monitor.holders()?;
     if is_json {
         return Reply::json(&holders.report(&graph.options)?);
     }

@@ -23,7 +23,7 @@ fn verdict(app: &App, skip: Option<&Pattern>, with_holders: bool) -> Result<Leak
     let mut report = app.jobs.history()?.leaks(skip)?;
     if with_holders {
         report.add_holders(|| {
-            let holders = app.profiler().holders()?;
+            let holders = app.monitor.holders()?;
             Ok(move |site: &GrowingSite| holders.of_suspect(&site.function, site.location.as_deref(), skip))
         });
     }

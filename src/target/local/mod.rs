@@ -11,6 +11,7 @@ mod heap;
 pub(crate) mod jemalloc;
 mod other_allocator;
 pub(crate) mod own;
+mod own_threads;
 mod samples;
 mod scan;
 mod self_check;
@@ -31,7 +32,7 @@ use self::cpu::LocalCpu;
 use self::heap::LocalHeap;
 use self::setup::Setup;
 use self::tracking::LocalTracking;
-use super::{Cpu, Heap, Statistics, Target, Tracking};
+use super::{Cpu, Heap, Scanning, Statistics, Target, Tracking};
 use crate::error::{Error, Result};
 use crate::finding::Finding;
 use crate::profile::{FileOffset, Mapping, ProcessAddress, ProcessId};
@@ -129,5 +130,9 @@ impl Target for ThisProcess {
             return Err(Error::unavailable(cause).with_fix(ADD_THE_MACRO));
         }
         Ok(&self.tracking)
+    }
+
+    fn scanning(&self) -> Result<&dyn Scanning> {
+        self.heap().map(|_| self as &dyn Scanning)
     }
 }
