@@ -3,11 +3,16 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::interrupt::Interruption;
 use super::signal_stacks::SignalStack;
 use crate::scan::{Hidden, Interrupt};
 use crate::target::local::own_threads;
+
+/// A running thread may block signals only for a moment: while it starts a thread, or is in a handler.
+const TRIES: usize = 4;
+const RETRY_PAUSE: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub(super) struct Task {
@@ -63,26 +68,35 @@ pub(super) fn list(interrupt: Interrupt) -> io::Result<Vec<Task>> {
         tasks.push(task);
     }
     if let Some(interruption) = Interruption::begin(&chosen) {
-        ask(interruption, &chosen, interrupt, &mut tasks);
+        ask(interruption, chosen, interrupt, &mut tasks);
     }
     Ok(tasks)
 }
 
 /// `tasks` are in the order of their IDs.
-fn ask(mut interruption: Interruption, chosen: &[i32], interrupt: Interrupt, tasks: &mut Vec<Task>) {
+fn ask(mut interruption: Interruption, mut chosen: Vec<i32>, interrupt: Interrupt, tasks: &mut Vec<Task>) {
     let index_of = |tasks: &[Task], id| tasks.binary_search_by_key(&id, |task| task.id).ok();
-    for &id in chosen {
-        let takes_signal = blocked_signals(id).is_some_and(|set| set >> (interruption.signal() - 1) & 1 == 0);
-        // It may have gone to sleep since. Looking last leaves it the least time to do so unseen.
-        let state = State::read(id);
-        if takes_signal && state.allows(interrupt) {
-            interruption.send(id);
+    for tries_left in (0..TRIES).rev() {
+        chosen.retain(|&id| {
+            let takes_signal =
+                blocked_signals(id).is_some_and(|set| set >> (interruption.signal() - 1) & 1 == 0);
+            // It may have gone to sleep since. Looking last leaves it the least time to do so unseen.
+            let state = State::read(id);
+            if takes_signal && state.allows(interrupt) {
+                interruption.send(id);
+            }
+            let is_worth_retrying = !takes_signal && matches!(state, State::Running);
+            match (index_of(tasks, id), state) {
+                (Some(index), State::Absent) => drop(tasks.remove(index)),
+                (Some(index), state) => tasks[index].take(state),
+                (None, _) => {}
+            }
+            is_worth_retrying
+        });
+        if chosen.is_empty() || tries_left == 0 {
+            break;
         }
-        match (index_of(tasks, id), state) {
-            (Some(index), State::Absent) => drop(tasks.remove(index)),
-            (Some(index), state) => tasks[index].take(state),
-            (None, _) => {}
-        }
+        std::thread::sleep(RETRY_PAUSE);
     }
     for answer in interruption.finish() {
         if let Some(index) = index_of(tasks, answer.id) {

@@ -1,18 +1,19 @@
 //! Each test runs in a process of its own, since the signals would disturb other tests.
 #![allow(unsafe_code)]
 
+mod signals;
+
 use std::cell::Cell;
 use std::hint::black_box;
 use std::os::fd::AsRawFd;
 use std::process::Command;
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
 use super::*;
-use crate::scan::Hidden;
 use crate::target::local::own_threads::current_id;
 use crate::target::spawn_own_thread;
 
@@ -22,6 +23,7 @@ fn alone(test: fn()) {
     const CHILD: &str = "HEAPLENS_TEST_ROOTS";
     let name = thread::current().name().unwrap().to_owned();
     if std::env::var_os(CHILD).is_some() {
+        wait_until_in(std::process::id() as i32, libc::SYS_futex);
         return test();
     }
     let mut command = Command::new(std::env::current_exe().unwrap());
@@ -63,6 +65,17 @@ fn start(name: &str, call: libc::c_long, wait: impl FnOnce() + Send + 'static) -
     (thread, variable, local)
 }
 
+/// Waits until no thread runs, as one does that is still in the handler of an earlier call.
+fn list_at_rest(interrupt: Interrupt) -> Roots {
+    for task in std::fs::read_dir("/proc/self/task").unwrap() {
+        let path = task.unwrap().path().join("syscall");
+        while std::fs::read(&path).is_ok_and(|state| state.starts_with(b"running")) {
+            thread::yield_now();
+        }
+    }
+    list(&[], interrupt).unwrap()
+}
+
 fn park() {
     loop {
         thread::park();
@@ -74,19 +87,6 @@ fn map(bytes: usize, flags: i32, file: i32) -> u64 {
     let start = unsafe { libc::mmap(null_mut(), bytes, libc::PROT_READ | libc::PROT_WRITE, flags, file, 0) };
     assert_ne!(start, libc::MAP_FAILED);
     start as u64
-}
-
-fn handler_of(signal: i32) -> libc::sighandler_t {
-    // SAFETY: all zeroes is a valid action, and nothing is changed.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, null(), &raw mut action);
-        action.sa_sigaction
-    }
-}
-
-fn register_count(roots: &Roots, thread: &str) -> usize {
-    roots.registers.iter().find(|registers| &*registers.thread == thread).unwrap().values.len()
 }
 
 #[test]
@@ -134,11 +134,10 @@ fn threads_have_stacks_and_thread_locals_unless_they_are_ours() {
         spawn_own_thread("ours", own_work).unwrap();
         let ours = receiver.recv().unwrap();
         let ended = thread::spawn(|| address(&black_box(0_u64))).join().unwrap();
-        wait_until_in(std::process::id() as i32, libc::SYS_futex);
         let offset = LOCAL.with(address) - Segments::read().program_locals.unwrap().get().start;
 
         for (interrupt, unread) in [(Interrupt::Running, 2), (Interrupt::Tolerant, 0)] {
-            let roots = list(&[], interrupt).unwrap();
+            let roots = list_at_rest(interrupt);
             assert_eq!(kind_at(&roots, variable), stack_of("heaplens-shop"));
             assert_eq!(kind_at(&roots, variable - (64 << 10)), Some(RootKind::DeadStack));
             assert_eq!(kind_at(&roots, ended), Some(RootKind::DeadStack));
@@ -187,7 +186,7 @@ fn stacks_in_one_mapping_come_apart() {
             thread::yield_now();
         }
         lock(&VARIABLES).iter().for_each(|&(id, _)| wait_until_in(id, libc::SYS_clock_nanosleep));
-        let roots = list(&[], Interrupt::Running).unwrap();
+        let roots = list_at_rest(Interrupt::Running);
         for &(_, variable) in lock(&VARIABLES).iter() {
             assert!(matches!(kind_at(&roots, variable), Some(RootKind::Stack { .. })));
         }
@@ -215,112 +214,9 @@ fn a_thread_on_another_stack_has_nothing_called_dead() {
             libc::sigaction(libc::SIGUSR1, &raw const action, null_mut());
             libc::raise(libc::SIGUSR1);
         });
-        let roots = list(&[], Interrupt::Tolerant).unwrap();
+        let roots = list_at_rest(Interrupt::Tolerant);
         for address in [variable, variable - (64 << 10), IN_HANDLER.load(SeqCst)] {
             assert_eq!(kind_at(&roots, address), Some(RootKind::Other));
-        }
-    });
-}
-
-#[test]
-fn a_value_that_is_only_in_a_register_is_found_and_no_copy_stays() {
-    const VALUE: u64 = 0x7654_3210_abc8;
-    static IS_SPINNING: AtomicBool = AtomicBool::new(false);
-    static IS_DONE: AtomicBool = AtomicBool::new(false);
-    fn spin() {
-        // SAFETY: it writes one flag, reads another, and changes only the registers that it names.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            std::arch::asm!(
-                "not {value}", "mov byte ptr [{spinning}], 1", "2:", "cmp byte ptr [{done}], 0", "je 2b",
-                "xor {value}, {value}",
-                value = inout(reg) !VALUE => _, spinning = in(reg) &IS_SPINNING, done = in(reg) &IS_DONE,
-            );
-            #[cfg(target_arch = "aarch64")]
-            std::arch::asm!(
-                "mvn {value}, {value}", "strb {flag:w}, [{spinning}]", "2:", "ldrb {flag:w}, [{done}]",
-                "cbz {flag:w}, 2b", "mov {value}, xzr",
-                value = inout(reg) !VALUE => _, flag = inout(reg) 1_u64 => _,
-                spinning = in(reg) &IS_SPINNING, done = in(reg) &IS_DONE,
-            );
-        }
-    }
-    alone(|| {
-        let (sender, receiver) = mpsc::channel();
-        let work = move || {
-            // SAFETY: all zeroes is a valid description, and nothing is changed.
-            let signal_stack = unsafe {
-                let mut stack: libc::stack_t = std::mem::zeroed();
-                libc::sigaltstack(null(), &raw mut stack);
-                stack.ss_sp as u64 + stack.ss_size as u64 - 8
-            };
-            sender.send((current_id(), signal_stack)).unwrap();
-            spin();
-            park();
-        };
-        thread::Builder::new().name("spinner".into()).spawn(work).unwrap();
-        let (id, signal_stack) = receiver.recv().unwrap();
-        while !IS_SPINNING.load(SeqCst) {
-            thread::yield_now();
-        }
-        let roots = list(&[], Interrupt::Running).unwrap();
-        let holder = roots.registers.iter().find(|registers| registers.values.contains(&Hidden::new(VALUE)));
-        assert_eq!(&*holder.unwrap().thread, "spinner");
-        assert_eq!(handler_of(libc::SIGURG), libc::SIG_DFL);
-
-        IS_DONE.store(true, SeqCst);
-        wait_until_in(id, libc::SYS_futex);
-        assert_eq!(kind_at(&list(&[], Interrupt::Running).unwrap(), signal_stack), Some(RootKind::DeadStack));
-    });
-}
-
-#[test]
-fn sleepers_are_woken_only_if_all_are_asked() {
-    alone(|| {
-        let long = libc::timespec { tv_sec: 1000, tv_nsec: 0 };
-        // SAFETY: it only waits.
-        let sleep = move || _ = unsafe { libc::nanosleep(&raw const long, null_mut()) };
-        // SAFETY: it only waits.
-        let poll = || _ = unsafe { libc::ppoll(null_mut(), 0, null(), null()) };
-        let threads =
-            [start("sleep", libc::SYS_clock_nanosleep, sleep), start("poll", libc::SYS_ppoll, poll)];
-        for interrupt in [Interrupt::Running, Interrupt::Tolerant, Interrupt::Running] {
-            let roots = list(&[], interrupt).unwrap();
-            assert_eq!([register_count(&roots, "sleep"), register_count(&roots, "poll")], [6, 6]);
-            assert_eq!(kind_at(&roots, threads[0].1), stack_of("sleep"));
-        }
-        assert_eq!(list(&[], Interrupt::All).unwrap().unread_threads, 0);
-        threads.into_iter().for_each(|(thread, ..)| thread.join().unwrap());
-    });
-}
-
-#[test]
-fn the_application_never_sees_the_signal() {
-    static WAS_SEEN: AtomicBool = AtomicBool::new(false);
-    extern "C" fn see(_signal: i32) {
-        WAS_SEEN.store(true, SeqCst);
-    }
-    fn block_all() -> libc::sigset_t {
-        // SAFETY: all zeroes is a valid set, and only this thread's mask changes.
-        unsafe {
-            let mut all = std::mem::zeroed();
-            libc::sigfillset(&raw mut all);
-            libc::pthread_sigmask(libc::SIG_BLOCK, &raw const all, null_mut());
-            all
-        }
-    }
-    alone(|| {
-        start("plain", libc::SYS_futex, park);
-        start("blocks", libc::SYS_futex, || (block_all(), park()).1);
-        // SAFETY: it only waits.
-        start("waits", libc::SYS_rt_sigtimedwait, || see(unsafe { libc::sigwait(&block_all(), &mut 0) }));
-        wait_until_in(std::process::id() as i32, libc::SYS_futex);
-        let see = see as extern "C" fn(i32) as libc::sighandler_t;
-        for (signal, unread) in [(libc::SIGURG, 2), (libc::SIGWINCH, 4)] {
-            // SAFETY: the handler is safe in a signal.
-            unsafe { libc::signal(signal, see) };
-            assert_eq!(list(&[], Interrupt::All).unwrap().unread_threads, unread);
-            assert_eq!((handler_of(signal), WAS_SEEN.load(SeqCst)), (see, false));
         }
     });
 }
