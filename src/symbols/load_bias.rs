@@ -23,6 +23,10 @@ impl Bias {
     fn process_address(self, linked: LinkAddress) -> ProcessAddress {
         ProcessAddress(linked.0.wrapping_add(self.0))
     }
+
+    pub(crate) fn link_address(self, loaded: ProcessAddress) -> LinkAddress {
+        LinkAddress(loaded.0.wrapping_sub(self.0))
+    }
 }
 
 impl Segment {
@@ -47,6 +51,15 @@ impl Elf {
         } else {
             Bias::NONE
         }
+    }
+
+    /// The file's load bias, if `mapping` holds some of its code.
+    pub(super) fn bias_of_code(&self, mapping: &Mapping) -> Option<Bias> {
+        self.code.iter().find_map(|segment| {
+            let shared = segment.file_offset.max(mapping.offset);
+            let loaded = ProcessAddress(mapping.start.0.checked_add(shared.bytes_after(mapping.offset)?)?);
+            mapping.contains(loaded).then_some(Bias::between(self.address_of(shared)?, loaded))
+        })
     }
 
     /// The mappings that the loader made, if it put the file's first page at `mapping.start`.

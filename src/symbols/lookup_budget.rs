@@ -42,7 +42,7 @@ impl LookupBudget {
     }
 
     /// `is_memory_running_out` is asked as the files are read, since the host may be growing meanwhile.
-    pub(super) fn watched(bytes: Option<u64>, is_memory_running_out: impl Fn() -> bool + 'static) -> Self {
+    pub(crate) fn watched(bytes: Option<u64>, is_memory_running_out: impl Fn() -> bool + 'static) -> Self {
         Self(Rc::new(Account {
             total: bytes.unwrap_or(MAX_BYTES).min(MAX_BYTES) as usize,
             used: Cell::new(0),

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use hashbrown::HashSet;
 
-use super::dwarf::{self, Name, RawFrame};
+use super::dwarf::{self, Name, Naming, RawFrame};
 use super::file::ElfFile;
 use super::lookup_budget::{LookupBudget, Reservation};
-use super::symbol_table::{self, SymbolTable};
+use super::symbol_table::{self, SymbolKind, SymbolTable};
 use super::{ModuleFiles, names};
 use crate::error::Result;
 use crate::profile::{Frame, LinkAddress};
 
 /// A generous estimate of the memory for one address while DWARF is read. Addresses beyond the budget go in
 /// further batches.
-const BYTES_PER_ADDRESS: usize = 4 << 10;
+pub(super) const BYTES_PER_ADDRESS: usize = 4 << 10;
 
 /// Lets every frame share one copy of its function's and its file's name.
 #[derive(Default)]
@@ -53,13 +53,20 @@ pub(crate) fn resolve(
     let mut add_lines = |file: &ElfFile, supplement: Option<&ElfFile>| {
         wanted.chunks((budget.total() / BYTES_PER_ADDRESS).max(1)).try_for_each(|batch| {
             let addresses: Vec<LinkAddress> = batch.iter().map(|&index| addresses[index]).collect();
-            dwarf::frames_at((file, &debug.path), supplement, &addresses, budget, |index, found| {
-                let frames = &mut frames[batch[index]];
-                if !found.is_empty() {
-                    *frames = combine(frames.first(), &found, strings, &mut reservation)?;
-                }
-                Ok(())
-            })
+            dwarf::frames_at(
+                (file, &debug.path),
+                supplement,
+                &addresses,
+                Naming::Whole,
+                budget,
+                |index, found| {
+                    let frames = &mut frames[batch[index]];
+                    if !found.is_empty() {
+                        *frames = combine(frames.first(), &found, strings, &mut reservation)?;
+                    }
+                    Ok(())
+                },
+            )
         })
     };
     // Its only error is that the budget ran out.
@@ -77,7 +84,9 @@ fn symbol_frames(
     strings: &mut StringPool,
 ) -> Vec<Arc<[Frame]>> {
     let tables = SymbolTable::all_of(file, budget);
-    let functions = symbol_table::functions_at(&tables, addresses);
+    let functions = symbol_table::symbols_at(&tables, SymbolKind::Function, addresses);
+    let functions =
+        Vec::from_iter(functions.into_iter().map(|found| found.map(|(table, it)| (table, it.name))));
     let mut order: Vec<usize> = (0..addresses.len()).collect();
     order.sort_unstable_by_key(|&index| functions[index]);
     let mut frames = vec![Arc::<[Frame]>::default(); addresses.len()];

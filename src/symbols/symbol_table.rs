@@ -29,6 +29,14 @@ pub(super) struct Symbol {
     pub(super) is_local: bool,
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum SymbolKind {
+    Function,
+    Static,
+    /// Its address is an offset into the module's block of thread-locals.
+    ThreadLocal,
+}
+
 impl SymbolTable {
     /// `.gnu_debugdata` holds only the symbols that `.dynsym` lacks, so a stripped file may have two.
     ///
@@ -53,16 +61,23 @@ impl SymbolTable {
         })
     }
 
-    pub(super) fn for_each_function(&self, mut visit: impl FnMut(Symbol)) -> Result<()> {
+    pub(super) fn for_each_function(&self, visit: impl FnMut(Symbol)) -> Result<()> {
+        self.for_each(SymbolKind::Function, visit)
+    }
+
+    fn for_each(&self, kind: SymbolKind, mut visit: impl FnMut(Symbol)) -> Result<()> {
         const SIZE: usize = size_of::<RawSymbol>();
         let (mut reader, endian, mut buffer) = (self.entries.reader(), self.endian, vec![0; 512 * SIZE]);
         while reader.len() >= SIZE {
             buffer.truncate(reader.len() / SIZE * SIZE);
             reader.read_slice(&mut buffer)?;
             for entry in object::slice_from_all_bytes::<RawSymbol>(&buffer).unwrap_or_default() {
-                if matches!(entry.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC)
-                    && !entry.is_undefined(endian)
-                {
+                let is_wanted = match kind {
+                    SymbolKind::Function => matches!(entry.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC),
+                    SymbolKind::Static => entry.st_type() == elf::STT_OBJECT,
+                    SymbolKind::ThreadLocal => entry.st_type() == elf::STT_TLS,
+                };
+                if is_wanted && !entry.is_undefined(endian) {
                     visit(Symbol {
                         address: LinkAddress(entry.st_value(endian)),
                         size: entry.st_size(endian),
@@ -80,14 +95,18 @@ impl SymbolTable {
     }
 }
 
-/// For each of the sorted `addresses`, the function whose range holds it: its table, and its name's offset.
-pub(super) fn functions_at(tables: &[SymbolTable], addresses: &[LinkAddress]) -> Vec<Option<(usize, u32)>> {
+/// For each of the sorted `addresses`, the symbol whose range holds it, with its table's index.
+pub(super) fn symbols_at(
+    tables: &[SymbolTable],
+    kind: SymbolKind,
+    addresses: &[LinkAddress],
+) -> Vec<Option<(usize, Symbol)>> {
     // Among aliases, the tightest range wins, and then a name that is exported.
     let rank = |symbol: Symbol| (symbol.size, symbol.is_local);
     let mut best: Vec<Option<(usize, Symbol)>> = vec![None; addresses.len()];
     for (index, table) in tables.iter().enumerate() {
         // A table that is cut short still has the symbols before the cut.
-        let _ = table.for_each_function(|symbol| {
+        let _ = table.for_each(kind, |symbol| {
             let end = symbol.address.saturating_add(symbol.size);
             let first = addresses.partition_point(|&address| address < symbol.address);
             let inside = addresses[first..].iter().take_while(|&&address| address < end).count();
@@ -98,7 +117,7 @@ pub(super) fn functions_at(tables: &[SymbolTable], addresses: &[LinkAddress]) ->
             }
         });
     }
-    best.into_iter().map(|found| found.map(|(table, symbol)| (table, symbol.name))).collect()
+    best
 }
 
 /// Fedora's and RHEL's programs carry their symbols as a small ELF file, packed with xz.

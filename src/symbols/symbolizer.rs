@@ -16,7 +16,7 @@ use crate::units::format_bytes;
 /// Past this many addresses, the cache is cleared.
 const MAX_CACHED_ADDRESSES: usize = 200_000;
 /// With less memory than this, DWARF is not tried.
-const MIN_DWARF_BYTES: u64 = 3 << 19;
+pub(super) const MIN_DWARF_BYTES: u64 = 3 << 19;
 
 pub(crate) struct Symbolizer {
     finder: Box<dyn Finder>,

@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod holder_report;
+mod type_names;
 
 pub(crate) use self::holder_report::{Holder, HolderReport, Hop, Undecided};
 use crate::error::Result;

@@ -1,5 +1,6 @@
 //! Takes profiles of the target and names them, within the memory that it can spare.
 
+mod hop_names;
 mod naming;
 
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -72,25 +72,31 @@ impl Profiler {
     /// A large program's lines may take a second, and a fast leak may not leave one. So the lookup ends
     /// when half of the budget has gone, while there is still time to use the profile. Says if DWARF was read.
     fn symbolize_with(&self, symbolizer: &mut Symbolizer, profile: &mut Profile, urgency: Urgency) -> bool {
-        const CHECK_INTERVAL: Duration = Duration::from_millis(10);
         let _work = self.budget.begin_at_once();
         if let Err(refusal) = self.check_budget_for_profile() {
             profile.note(format!("There are no names: {refusal}."));
             return false;
         }
         let max_bytes = self.budget().map(|bytes| bytes.saturating_sub(profile.size()));
+        let loads_before = symbolizer.dwarf_loads();
+        symbolizer.symbolize_until(profile, max_bytes, urgency, self.watch_budget());
+        let loads = symbolizer.dwarf_loads() - loads_before;
+        self.dwarf_loads.fetch_add(loads, Ordering::Relaxed);
+        loads > 0
+    }
+
+    /// What it returns says whether half of the present budget has gone.
+    pub(super) fn watch_budget(&self) -> impl Fn() -> bool + Clone + 'static {
+        const CHECK_INTERVAL: Duration = Duration::from_millis(10);
         let (budget, clock, checked) = (self.budget.clone(), self.clock.clone(), Cell::new(self.clock.now()));
-        let (at_start, loads_before) = (budget.whole(), symbolizer.dwarf_loads());
-        symbolizer.symbolize_until(profile, max_bytes, urgency, move || {
+        let at_start = budget.whole();
+        move || {
             let Some(at_start) = at_start.filter(|_| clock.since(checked.get()) >= CHECK_INTERVAL) else {
                 return false;
             };
             let is_halved = budget.whole().is_some_and(|left| left < at_start / 2);
             checked.set(clock.now());
             is_halved
-        });
-        let loads = symbolizer.dwarf_loads() - loads_before;
-        self.dwarf_loads.fetch_add(loads, Ordering::Relaxed);
-        loads > 0
+        }
     }
 }

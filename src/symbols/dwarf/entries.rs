@@ -23,6 +23,14 @@ pub(super) struct EntryId {
     offset: usize,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::symbols) enum Naming {
+    /// The linkage name, or else the function's own with its scopes.
+    Whole,
+    /// Only `DW_AT_name`. In Rust it has the type arguments, which a linkage name may lack.
+    Own,
+}
+
 pub(super) struct NameEntry {
     pub(super) tag: DwTag,
     pub(super) name: Option<StringId>,
@@ -40,6 +48,7 @@ pub(super) struct NameEntries {
     pub(super) scopes: HashMap<EntryId, Option<EntryId>>,
     /// By unit, its classes that have methods and no name. Nearly all are lambdas.
     pub(super) closures: HashMap<EntryId, Vec<EntryId>>,
+    naming: Naming,
     unread: BTreeSet<EntryId>,
     unscoped: BTreeSet<EntryId>,
     reservation: Reservation,
@@ -77,12 +86,14 @@ impl NameEntries {
     pub(super) fn read<'a>(
         units: Units<'a>,
         wanted: impl Iterator<Item = EntryId>,
+        naming: Naming,
         strings: &mut DwarfStrings<'a>,
     ) -> Self {
         let mut entries = Self {
             all: HashMap::new(),
             scopes: HashMap::new(),
             closures: HashMap::new(),
+            naming,
             unread: wanted.collect(),
             unscoped: BTreeSet::new(),
             reservation: units.budget.reserve(),
@@ -127,7 +138,8 @@ impl NameEntries {
             let mut at = first;
             while let Some(&next) = self.unread.range(at..id(from)).next() {
                 self.unread.remove(&next);
-                let _ = self.read_entry((units.dwarf, &unit), next, may_be_cpp(&root), strings);
+                let is_cpp = self.naming == Naming::Whole && may_be_cpp(&root);
+                let _ = self.read_entry((units.dwarf, &unit), next, is_cpp, strings);
                 at = next;
             }
         }
@@ -148,7 +160,7 @@ impl NameEntries {
         let position = (number(gimli::DW_AT_decl_line), number(gimli::DW_AT_decl_column));
         let mut entry =
             NameEntry { tag: raw.tag(), name: None, linkage_name: None, origin: None, position, is_cpp };
-        if raw.tag() == gimli::DW_TAG_subprogram {
+        if raw.tag() == gimli::DW_TAG_subprogram && self.naming == Naming::Whole {
             let linkage_name = either(gimli::DW_AT_linkage_name, gimli::DW_AT_MIPS_linkage_name);
             entry.linkage_name = linkage_name.and_then(|value| strings.add(dwarf, base, value));
         }

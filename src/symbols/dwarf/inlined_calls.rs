@@ -6,7 +6,7 @@ use gimli::{AttributeValue, RangeListsOffset, Result};
 
 use super::addresses::Addresses;
 use super::compile_units::Units;
-use super::entries::{EntryId, NameEntries};
+use super::entries::{EntryId, NameEntries, Naming};
 use super::scopes::{Name, Namer};
 use super::sections::Unit;
 use super::strings::DwarfStrings;
@@ -23,6 +23,7 @@ pub(super) struct InlinedCalls<'a> {
     functions: Vec<Option<usize>>,
     /// An address's index, how many calls deep it is, and the call.
     hits: Vec<(u32, u32, u32)>,
+    naming: Naming,
     budget: LookupBudget,
     reservation: Reservation,
 }
@@ -62,7 +63,7 @@ struct OpenFunction {
 }
 
 impl<'a> InlinedCalls<'a> {
-    pub(super) fn new(addresses: Addresses<'a>, budget: &LookupBudget) -> Result<Self> {
+    pub(super) fn new(addresses: Addresses<'a>, naming: Naming, budget: &LookupBudget) -> Result<Self> {
         let mut reservation = budget.reserve();
         reservation.grow_for::<Option<usize>>(addresses.all.len())?;
         let functions = vec![None; addresses.all.len()];
@@ -71,6 +72,7 @@ impl<'a> InlinedCalls<'a> {
             all: Vec::new(),
             functions,
             hits: Vec::new(),
+            naming,
             budget: budget.clone(),
             reservation,
         })
@@ -193,7 +195,8 @@ impl<'a> InlinedCalls<'a> {
         free_decoders: impl Fn(),
     ) -> Result<()> {
         let calls = &mut self.all[first..];
-        let entries = NameEntries::read(units, calls.iter().filter_map(|call| call.entry), strings);
+        let entries =
+            NameEntries::read(units, calls.iter().filter_map(|call| call.entry), self.naming, strings);
         free_decoders();
         strings.read_all();
         free_decoders();

@@ -31,6 +31,7 @@ use gimli::Result;
 
 use self::addresses::Addresses;
 use self::compile_units::{Coverage, Units};
+pub(super) use self::entries::Naming;
 use self::inlined_calls::InlinedCalls;
 use self::line_tables::{LineProgram, SourceLines};
 pub(super) use self::scopes::Name;
@@ -54,6 +55,7 @@ pub(super) fn frames_at(
     (file, path): (&ElfFile, &Path),
     supplement: Option<&ElfFile>,
     addresses: &[LinkAddress],
+    naming: Naming,
     budget: &LookupBudget,
     mut found: impl FnMut(usize, Vec<RawFrame>) -> Result<()>,
 ) -> Result<()> {
@@ -67,7 +69,7 @@ pub(super) fn frames_at(
     let free_decoders = || supplement.iter().chain([&sections]).for_each(Sections::free_decoders);
 
     let mut units = Units::new(&dwarf, budget);
-    let (mut calls, mut strings) = (InlinedCalls::new(addresses, budget)?, DwarfStrings::new(budget));
+    let (mut calls, mut strings) = (InlinedCalls::new(addresses, naming, budget)?, DwarfStrings::new(budget));
     let coverage = Coverage::read(&dwarf, addresses, budget);
     free_decoders();
     let programs =

@@ -2,6 +2,7 @@
 
 mod damage;
 mod function_names;
+mod hop_names;
 mod main_frame;
 mod oracle;
 

@@ -21,12 +21,6 @@ pub(super) enum Placement {
     FileOffsets,
 }
 
-impl Bias {
-    fn link_address(self, loaded: ProcessAddress) -> LinkAddress {
-        LinkAddress(loaded.0.wrapping_sub(self.0))
-    }
-}
-
 impl Elf {
     /// The flag says whether the mapping has exactly the size and position of this file's code. `None` for a
     /// debug file that does not fit, since it keeps its segments' addresses but not their offsets.
