@@ -84,7 +84,8 @@ impl<'a> ScanLimits<'a> {
         let limits = Self {
             profiler,
             began,
-            timeout: (MIN_TIMEOUT + TIMEOUT_PER_GIB * (memory.anonymous >> 30).min(100) as u32).min(MAX_TIMEOUT),
+            timeout: (MIN_TIMEOUT + TIMEOUT_PER_GIB * (memory.anonymous >> 30).min(100) as u32)
+                .min(MAX_TIMEOUT),
             reserved: Cell::new(0),
             budget_at_start: profiler.budget.whole(),
             budget_checked: Cell::new(began),
@@ -117,8 +118,10 @@ impl Limits for ScanLimits<'_> {
             self.budget_checked.set(clock.now());
             // The scan itself takes at most half of what was left.
             if self.profiler.budget.whole().is_some_and(|left| left < at_start / 3) {
-                return Err(Error::busy(format!("{WHAT} was given up, since the process is nearing its limit"))
-                    .with_fix("/flamegraph needs less"));
+                return Err(Error::busy(format!(
+                    "{WHAT} was given up, since the process is nearing its limit"
+                ))
+                .with_fix("/flamegraph needs less"));
             }
         }
         Ok(())

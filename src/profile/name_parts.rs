@@ -1,7 +1,7 @@
 //! Takes a function's name apart. Rust's forms are the intricate ones; C++ needs only the brackets.
 
 /// Splits `<Type as Trait>::method` into `Type` and `Trait>::method`. Other names only lose a leading `<`.
-pub(super) fn split_impl(function: &str) -> (&str, Option<&str>) {
+pub(crate) fn split_impl(function: &str) -> (&str, Option<&str>) {
     let Some(inner) = function.strip_prefix('<') else {
         return (function, None);
     };
@@ -20,7 +20,7 @@ pub(super) fn crate_of(path: &str) -> Option<&str> {
 
 /// The type or module that a function is in, and its own name, both without generic arguments. A closure
 /// goes by the function around it.
-pub(super) fn scope_and_name(function: &str) -> (&str, &str) {
+pub(crate) fn scope_and_name(function: &str) -> (&str, &str) {
     let (mut scope, mut name, mut rest) = ("", "", function);
     loop {
         let end = find_outside_brackets(rest, "::");

@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use hashbrown::HashSet;
 
 use super::limits::Temporary;
+use super::process::Process;
 use super::reader::Reader;
 use super::referrers::class_of;
 use super::states::{Flag, Rank};
 use super::traversal::{Traversal, span};
-use super::tree::{Label, Node, NodeId, Step};
-use super::process::Process;
 use super::tree::MIN_BYTES;
+use super::tree::{Label, Node, NodeId, Step};
 use super::{Block, HeapMap, Interrupt, RootKind};
 use crate::error::Result;
 
@@ -72,7 +72,9 @@ impl Traversal<'_> {
                 let Some(block) = self.map.block(id) else { continue };
                 reader.block(span(block), |address, words| {
                     for (location, &word) in (address..).step_by(8).zip(words) {
-                        let Some(target) = self.map.find(word).filter(|target| target.id != first) else { continue };
+                        let Some(target) = self.map.find(word).filter(|target| target.id != first) else {
+                            continue;
+                        };
                         let rank = self.states[target.id as usize].rank();
                         if rank.is_some_and(|rank| rank != Rank::Lost)
                             || self.looks_stale(Some(block), location, word, target)
@@ -96,7 +98,12 @@ impl Traversal<'_> {
     }
 
     /// `large` is from [`Self::group_lost`]. Gives false if one of those may be in a register that was not read.
-    pub(super) fn confirm_lost(&mut self, large: &[u32], process: &dyn Process, reader: &mut Reader<'_>) -> Result<bool> {
+    pub(super) fn confirm_lost(
+        &mut self,
+        large: &[u32],
+        process: &dyn Process,
+        reader: &mut Reader<'_>,
+    ) -> Result<bool> {
         let (began, mut stale) = (Instant::now(), None);
         for pass in 0..MAX_PASSES {
             if !self.is_worth_confirming(process) {
@@ -131,11 +138,15 @@ impl Traversal<'_> {
     fn is_worth_confirming(&self, process: &dyn Process) -> bool {
         let nodes = &self.tree.nodes;
         let parent = |id: NodeId| nodes[usize::from(id)].parent;
-        let group = |id| std::iter::successors(Some(id), |&id| Some(parent(id))).find(|&id| parent(parent(id)) == Node::TOP);
+        let group = |id| {
+            std::iter::successors(Some(id), |&id| Some(parent(id)))
+                .find(|&id| parent(parent(id)) == Node::TOP)
+        };
         let recorded = process.recorded().into_iter().filter_map(|address| self.map.find(address.get()));
         let lost = recorded.filter(|block| self.is_lost(block.id));
         let groups: HashSet<_> = lost.map(|block| group(self.states[block.id as usize].tag())).collect();
-        let within = nodes.iter().zip(0..).filter(|(_, id)| !groups.is_empty() && groups.contains(&group(*id)));
+        let within =
+            nodes.iter().zip(0..).filter(|(_, id)| !groups.is_empty() && groups.contains(&group(*id)));
         within.map(|(node, _)| node.bytes).sum::<u64>() >= MIN_BYTES
     }
 
@@ -158,12 +169,17 @@ impl Traversal<'_> {
         for (range, is_in_use) in outside.chain(later.areas().iter().map(|&area| (area, false))) {
             reader.uncached(range.get(), &mut |address, words| {
                 for (location, &word) in (address..).step_by(8).zip(words) {
-                    let Some(target) = self.map.find(word).filter(|target| self.is_lost(target.id)) else { continue };
+                    let Some(target) = self.map.find(word).filter(|target| self.is_lost(target.id)) else {
+                        continue;
+                    };
                     let source = self.map.find(location);
                     if source.is_some_and(|source| self.is_lost(source.id)) {
                         continue;
                     }
-                    if is_in_use || later.find(location).is_some() || stale.insert(location, word) && !is_first {
+                    if is_in_use
+                        || later.find(location).is_some()
+                        || stale.insert(location, word) && !is_first
+                    {
                         self.take_back(target);
                         self.start_at(target, moved, Rank::Spare);
                     }

@@ -44,8 +44,10 @@ impl Newcomers {
         limits.reserve((MAX_POINTERS * size_of::<Pointer>()) as u64)?;
         let ends = map.areas().first().zip(map.areas().last());
         let Range { start, end } = ends.map_or(0..0, |(first, last)| first.get().start..last.get().end);
-        let near = start.saturating_sub(MAX_DISTANCE).max(start.min(1 << 24))..end.saturating_add(MAX_DISTANCE);
-        let known = roots.areas.iter().filter(|root| root.kind != super::RootKind::Other).map(|root| root.range);
+        let near =
+            start.saturating_sub(MAX_DISTANCE).max(start.min(1 << 24))..end.saturating_add(MAX_DISTANCE);
+        let known =
+            roots.areas.iter().filter(|root| root.kind != super::RootKind::Other).map(|root| root.range);
         let mut elsewhere: Vec<HiddenRange> =
             known.chain([&roots.code, &roots.constants, map.private()].concat()).collect();
         elsewhere.sort_unstable_by_key(|range| range.get().end);
@@ -75,7 +77,12 @@ impl Newcomers {
 
 impl Traversal<'_> {
     /// `later` was made after the pointers were noted.
-    pub(super) fn pass_newcomers(&mut self, later: &HeapMap, memory: &dyn Memory, reader: &mut Reader<'_>) -> Result<()> {
+    pub(super) fn pass_newcomers(
+        &mut self,
+        later: &HeapMap,
+        memory: &dyn Memory,
+        reader: &mut Reader<'_>,
+    ) -> Result<()> {
         let mut pointers = std::mem::take(&mut self.newcomers.pointers);
         pointers.retain(|pointer| later.find(pointer.value.get()).is_some());
         // A stale pointer may hit a new block by chance, but it never changes. The head of a growing list does.
@@ -89,8 +96,10 @@ impl Traversal<'_> {
             while let Some((parent, id, occupancy)) = queue.pop() {
                 let Some(block) = later.block(id) else { continue };
                 let label = if occupancy.is_some() { Label::Table } else { Label::Plain };
-                let (node, _) = self.tree.follow(Step { parent, field: 0, class: class_of(block.size), label }, true);
-                let from = Referrer { node, block: Some(block), rank: Rank::Stack, has_fields: false, occupancy };
+                let (node, _) =
+                    self.tree.follow(Step { parent, field: 0, class: class_of(block.size), label }, true);
+                let from =
+                    Referrer { node, block: Some(block), rank: Rank::Stack, has_fields: false, occupancy };
                 let seen_before = seen.len();
                 reader.uncached(span(block), &mut |address, words| {
                     for (index, &word) in words.iter().enumerate() {

@@ -76,7 +76,11 @@ impl<'a> Reader<'a> {
                 outcome = visit(start, &self.buffer[place]);
             }
         };
-        if is_one_piece { read(range) } else { memory.for_each_written(range, &mut read) }
+        if is_one_piece {
+            read(range)
+        } else {
+            memory.for_each_written(range, &mut read)
+        }
         outcome
     }
 
@@ -109,7 +113,8 @@ impl<'a> Reader<'a> {
         let own = self.buffer.as_ptr_range();
         let into = &mut self.buffer[place];
         self.memory.read(address, into);
-        let index = |own: *const u64| ((own.addr() as u64).saturating_sub(address) / 8).min(into.len() as u64);
+        let index =
+            |own: *const u64| ((own.addr() as u64).saturating_sub(address) / 8).min(into.len() as u64);
         let overlap = index(own.start) as usize..index(own.end) as usize;
         into[overlap].fill(0);
     }

@@ -131,7 +131,9 @@ impl<'a> Traversal<'a> {
             let Some(block) = self.map.block(id) else { continue };
             let mut from = None;
             reader.block(span(block), |address, words| {
-                let from = *from.get_or_insert_with(|| self.enter(block, if address == block.start { words } else { &[] }));
+                let from = *from.get_or_insert_with(|| {
+                    self.enter(block, if address == block.start { words } else { &[] })
+                });
                 self.read_piece(from, address, words);
                 self.pace.add(words.len())
             })?;
@@ -148,7 +150,8 @@ impl<'a> Traversal<'a> {
     #[inline]
     fn enter(&mut self, block: Block, first_words: &[u64]) -> Referrer {
         let state = self.states[block.id as usize];
-        let (rank, mut id, mut is_head) = (state.rank().unwrap_or(Rank::Lost), state.tag(), state.is(Flag::Head));
+        let (rank, mut id, mut is_head) =
+            (state.rank().unwrap_or(Rank::Lost), state.tag(), state.is(Flag::Head));
         let step = |parent, label| Step { parent, field: 0, class: class_of(block.size), label };
         // The runtime holds each task until it ends, so how the scan came by one says nothing.
         if let Some(poll) = self.vtables.poll_of(block, first_words).filter(|_| rank < Rank::Spare) {
@@ -190,10 +193,19 @@ impl<'a> Traversal<'a> {
 
     /// `words[index]` points into `target`, and `words` are at `address`.
     #[inline]
-    pub(super) fn reach(&mut self, from: Referrer, target: Block, (address, words, index): (u64, &[u64], usize)) {
+    pub(super) fn reach(
+        &mut self,
+        from: Referrer,
+        target: Block,
+        (address, words, index): (u64, &[u64], usize),
+    ) {
         let Some(&state) = self.states.get(target.id as usize) else { return };
         let (location, pointer) = (address + 8 * index as u64, words[index]);
-        if state.is(Flag::Done) && !state.is(Flag::Shared) && from.rank < Rank::Spare && !state.has_rank(Rank::Lost) {
+        if state.is(Flag::Done)
+            && !state.is(Flag::Shared)
+            && from.rank < Rank::Spare
+            && !state.has_rank(Rank::Lost)
+        {
             return;
         }
         let is_container = target.size >= MIN_CONTAINER_BYTES || from.has_fields || from.block.is_none();
@@ -214,7 +226,8 @@ impl<'a> Traversal<'a> {
             Some(known) if known <= rank || state.is(Flag::Done) => return,
             _ => {}
         }
-        let mut step = Step { parent: from.node, field: 0, class: class_of(target.size), label: Label::Plain };
+        let mut step =
+            Step { parent: from.node, field: 0, class: class_of(target.size), label: Label::Plain };
         if is_table {
             step.label = Label::Table;
         } else if let Some(&next) = words.get(index + 1).filter(|_| pointer == target.start) {
@@ -252,7 +265,14 @@ impl<'a> Traversal<'a> {
 
     /// `None` for a pointer that is not followed.
     #[inline]
-    fn rank(&mut self, from: Referrer, location: u64, pointer: u64, target: Block, is_table: bool) -> Option<Rank> {
+    fn rank(
+        &mut self,
+        from: Referrer,
+        location: u64,
+        pointer: u64,
+        target: Block,
+        is_table: bool,
+    ) -> Option<Rank> {
         let looks_stale = self.looks_stale(from.block, location, pointer, target);
         match from.rank {
             Rank::Lost => return (!looks_stale).then_some(Rank::Lost),
@@ -273,14 +293,22 @@ impl<'a> Traversal<'a> {
 
     /// Whether `target` seems to be owned by another kind of pointer than this.
     #[inline]
-    pub(super) fn looks_stale(&self, from: Option<Block>, location: u64, pointer: u64, target: Block) -> bool {
+    pub(super) fn looks_stale(
+        &self,
+        from: Option<Block>,
+        location: u64,
+        pointer: u64,
+        target: Block,
+    ) -> bool {
         self.states[target.id as usize].is(Flag::Owned)
             && !self.owners.include(from.map_or(Source::ROOT, Source::of), location, pointer, target)
     }
 
     #[inline]
     fn is_spare(&mut self, from: Referrer, location: u64) -> bool {
-        from.block.zip(from.occupancy).is_some_and(|(block, used)| self.controls.is_spare(block, used, location))
+        from.block
+            .zip(from.occupancy)
+            .is_some_and(|(block, used)| self.controls.is_spare(block, used, location))
     }
 
     /// Takes a lost block out of its node, as if it had never been reached.

@@ -118,7 +118,8 @@ impl Node {
 impl Tree {
     pub(super) fn new() -> Self {
         let (steps, other_parents, reserved_steps) = Default::default();
-        let mut tree = Self { nodes: vec![Node::new(Node::TOP, Label::Plain, 0)], steps, other_parents, reserved_steps };
+        let mut tree =
+            Self { nodes: vec![Node::new(Node::TOP, Label::Plain, 0)], steps, other_parents, reserved_steps };
         // These must be there even when the tree is full.
         for label in [Label::UnknownMemory, Label::Lost, Label::Spare, Label::Moved] {
             tree.root(label);
@@ -155,7 +156,9 @@ impl Tree {
     pub(super) fn root(&mut self, label: Label) -> NodeId {
         let is_thread = matches!(label, Label::Thread(_));
         let step = Step { parent: Node::TOP, field: 0, class: 0, label };
-        if self.nodes.len() >= if is_thread { MAX_NODES } else { MANY_NODES } && !self.steps.contains_key(&step) {
+        if self.nodes.len() >= if is_thread { MAX_NODES } else { MANY_NODES }
+            && !self.steps.contains_key(&step)
+        {
             return self.root(Label::UnknownMemory);
         }
         let (id, _) = self.steps.get(&step).copied().unwrap_or_else(|| self.add(step, 0));
@@ -180,7 +183,8 @@ impl Tree {
         let parent = &self.nodes[usize::from(step.parent)];
         let is_in_crowd = parent.arrivals > 1 || parent.crowd_depth > 0;
         let crowd_depth = if is_in_crowd && !stands_out { parent.crowd_depth.saturating_add(1) } else { 0 };
-        let has_room = parent.depth < MAX_DEPTH && self.nodes.len() < if stands_out { MAX_NODES } else { MANY_NODES };
+        let has_room =
+            parent.depth < MAX_DEPTH && self.nodes.len() < if stands_out { MAX_NODES } else { MANY_NODES };
         let is_in_rest = parent.label == Label::Rest;
         let found = match self.repeated(&step) {
             Some(earlier) => (earlier, false),
@@ -206,14 +210,20 @@ impl Tree {
         let from = node(step.parent).class;
         let ancestors = std::iter::successors(Some(step.parent), |&id| Some(node(id).parent));
         ancestors.take(MAX_PERIOD).take_while(|&id| from != 0 && id != Node::TOP).find(|&id| {
-            node(id).class == step.class && node(id).label == step.label && node(node(id).parent).class == from
+            node(id).class == step.class
+                && node(id).label == step.label
+                && node(node(id).parent).class == from
         })
     }
 
     fn add(&mut self, step: Step, crowd_depth: u8) -> (NodeId, bool) {
         let found = (self.nodes.len() as NodeId, true);
         let depth = self.node(step.parent).depth + 1;
-        self.nodes.push(Node { depth, crowd_depth, ..Node::new(step.parent, step.label.clone(), step.class) });
+        self.nodes.push(Node {
+            depth,
+            crowd_depth,
+            ..Node::new(step.parent, step.label.clone(), step.class)
+        });
         self.steps.insert(step, found);
         found
     }
@@ -233,7 +243,9 @@ impl Tree {
         let mut others = Vec::from_iter(self.other_parents.drain());
         others.retain(|&(id, _)| is_movable(&self.nodes[usize::from(id)]));
         others.sort_unstable();
-        for (id, parent) in self.nodes.iter().zip(0..).skip(1).map(|(node, id)| (id, node.parent)).chain(others) {
+        for (id, parent) in
+            self.nodes.iter().zip(0..).skip(1).map(|(node, id)| (id, node.parent)).chain(others)
+        {
             children[usize::from(parent)].push(id);
         }
         let mut is_placed = vec![false; self.nodes.len()];

@@ -64,11 +64,15 @@ impl<'a> Vtables<'a> {
         let functions = words.iter().take_while(|&&word| is_within(&self.roots.code, word)).count();
         let is_offset = |word: &u64| (16..1 << 30).contains(word) && word.is_multiple_of(8);
         let vtable = match (functions, words) {
-            (1, [drop, size, align, ..]) if align.is_power_of_two() && size < 1 << 40 && size % align == 0 => {
+            (1, [drop, size, align, ..])
+                if align.is_power_of_two() && size < 1 << 40 && size % align == 0 =>
+            {
                 Vtable::Object { drop, size }
             }
             // After its functions come the offsets of the task's trailer, scheduler and ID.
-            (6..=9, [poll, ..]) if words[functions..functions + 3].iter().all(is_offset) => Vtable::Task { poll },
+            (6..=9, [poll, ..]) if words[functions..functions + 3].iter().all(is_offset) => {
+                Vtable::Task { poll }
+            }
             _ => Vtable::None,
         };
         if self.known.len() == MAX_KNOWN {

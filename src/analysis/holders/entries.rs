@@ -69,7 +69,8 @@ fn rows(share: &Share<'_>, interval: u64) -> Vec<Row> {
     let weights = share.records.iter().map(|&(record, node_bytes)| {
         (Some(record.stack), if is_sampled { [record.objects, record.bytes] } else { [node_bytes as f64; 2] })
     });
-    let mut weights: Vec<(Option<usize>, [f64; 2])> = weights.filter(|(_, [_, bytes])| *bytes > 0.0).collect();
+    let mut weights: Vec<(Option<usize>, [f64; 2])> =
+        weights.filter(|(_, [_, bytes])| *bytes > 0.0).collect();
     // Far more than the samples can stand for is C's, or older than sampling.
     let estimate: f64 = share.records.iter().map(|(record, _)| record.bytes).sum();
     let (missing, interval) = (share.bytes as f64 - estimate, interval as f64);
@@ -78,7 +79,8 @@ fn rows(share: &Share<'_>, interval: u64) -> Vec<Row> {
         let objects: f64 = weights.iter().map(|(_, [objects, _])| objects).sum();
         weights.push((None, [(share.blocks as f64 - objects).max(1.0), missing.max(1.0)]));
     }
-    let sums = weights.iter().fold([0.0; 2], |sums, (_, weights)| [sums[0] + weights[0], sums[1] + weights[1]]);
+    let sums =
+        weights.iter().fold([0.0; 2], |sums, (_, weights)| [sums[0] + weights[0], sums[1] + weights[1]]);
     let (mut passed, mut given) = ([0.0; 2], [0; 2]);
     let row = |(stack, weights): (Option<usize>, [f64; 2])| {
         let [objects, bytes] = [(0, share.blocks), (1, share.bytes)].map(|(nth, whole)| {

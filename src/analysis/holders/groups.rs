@@ -7,8 +7,8 @@ use std::cmp::Reverse;
 use hashbrown::HashMap;
 
 use super::sites::{Kind, SiteId, Sites};
-use crate::scan::{Label, Node, NodeId};
 use crate::scan::RecordedBlocks;
+use crate::scan::{Label, Node, NodeId};
 
 /// So many siblings of one size are an array's elements, and one's name is that of all.
 const MIN_ELEMENTS: usize = 4;
@@ -51,7 +51,8 @@ impl<'a> Forest<'a> {
     pub(super) fn new(nodes: &'a [Node], records: &'a [RecordedBlocks], sites: &'a Sites) -> Self {
         let (children, by_node) = (vec![Vec::new(); nodes.len()], vec![Vec::new(); nodes.len()]);
         let mut forest = Self { nodes, sites, children, records: by_node, totals: Node::totals(nodes) };
-        for (node, id) in nodes.iter().zip(0..).skip(1).filter(|(_, id)| forest.totals[usize::from(*id)] > 0) {
+        for (node, id) in nodes.iter().zip(0..).skip(1).filter(|(_, id)| forest.totals[usize::from(*id)] > 0)
+        {
             forest.children[usize::from(node.parent)].push(id);
         }
         records.iter().for_each(|record| forest.records[usize::from(record.node)].push(record));
@@ -121,21 +122,30 @@ impl<'a> Forest<'a> {
             }
             next += 1;
         }
-        siblings.iter_mut().filter(|group| group.label == Label::Doubtful).for_each(|group| group.label = Label::Plain);
+        siblings
+            .iter_mut()
+            .filter(|group| group.label == Label::Doubtful)
+            .for_each(|group| group.label = Label::Plain);
         share_names(&mut siblings);
-        let key = |group: &Group| (group.site, group.label.clone(), group.site.is_none().then_some(group.class));
+        let key =
+            |group: &Group| (group.site, group.label.clone(), group.site.is_none().then_some(group.class));
         merge(siblings, key)
     }
 
     fn continues(&self, parent: &Group, child: &Group) -> bool {
         let may_be_same = parent.site.zip(child.site).is_none_or(|(a, b)| a == b);
         let is_tree = parent.site == child.site && self.kind(child) == Kind::Tree;
-        is_tree || parent.class == child.class && parent.label == child.label && child.is_linked() && may_be_same
+        is_tree
+            || parent.class == child.class && parent.label == child.label && child.is_linked() && may_be_same
     }
 
     pub(super) fn kind(&self, group: &Group) -> Kind {
         let unnamed = if group.label == Label::Table { Kind::Table } else { Kind::Block };
-        group.site.map(|site| self.sites.all[site].kind).filter(|&kind| kind != Kind::Block).unwrap_or(unnamed)
+        group
+            .site
+            .map(|site| self.sites.all[site].kind)
+            .filter(|&kind| kind != Kind::Block)
+            .unwrap_or(unnamed)
     }
 
     /// The most blocks that it has or points to, of one size.
@@ -166,10 +176,15 @@ fn share_names(siblings: &mut [Group]) {
     siblings.sort_by_key(|group| (group.class, group.site));
     for alike in siblings.chunk_by_mut(|a, b| a.class == b.class) {
         let Some(named) = alike.iter().find(|group| group.site.is_some()) else { continue };
-        let (site, label, is_linked, count) = (named.site, named.label.clone(), named.is_linked(), alike.len());
+        let (site, label, is_linked, count) =
+            (named.site, named.label.clone(), named.is_linked(), alike.len());
         if alike.iter().all(|group| group.site.is_none() || group.site == site) {
             let is_same = |group: &&mut Group| count >= MIN_ELEMENTS || is_linked && group.is_linked();
-            alike.iter_mut().filter(|group| group.label == label).filter(is_same).for_each(|group| group.site = site);
+            alike
+                .iter_mut()
+                .filter(|group| group.label == label)
+                .filter(is_same)
+                .for_each(|group| group.site = site);
         }
     }
 }

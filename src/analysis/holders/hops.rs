@@ -53,7 +53,9 @@ impl RootNames {
 
     /// Whether it is one of heaplens' own statics, or of the allocator's.
     pub(super) fn is_own(&self, root: &Group) -> bool {
-        let is_own = |name: &String| ["heaplens::", "heaplens_", "_rjem_", "je_"].iter().any(|it| name.starts_with(it));
+        let is_own = |name: &String| {
+            ["heaplens::", "heaplens_", "_rjem_", "je_"].iter().any(|it| name.starts_with(it))
+        };
         self.0.get(&root.label).is_some_and(is_own)
     }
 
@@ -98,7 +100,9 @@ impl<'a> Namer<'a> {
         let site = hop.site.map(|site| &self.forest.sites.all[site]);
         let name = match (&hop.label, self.type_of(hop, site), site) {
             (Label::Task(_), Some(future), _) => format!("task {}", task_name(future)),
-            (Label::Task(_), None, Some(site)) => format!("task spawned at {}", short_name(&site.frame.function)),
+            (Label::Task(_), None, Some(site)) => {
+                format!("task spawned at {}", short_name(&site.frame.function))
+            }
             (Label::Task(_), None, None) => "a task".to_owned(),
             (_, Some(name), _) => self.with_pointer(hop, &short_type(name)),
             (_, None, Some(site)) => {
@@ -135,7 +139,10 @@ impl<'a> Namer<'a> {
     fn type_of(&self, hop: &Group, site: Option<&Site>) -> Option<&str> {
         let name = if let Label::Task(function) | Label::Object(function) = hop.label {
             let expected = if matches!(hop.label, Label::Task(_)) { "poll<" } else { "drop_in_place<" };
-            self.generic_names.get(&ProcessAddress(function))?.last().filter(|name| name.contains(expected))?
+            self.generic_names
+                .get(&ProcessAddress(function))?
+                .last()
+                .filter(|name| name.contains(expected))?
         } else {
             let call = site?.constructor?;
             let names = self.generic_names.get(&call.address).filter(|names| names.len() == call.frame.1)?;

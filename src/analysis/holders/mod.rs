@@ -60,7 +60,8 @@ impl Holders {
         let blame = Blame::new(&self.stacks, options.skip.as_ref());
         let leaf = (!options.all_frames).then_some(&blame);
         let profile = self.profile(&selected, leaf, |_, labels| labels.to_vec());
-        let plain = ViewOptions { focus: None, ignore: None, skip: None, all_frames: true, ..options.clone() };
+        let plain =
+            ViewOptions { focus: None, ignore: None, skip: None, all_frames: true, ..options.clone() };
         let mut view = View::consuming(profile, &plain)?;
         view.profile.notes = notes;
         Ok(View { options: options.clone(), ..view })
@@ -69,18 +70,27 @@ impl Holders {
     pub(crate) fn report(&self, options: &ViewOptions) -> Result<HolderReport> {
         let (selected, notes) = self.select(options)?;
         let notes = notes.into_iter().map(|note| note.text).collect();
-        Ok(HolderReport { notes, ..self.describe(&selected, &Blame::new(&self.stacks, options.skip.as_ref())) })
+        Ok(HolderReport {
+            notes,
+            ..self.describe(&selected, &Blame::new(&self.stacks, options.skip.as_ref()))
+        })
     }
 
     /// Only the memory that this suspect of the verdict allocated, itself or through the calls on its line.
-    pub(crate) fn of_suspect(&self, function: &str, location: Option<&str>, skip: Option<&Pattern>) -> HolderReport {
+    pub(crate) fn of_suspect(
+        &self,
+        function: &str,
+        location: Option<&str>,
+        skip: Option<&Pattern>,
+    ) -> HolderReport {
         let blame = Blame::new(&self.stacks, skip);
         let is_there = |frame: &Frame| &*frame.function == function && frame.source().as_deref() == location;
-        let is_in_it = |frame: &Frame| {
-            &*frame.function == function && (!frame.may_share_its_name() || is_there(frame))
-        };
+        let is_in_it =
+            |frame: &Frame| &*frame.function == function && (!frame.may_share_its_name() || is_there(frame));
         let is_its = |row: &Row| {
-            let Some(stack) = row.stack.map(|index| self.stacks.samples.get(index).stack) else { return false };
+            let Some(stack) = row.stack.map(|index| self.stacks.samples.get(index).stack) else {
+                return false;
+            };
             let has_it = |&id: &LocationId| self.stacks.frames(self.stacks.location(id)).iter().any(is_there);
             is_in_it(&blame.frame(stack)) || stack.iter().any(has_it)
         };
@@ -95,11 +105,14 @@ impl Holders {
 
     /// `focus` and `ignore` match the hops and the whole stacks, whichever of those are shown.
     fn select(&self, options: &ViewOptions) -> Result<(Vec<Selected<'_>>, Vec<crate::profile::Note>)> {
-        let mut selected: Vec<Selected<'_>> = self.entries.iter().map(|entry| (entry, entry.rows.clone())).collect();
-        let numbered = |nth: usize, labels: &[Label]| [labels, &[Label::new(ROW_LABEL, &nth.to_string())]].concat();
+        let mut selected: Vec<Selected<'_>> =
+            self.entries.iter().map(|entry| (entry, entry.rows.clone())).collect();
+        let numbered =
+            |nth: usize, labels: &[Label]| [labels, &[Label::new(ROW_LABEL, &nth.to_string())]].concat();
         let view = View::consuming(self.profile(&selected, None, numbered), options)?;
         let number = |sample: crate::profile::Sample<'_>| sample.label(ROW_LABEL)?.parse().ok();
-        let (kept, mut numbers): (HashSet<usize>, _) = (view.profile.samples.iter().filter_map(number).collect(), 0..);
+        let (kept, mut numbers): (HashSet<usize>, _) =
+            (view.profile.samples.iter().filter_map(number).collect(), 0..);
         for (_, rows) in &mut selected {
             rows.retain(|_| numbers.next().is_some_and(|nth| kept.contains(&nth)));
         }
@@ -125,8 +138,11 @@ impl Holders {
             };
             let heading = heading(entry.state).map(Frame::named);
             for frame in frame.into_iter().chain(entry.path.iter().rev().cloned()).chain(heading) {
-                let location = |frame: &Frame| Location { frames: [frame.clone()].into(), ..Location::default() };
-                stack.push(*ids.entry(frame).or_insert_with_key(|frame| profile.add_location(location(frame))));
+                let location =
+                    |frame: &Frame| Location { frames: [frame.clone()].into(), ..Location::default() };
+                stack.push(
+                    *ids.entry(frame).or_insert_with_key(|frame| profile.add_location(location(frame))),
+                );
             }
             let labels = labels(nth, sample.map_or(&[], |sample| sample.labels));
             profile.samples.add(&stack, &labels, &[row.objects as i64, row.bytes as i64]);
@@ -136,12 +152,13 @@ impl Holders {
 
     fn describe(&self, selected: &[Selected<'_>], blame: &Blame<'_>) -> HolderReport {
         let mut report = HolderReport {
-            time: self.stacks.time.map_or(0, unix_seconds),
+            time: self.stacks.time.map_or(0, |time| unix_seconds(time) as u64),
             scan_seconds: self.took.as_millis() as f64 / 1000.0,
             notes: self.stacks.notes.iter().map(|note| note.text.clone()).collect(),
             ..HolderReport::default()
         };
-        let sum = |rows: &[Row]| rows.iter().fold((0, 0), |sum, row| (sum.0 + row.objects, sum.1 + row.bytes));
+        let sum =
+            |rows: &[Row]| rows.iter().fold((0, 0), |sum, row| (sum.0 + row.objects, sum.1 + row.bytes));
         for (entry, rows) in selected.iter().filter(|(_, rows)| !rows.is_empty()) {
             let ((objects, bytes), main) = (sum(rows), self.main_frame(rows, blame));
             let (function, location) = (main.function.to_string(), main.source());
@@ -150,7 +167,13 @@ impl Holders {
             match entry.state {
                 State::Other => {}
                 State::Undecided(reason) => {
-                    report.undecided.push(Undecided { bytes, objects, reason: reason.to_owned(), function, location });
+                    report.undecided.push(Undecided {
+                        bytes,
+                        objects,
+                        reason: reason.to_owned(),
+                        function,
+                        location,
+                    });
                 }
                 state => report.holders.push(Holder {
                     bytes,

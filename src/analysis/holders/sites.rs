@@ -46,7 +46,8 @@ const KINDS: &[(&str, Kind)] = &[
     ("async_channel::", Kind::Channel),
     ("flume::", Kind::Channel),
 ];
-const GROWING_FUNCTIONS: &[&str] = &["push", "insert", "extend", "reserve", "grow", "resize", "send", "entry"];
+const GROWING_FUNCTIONS: &[&str] =
+    &["push", "insert", "extend", "reserve", "grow", "resize", "send", "entry"];
 /// Their first type argument is what the pointer points to.
 const CONSTRUCTORS: &[&str] = &["new", "default", "pin", "new_cyclic"];
 
@@ -130,7 +131,8 @@ impl Site {
     fn new(stacks: &Profile, stack: &[LocationId], blamed: Frame) -> Self {
         let mut site = Self { frame: blamed.clone(), kind: Kind::Block, has_grown: false, constructor: None };
         let locations = stack.iter().map(|&id| stacks.location(id));
-        let frames = locations.flat_map(|at| at.frames.iter().enumerate().map(move |(nth, frame)| (at, nth, frame)));
+        let frames =
+            locations.flat_map(|at| at.frames.iter().enumerate().map(move |(nth, frame)| (at, nth, frame)));
         for (location, nth, frame) in frames {
             if let Some(kind) = Kind::of(&frame.function) {
                 let (_, name) = scope_and_name(&frame.function);

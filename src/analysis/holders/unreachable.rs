@@ -38,10 +38,12 @@ pub(super) fn find<'a>(forest: &mut Forest<'a>, has_registers: bool) -> Vec<Poin
             points.push(Point { path: Vec::new(), share, entries: 0, state });
         }
     }
-    let (cycles, trees): (Vec<_>, Vec<_>) = lost.into_iter().partition(|&id| forest.node(id).cycle_end.is_some());
+    let (cycles, trees): (Vec<_>, Vec<_>) =
+        lost.into_iter().partition(|&id| forest.node(id).cycle_end.is_some());
     for (tops, state) in [(cycles, State::Cycle), (trees, State::Lost)] {
         for (site, tops) in by_site(forest, tops) {
-            let (share, moved) = (forest.share(&forest.below(&tops)), moved_bytes.get(&site).copied().unwrap_or(0));
+            let (share, moved) =
+                (forest.share(&forest.below(&tops)), moved_bytes.get(&site).copied().unwrap_or(0));
             let entries = tops.iter().map(|&id| forest.node(id).heads).sum();
             let state = match site {
                 // It may be the allocator's, heaplens' own, or long since freed.
@@ -57,7 +59,10 @@ pub(super) fn find<'a>(forest: &mut Forest<'a>, has_registers: bool) -> Vec<Poin
 }
 
 /// In order of site, so that the result does not depend on a hash.
-fn by_site(forest: &Forest<'_>, tops: Vec<NodeId>) -> std::collections::BTreeMap<Option<SiteId>, Vec<NodeId>> {
+fn by_site(
+    forest: &Forest<'_>,
+    tops: Vec<NodeId>,
+) -> std::collections::BTreeMap<Option<SiteId>, Vec<NodeId>> {
     let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
     for top in tops {
         groups.entry(forest.site_of(&forest.below(&[top]))).or_default().push(top);
@@ -72,8 +77,10 @@ fn stale_tops(forest: &Forest<'_>, lost: &[NodeId]) -> Vec<NodeId> {
     let nodes = forest.below(&tops);
     let sites: HashSet<SiteId> = nodes.iter().filter_map(|&id| forest.site_of(&[id])).collect();
     let classes: HashSet<u16> = nodes.iter().map(|&id| forest.node(id).class).collect();
-    let is_reachable = |id: &&NodeId| !matches!(forest.node(**id).label, Label::Lost | Label::Moved | Label::Spare);
-    let (mut stale, mut next) = (Vec::new(), Vec::from_iter(forest.children_of(Node::TOP).iter().filter(is_reachable)));
+    let is_reachable =
+        |id: &&NodeId| !matches!(forest.node(**id).label, Label::Lost | Label::Moved | Label::Spare);
+    let (mut stale, mut next) =
+        (Vec::new(), Vec::from_iter(forest.children_of(Node::TOP).iter().filter(is_reachable)));
     while let Some(&id) = next.pop() {
         let is_like_lost = || match forest.site_of(&forest.below(&[id])) {
             Some(site) => sites.contains(&site),
@@ -100,15 +107,24 @@ fn path(forest: &Forest<'_>, tops: &[NodeId]) -> Vec<Group> {
     let all: Vec<NodeId> = tops.iter().flat_map(hops).collect();
     let largest = tops.iter().max_by_key(|&&top| forest.group(top).total);
     let named = |id: NodeId| {
-        let alike = Vec::from_iter(all.iter().copied().filter(|&other| forest.node(other).class == forest.node(id).class));
+        let alike = Vec::from_iter(
+            all.iter().copied().filter(|&other| forest.node(other).class == forest.node(id).class),
+        );
         let group = forest.group(id);
         let size = group.bytes / group.blocks.max(1);
-        Group { site: group.site.or_else(|| forest.site_of(&alike)), heads: 1, blocks: 1, bytes: size, ..group }
+        Group {
+            site: group.site.or_else(|| forest.site_of(&alike)),
+            heads: 1,
+            blocks: 1,
+            bytes: size,
+            ..group
+        }
     };
     let mut path: Vec<Group> = largest.map(hops).into_iter().flatten().map(named).collect();
     path.dedup_by_key(|hop| (hop.class, hop.site));
     // The same cycle reads the same in each scan.
-    let line = |hop: &Group| hop.site.map(|site| &forest.sites.all[site].frame).map(|at| (at.file.clone(), at.line));
+    let line =
+        |hop: &Group| hop.site.map(|site| &forest.sites.all[site].frame).map(|at| (at.file.clone(), at.line));
     let first = (0..path.len()).min_by_key(|&nth| (path[nth].site.is_none(), line(&path[nth])));
     path.rotate_left(first.unwrap_or(0));
     path

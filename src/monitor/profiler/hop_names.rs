@@ -1,5 +1,4 @@
 //! Names the hops of a path to memory, as far as the budget allows. Each call reads files, so ask in batches.
-#![allow(dead_code)]
 
 use super::Profiler;
 use crate::profile::ProcessAddress;

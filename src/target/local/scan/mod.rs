@@ -21,8 +21,8 @@ use self::memory::OwnMemory;
 use super::ThisProcess;
 use super::backend::{Backend, Feed};
 use crate::error::{Error, Result};
-use crate::scan::{self, HeapMap, Hidden, HiddenRange, Interrupt, Limits, Memory, Process, Roots};
 use crate::scan::ScannedHeap;
+use crate::scan::{self, HeapMap, Hidden, HiddenRange, Interrupt, Limits, Memory, Process, Roots};
 use crate::target::Scanning;
 
 /// A leak that goes on shows its small blocks in this time, and they are recorded for their names.
@@ -40,7 +40,8 @@ impl Scanning for ThisProcess {
         let backend = &*self.setup.backend;
         heap::check_support(backend)?;
         if !matches!(backend.feed(), Feed::Wrapper | Feed::Hooks) {
-            let cause = "Holders need the addresses of the samples, and heaplens did not see this process start.";
+            let cause =
+                "Holders need the addresses of the samples, and heaplens did not see this process start.";
             return Err(Error::unavailable(cause).with_fix(super::backend::ADD_THE_MACRO));
         }
         let memory = OwnMemory::open()?;
@@ -52,7 +53,8 @@ impl Scanning for ThisProcess {
         let scan = scan::scan(&Scanned { backend, memory, ledger: &ledger }, limits)?;
         let mut heap = records::join(scan, &ledger, backend.sampling().interval, budget)?;
         if backend.feed() == Feed::Hooks {
-            heap.stacks.note("jemalloc's own sampler is in use, so small hops are seldom named. /status says why.");
+            heap.stacks
+                .note("jemalloc's own sampler is in use, so small hops are seldom named. /status says why.");
         }
         Ok(heap)
     }

@@ -8,13 +8,18 @@ use heaplens_recorder::sites::SiteId;
 use crate::error::{Error, Result};
 use crate::profile::{Metric, Period, Profile};
 use crate::scan::{Hidden, Node, NodeId, Scan};
-use crate::target::local::site_reader::{SiteReader, split_by_budget};
 use crate::scan::{RecordedBlocks, ScannedHeap};
+use crate::target::local::site_reader::{SiteReader, split_by_budget};
 
 /// A node with less below it is never a hop, so its witnesses are not worth their names.
 const MIN_BYTES_FOR_NAME: u64 = 2048;
 
-pub(super) fn join(scan: Scan, ledger: &ledger::Reader, interval: u64, budget: Option<u64>) -> Result<ScannedHeap> {
+pub(super) fn join(
+    scan: Scan,
+    ledger: &ledger::Reader,
+    interval: u64,
+    budget: Option<u64>,
+) -> Result<ScannedHeap> {
     let totals = Node::totals(&scan.nodes);
     let mut sums = HashMap::<(NodeId, SiteId), [f64; 2]>::new();
     ledger.for_each_marked(|(address, Block { site, bytes, detail })| {
@@ -37,7 +42,12 @@ pub(super) fn join(scan: Scan, ledger: &ledger::Reader, interval: u64, budget: O
     let (mut sites, mut records) = (SiteReader::new(ledger), Vec::new());
     for &((node, site), [objects, bytes]) in split_by_budget(&mut rows, budget, worth, &mut stacks).0 {
         let (stack, labels) = sites.read(site, &mut stacks);
-        records.push(RecordedBlocks { node, stack: stacks.samples.add(stack, labels, &[0, 0]), objects, bytes });
+        records.push(RecordedBlocks {
+            node,
+            stack: stacks.samples.add(stack, labels, &[0, 0]),
+            objects,
+            bytes,
+        });
     }
     if ledger.was_cleared() {
         return Err(Error::busy("the samples were cleared meanwhile").with_fix("ask again"));
