@@ -26,7 +26,8 @@ fn assert_memory(gap: Option<&str>, sizes: &[(&str, Range<usize>)]) -> Value {
 
 #[test]
 fn a_full_heap_has_no_gap_until_it_is_thinned() {
-    in_own_process(&SMALL_PAGES, || {
+    // On mimalloc the live heap is an estimate. At the default interval, its error now and then passes for a gap.
+    in_own_process(&[SMALL_PAGES[0], ("_RJEM_MALLOC_CONF", "lg_prof_sample:16")], || {
         let all = vec![vec![1_u8; 1000]; 200_000];
         assert_memory(None, &[("/parts/live_heap", 170..210), ("/untouched", 0..3)]);
         let _survivors = Vec::from_iter(all.into_iter().step_by(10));

@@ -223,7 +223,6 @@ fn stripped_its_leak_is_found_beside_the_cache_and_not_in_jemalloc() {
 #[test]
 #[ignore = "needs a release build of the test bed"]
 fn the_faults_that_no_live_site_shows_are_named() {
-    // Dense sampling would be fragmentation of its own.
     let testbed = Testbed::start(program(), "native,spike", "");
     wait_for("enough load to have leaked, and a spike", || {
         let memory = get(testbed.address, "/memory").json();
@@ -240,7 +239,8 @@ fn the_faults_that_no_live_site_shows_are_named() {
 #[test]
 #[ignore = "needs a release build of the test bed"]
 fn the_site_that_pins_pages_is_named() {
-    let testbed = Testbed::start(program(), "fragmentation", "");
+    // The survivors of the first rebuild are 600 kB, which at this interval is 18 samples.
+    let testbed = Testbed::start(program(), "fragmentation", "lg_prof_sample:15");
     let memory = wait_for("enough load to have fragmented the heap", || {
         Some(get(testbed.address, "/memory").json()).filter(|it| size(&it["parts"]["fragmentation"]) > 24.0)
     });

@@ -52,7 +52,8 @@ fn sampling_is_switched_from_outside() {
     assert_eq!(running.request("POST", "/sampling/start?interval=64Ki").0, 200);
     assert!(running.get("/hprof").starts_with("heap_v2/65536\n"));
     let allocated = gauge(running.address(), "heaplens_allocated_bytes");
-    wait_for_gauge(running.address(), "heaplens_allocated_bytes", allocated + (4 << 20));
+    // jemalloc first counts down to the sample that it had planned at the old interval, and may pass a few blocks.
+    wait_for_gauge(running.address(), "heaplens_allocated_bytes", allocated + (12 << 20));
     let folded = running.folded();
     assert!(mib_of(&folded, "remember_request") >= 3.0, "{folded}");
     assert_eq!(mib_of(&folded, "load_table"), 0.0);

@@ -57,7 +57,17 @@ fn arguments_pass_through_untouched() {
 
 #[test]
 fn ctrl_c_kills_the_program_and_then_the_helper_leaves() {
-    let mut running = Running::start(run(&[&habits(), "hold"]).process_group(0));
+    let mut command = run(&[&habits(), "hold"]);
+    // A shell starts a background job with SIGINT ignored, and children inherit that.
+    #[allow(unsafe_code)]
+    // SAFETY: `signal` may be called between `fork` and `exec`.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            Ok(())
+        })
+    };
+    let mut running = Running::start(command.process_group(0));
     let (helper, _input) = (running.helper(), running.child.stdin.take());
     signal("INT", format!("-{}", running.child.id()));
     assert_eq!(running.child.wait().unwrap().signal(), Some(2));
