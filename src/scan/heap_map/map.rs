@@ -108,7 +108,7 @@ impl HeapMap {
     }
 
     /// Says that `block` is not the application's after all.
-    pub(super) fn remove(&mut self, block: Block) {
+    pub(crate) fn remove(&mut self, block: Block) {
         if let Some(bits) = self.live.get_mut(block.id as usize / 64) {
             *bits &= !(1 << (block.id % 64));
         }

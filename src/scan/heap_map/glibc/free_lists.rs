@@ -52,9 +52,10 @@ impl FreeLists {
         limits: &dyn Limits,
     ) -> Result<()> {
         for (head, size) in arena.fast_bins() {
-            let mut chunk = memory.word(head);
+            let (mut chunk, mut count) = (memory.word(head), 0_u32);
             while let Some(block) = block_at(map, chunk.wrapping_add(BEFORE_BLOCK), size) {
-                if block.id.is_multiple_of(64) {
+                count += 1;
+                if count.is_multiple_of(256) {
                     limits.check()?;
                 }
                 map.remove(block);

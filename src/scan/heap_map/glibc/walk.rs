@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::arenas::{Arena, Heap};
 use super::chunks::Follower;
 use super::free_lists::FreeLists;
-use super::headers::BEFORE_BLOCK;
-use super::mapped;
+use super::headers::{BEFORE_BLOCK, IS_MAPPED};
+use super::mapped::MappedChunks;
 use crate::error::Result;
 use crate::scan::heap_map::builder::Builder;
 use crate::scan::heap_map::cached_memory::CachedMemory;
@@ -25,6 +25,19 @@ pub(crate) struct Start {
     pub(crate) brk: HiddenRange,
     /// The private mappings without a file, where mapped chunks may be.
     pub(crate) anonymous: Vec<HiddenRange>,
+}
+
+impl Start {
+    fn mapped_chunks(&self) -> MappedChunks {
+        MappedChunks::of_version(self.minor_version, self.page)
+    }
+
+    /// False if this live block of `malloc`'s is a mapping of its own, which a walk would get wrong.
+    pub(crate) fn understands(&self, block: Range<u64>, memory: &dyn Memory) -> bool {
+        let found = || self.mapped_chunks().at(memory, block.start / self.page * self.page);
+        memory.word(block.start.wrapping_sub(8)) & IS_MAPPED == 0
+            || found().is_some_and(|it| it.block == block)
+    }
 }
 
 /// `None` if the arenas cannot be found. `let_threads_run` waits until every other thread has run on, or is asleep.
@@ -64,12 +77,10 @@ pub(crate) fn map(
                     builder.add_chunk(block, chunk.size, chunk.is_used)
                 })
             }),
-            Part::Other(range) => {
-                mapped::for_each(memory, range.get(), start.page, limits, &mut |mapping, block| {
-                    builder.add_block(block, mapping.end - block)?;
-                    areas.add(mapping, limits)
-                })
-            }
+            Part::Other(range) => start.mapped_chunks().for_each(memory, range.get(), limits, &mut |chunk| {
+                builder.add_block(chunk.block.start, chunk.block.end - chunk.block.start)?;
+                areas.add(chunk.mapping, limits)
+            }),
         }?;
     }
 

@@ -1,4 +1,4 @@
-//! The threads' caches of freed blocks: `tcache_slow_t`, and a stack of pointers for each size class.
+//! The threads' caches of freed blocks: a record in a ring, and a stack of pointers for each size class.
 //!
 //! A stack keeps the pointers that it has handed out, beyond its head. A thread that frees a block moves the head
 //! before it writes there, so the top entry can be trusted only once that thread has gone on.
@@ -29,13 +29,13 @@ impl Cache {
     /// Also gives the next in the ring. `None` if there is no cache at `record`, as after its thread has ended.
     fn read(memory: &dyn Memory, record: u64) -> Option<(Self, u64)> {
         let is_pointer = |word: u64| (8..ADDRESS_LIMIT).contains(&word) && word.is_multiple_of(8);
-        let mut words = [0; 7];
+        let mut words = [0; 5];
         memory.read(Some(record).filter(|record| is_pointer(*record))?, &mut words);
-        let [next, _, _, _, bins, arena, count] = words;
+        let [next, _, bins, arena, count] = words;
         let count = count & 0xffff_ffff;
-        if !is_pointer(bins) || !is_pointer(arena) || count > MAX_BINS || memory.word(bins - 8) != record {
-            return None;
-        }
+        (is_pointer(bins) && is_pointer(arena) && (1..=MAX_BINS).contains(&count)).then_some(())?;
+        // The bins point back to the `tcache_slow_t` that the record is in, which until 5.4 began with two links.
+        [record, record.wrapping_sub(16)].contains(&memory.word(bins - 8)).then_some(())?;
         let mut words = Buffer::new(count as usize * BIN_WORDS);
         memory.read(bins, &mut words);
         // Only the low 16 bits of a stack's end are kept.
@@ -117,11 +117,10 @@ pub(super) fn find(memory: &dyn Memory, arenas: &[u64], limits: &dyn Limits) -> 
     Ok(caches)
 }
 
-/// The ring's head is followed by that of a second ring, whose links lie two words further into each record.
+/// Of the first word that points to a cache of this arena.
 fn ring_offset(memory: &dyn Memory, arena: u64) -> Option<u64> {
     let mut words = Buffer::new(ARENA_WORDS);
     memory.read(arena, &mut words);
-    let is_head =
-        |pair: &[u64]| pair[1].wrapping_sub(pair[0]) == 16 && Cache::read(memory, pair[0]).is_some();
-    words.windows(2).position(is_head).map(|index| index as u64 * 8)
+    let is_head = |word: &u64| Cache::read(memory, *word).is_some() && memory.word(word + 24) == arena;
+    words.iter().position(is_head).map(|index| index as u64 * 8)
 }

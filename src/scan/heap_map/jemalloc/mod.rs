@@ -1,6 +1,6 @@
 //! Maps jemalloc's heap from its own records, without calling it or taking its locks.
 //!
-//! This rests on these facts of jemalloc 5.3, and [`Walker::new`] tries them on blocks whose state is known:
+//! This rests on these facts of jemalloc 5.3 and 5.4, and [`Walker::new`] tries them on blocks whose state is known:
 //! - All that it has mapped for blocks is divided into extents. A radix tree leads from an extent's first and last
 //!   page to its record, which stays in place while any block in the extent is live.
 //! - An extent in use is one block, or a slab of equal slots with a bit for each free one.

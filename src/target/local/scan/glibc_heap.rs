@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_void};
+use std::ops::Range;
 
 use super::progress::let_threads_run;
 use crate::error::{Error, Result};
@@ -10,15 +11,30 @@ use crate::scan::{HeapMap, Hidden, HiddenRange, Limits, Memory};
 
 /// In /proc/self/stat, counted from the field behind the name.
 const START_OF_BRK: usize = 44;
+/// Above the highest threshold for a mapping, so that freeing it does not raise the threshold.
+const MAPPED_PROBE_BYTES: usize = 33 << 20;
 
 pub(super) fn map(memory: &dyn Memory, limits: &dyn Limits) -> Result<HeapMap> {
-    let probes = [24, 2000].map(Probe::new);
-    let map = glibc::map(&start()?, memory, &let_threads_run, limits)?;
-    map.filter(|map| probes.iter().all(|probe| probe.is_in(map))).ok_or_else(|| {
-        let cause = format!("Holders need glibc's own records, and those of version {} are not as expected.", version());
-        Error::unavailable(cause)
-            .with_fix("Take glibc.malloc.hugetlb out of GLIBC_TUNABLES if it is there, or use `heaplens::allocator!();`.")
-    })
+    let (probes, start) = ([24, 2000].map(Probe::new), start()?);
+    if !start.understands(Probe::new(MAPPED_PROBE_BYTES).range(), memory) {
+        return Err(unknown_layout());
+    }
+    let mut map = glibc::map(&start, memory, &let_threads_run, limits)?.ok_or_else(unknown_layout)?;
+    for probe in probes.iter().map(Probe::range) {
+        let block = map.find(probe.start).filter(|block| probe == (block.start..block.start + block.size));
+        map.remove(block.ok_or_else(unknown_layout)?);
+    }
+    Ok(map)
+}
+
+fn unknown_layout() -> Error {
+    let version = version();
+    let fix =
+        "Take glibc.malloc.hugetlb out of GLIBC_TUNABLES if it is there, or use `heaplens::allocator!();`.";
+    Error::unavailable(format!(
+        "Holders need glibc's own records, and those of {version} are not as expected."
+    ))
+    .with_fix(fix)
 }
 
 fn version() -> &'static str {
@@ -71,11 +87,11 @@ impl Probe {
         Self(Hidden::new(unsafe { libc::malloc(size) } as u64))
     }
 
-    fn is_in(&self, map: &HeapMap) -> bool {
+    fn range(&self) -> Range<u64> {
         let start = self.0.get();
         // SAFETY: the block is live, or null.
         let size = unsafe { libc::malloc_usable_size(start as *mut c_void) } as u64;
-        map.find(start).is_some_and(|block| (block.start, block.size) == (start, size))
+        start..start + size
     }
 }
 

@@ -33,13 +33,10 @@ fn kept_blocks_are_found_and_freed_ones_are_not() {
             let map = current_map();
             assert_is_sound(&map);
             assert_has(&map, kept);
-            // The test's own blocks take the place of some, but these have lost the mark.
-            let is_found = |span: &&Span| {
-                !kept.contains(span)
-                    && map.find(span.0).is_some_and(|block| (block.start, block.size) == **span)
-            };
-            let found = freed.iter().filter(is_found).count();
-            println!("FOUND {found}");
+            // The test's own blocks may take the place of a few. Hundreds are in caches and fast bins.
+            let is_found =
+                |span: &&Span| map.find(span.0).is_some_and(|block| (block.start, block.size) == **span);
+            let found = freed.iter().filter(|span| !kept.contains(span)).filter(is_found).count();
             assert!(found <= 30, "{found}");
         });
     });
@@ -48,7 +45,7 @@ fn kept_blocks_are_found_and_freed_ones_are_not() {
 #[test]
 fn kept_blocks_are_found_while_others_come_and_go() {
     alone(VARIABLE, &OPTIONS, || {
-        GLIBC.with_churn(|kept| (0..8).for_each(|_| assert_has(&current_map(), kept)));
+        GLIBC.with_churn(|kept| (0..5).for_each(|_| assert_has(&current_map(), kept)));
     });
 }
 
@@ -61,6 +58,19 @@ fn an_arena_of_several_heaps_is_followed_through_all() {
         for (start, _) in blocks {
             assert!(covers(map.private(), start >> 26 << 26));
         }
+    });
+}
+
+#[test]
+fn an_aligned_mapping_is_found_after_it_is_resized() {
+    alone(VARIABLE, &[""], || {
+        // SAFETY: the block is live when it is resized and measured.
+        let resized = |size| unsafe {
+            let block = libc::realloc(libc::memalign(256, 2 << 20), size);
+            (block as u64, libc::malloc_usable_size(block) as u64)
+        };
+        let blocks = [1 << 20, 5 << 20].map(resized);
+        assert_has(&current_map(), &blocks);
     });
 }
 

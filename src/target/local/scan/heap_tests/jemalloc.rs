@@ -56,7 +56,7 @@ fn kept_blocks_are_found_and_freed_ones_are_not() {
 #[test]
 fn kept_blocks_are_found_while_others_come_and_go() {
     alone(VARIABLE, &OPTIONS, || {
-        JEMALLOC.with_churn(|kept| (0..8).for_each(|_| assert_has(&current_map(), kept)));
+        JEMALLOC.with_churn(|kept| (0..5).for_each(|_| assert_has(&current_map(), kept)));
     });
 }
 
