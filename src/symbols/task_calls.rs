@@ -65,7 +65,7 @@ fn callees(memory: &File, start: ProcessAddress, bytes: u64) -> Vec<ProcessAddre
     let callee = |at: usize| {
         if cfg!(target_arch = "aarch64") {
             // B and BL, with a distance of 26 bits that counts instructions.
-            let branch = word(at).filter(|word| at % 4 == 0 && (word >> 26) & 0x1f == 0b101)?;
+            let branch = word(at).filter(|word| at.is_multiple_of(4) && (word >> 26) & 0x1f == 0b101)?;
             return Some(from(at, branch << 6 >> 4));
         }
         match code[at..] {

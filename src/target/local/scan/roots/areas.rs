@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::{inner_words, root};
 use crate::scan::{HiddenRange, Root, RootKind};
 
 /// In order, and apart.
@@ -57,6 +56,15 @@ impl Areas {
             }
         }
     }
+}
+
+/// Takes in the words that `range` only touches.
+pub(super) fn root(range: Range<u64>, kind: RootKind) -> Root {
+    Root { range: HiddenRange::new(range.start & !7..range.end.saturating_add(7) & !7), kind }
+}
+
+pub(super) fn inner_words(range: Range<u64>) -> Range<u64> {
+    range.start.saturating_add(7) & !7..range.end & !7
 }
 
 fn part(whole: &Root, range: Range<u64>) -> Root {

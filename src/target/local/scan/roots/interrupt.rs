@@ -10,7 +10,6 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
-use super::signal_stacks::SignalStack;
 use crate::scan::{Hidden, HiddenRange};
 use crate::target::local::own_threads;
 
@@ -46,6 +45,14 @@ pub(super) struct Answer {
     pub(super) registers: Vec<Hidden>,
     pub(super) stack_pointer: Hidden,
     pub(super) signal_stack: Option<SignalStack>,
+}
+
+/// The alternate stack on which the handler ran.
+#[derive(Clone, Copy)]
+pub(super) struct SignalStack {
+    pub(super) range: HiddenRange,
+    /// The word of the kernel's frame that holds the stack's start.
+    pub(super) witness: Hidden,
 }
 
 /// While this lives, the handler is installed.

@@ -14,10 +14,9 @@ mod tests;
 mod writable;
 
 use std::fs::File;
-use std::ops::Range;
 use std::sync::Mutex;
 
-use self::areas::Areas;
+use self::areas::{Areas, inner_words, root};
 use self::descriptors::Descriptors;
 use self::segments::Segments;
 use self::signal_stacks::SignalStacks;
@@ -121,13 +120,4 @@ impl ThreadAreas {
         self.signal_stacks
             .extend(signal_stack.map(|range| root(inner_words(range.get()), RootKind::DeadStack)));
     }
-}
-
-/// Takes in the words that `range` only touches.
-fn root(range: Range<u64>, kind: RootKind) -> Root {
-    Root { range: HiddenRange::new(range.start & !7..range.end.saturating_add(7) & !7), kind }
-}
-
-fn inner_words(range: Range<u64>) -> Range<u64> {
-    range.start.saturating_add(7) & !7..range.end & !7
 }

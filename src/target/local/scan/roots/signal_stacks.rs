@@ -7,15 +7,9 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use super::interrupt::SignalStack;
 use super::tasks::Task;
-use crate::scan::{Hidden, HiddenRange};
-
-#[derive(Clone, Copy)]
-pub(super) struct SignalStack {
-    pub(super) range: HiddenRange,
-    /// The word of the kernel's frame that holds the stack's start.
-    pub(super) witness: Hidden,
-}
+use crate::scan::HiddenRange;
 
 /// By thread.
 pub(super) struct SignalStacks(BTreeMap<i32, SignalStack>);

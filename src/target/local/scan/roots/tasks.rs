@@ -5,8 +5,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::interrupt::Interruption;
-use super::signal_stacks::SignalStack;
+use super::interrupt::{Interruption, SignalStack};
 use crate::scan::{Hidden, Interrupt};
 use crate::target::local::own_threads;
 
