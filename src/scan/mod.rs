@@ -17,6 +17,8 @@
 //! - The result has no word of the process's memory but the addresses of functions and statics.
 
 mod address;
+#[cfg(test)]
+pub(crate) mod fake;
 pub(crate) mod heap_map;
 mod limits;
 mod lost;

@@ -1,1 +1,211 @@
+use super::*;
+use crate::profile::{Metric, ProcessAddress};
+use crate::scan::fake::{CODE, CONSTANTS, FakeProcess, STACK, STATICS};
+use crate::scan::{Hidden, RecordedBlocks, scan};
 
+const DROP: u64 = CODE + 16;
+const TABLE: &str = "shop::login;hashbrown::raw::RawTable<T>::reserve_rehash";
+const NOTE: &str = "shop::parse;alloc::string::String::from";
+
+struct Names;
+
+impl Symbols for Names {
+    fn statics(&self, addresses: &[ProcessAddress]) -> Vec<Option<String>> {
+        addresses.iter().map(|address| Some(format!("S{}", (address.0 - STATICS) / 64))).collect()
+    }
+
+    fn thread_locals(&self, offsets: &[u64]) -> Vec<Option<String>> {
+        vec![None; offsets.len()]
+    }
+
+    fn generic_names(&self, addresses: &[ProcessAddress]) -> Vec<Vec<String>> {
+        let name = |address: &ProcessAddress| match address.0 {
+            CODE => "poll<shop::watch::{async_fn_env#0}, Handle>",
+            DROP => "core::ptr::drop_in_place<shop::Mailer>",
+            _ => "new<T>",
+        };
+        addresses.iter().map(|address| vec![name(address).to_owned()]).collect()
+    }
+}
+
+/// Every recorded block is a sample that stands for itself.
+fn holders(process: &FakeProcess) -> Holders {
+    let (scan, recorded) = (scan(process, &()).unwrap(), process.recorded.borrow());
+    let named = Profile::of_stacks(&Vec::from_iter(recorded.iter().map(|(_, stack)| (*stack, 0))));
+    let mut stacks = Profile { locations: named.locations.clone(), ..Profile::new(Metric::live_heap()) };
+    let id =
+        |name: &str| named.locations.iter().position(|at| &*at.frames[0].function == name).unwrap() as u32;
+    let record = |&(block, stack): &(u64, &str)| RecordedBlocks {
+        node: scan.recorded[&Hidden::new(block)],
+        stack: stacks.samples.add(&Vec::from_iter(stack.rsplit(';').map(id).map(LocationId)), &[], &[0, 0]),
+        objects: 1.0,
+        bytes: process.size_of(block) as f64,
+    };
+    let records = recorded.iter().map(record).collect();
+    Holders::new(ScannedHeap { scan, stacks, records, interval: 1 << 19 }, &Names, Duration::default)
+}
+
+/// Each holder as `KiB entries function: path`, and then what is undecided.
+fn lines(report: HolderReport) -> Vec<String> {
+    let held = report.holders.iter().map(|it| {
+        let path = Vec::from_iter(it.path.iter().map(|hop| &*hop.name)).join(" > ");
+        let state = ["", "lost ", "cycle "][usize::from(!it.reachable) + usize::from(it.cycle)];
+        format!("{} {} {}: {state}{path}", it.bytes >> 10, it.entries, it.function)
+    });
+    held.chain(report.undecided.iter().map(|it| format!("{} {}: {}", it.bytes >> 10, it.function, it.reason)))
+        .collect()
+}
+
+fn all_lines(process: &FakeProcess) -> Vec<String> {
+    lines(holders(process).report(&ViewOptions::default()).unwrap())
+}
+
+fn notes(process: &FakeProcess, count: usize) -> Vec<u64> {
+    (0..count).map(|_| process.named(NOTE, 1024, &[])).collect()
+}
+
+/// As hashbrown lays it out, with eight bytes to a bucket. Gives the words that point to it.
+fn table(process: &FakeProcess, full: &[u64], removed: &[u64]) -> [u64; 2] {
+    let buckets = (full.len() + removed.len()).next_power_of_two().max(512);
+    let mut words = [full, removed].concat();
+    words.resize(buckets, 0);
+    words.reverse();
+    let control = |word: usize| {
+        u64::from_ne_bytes(std::array::from_fn(|nth| if 8 * word + nth < full.len() { 7 } else { 0xff }))
+    };
+    words.extend((0..buckets / 8).map(control));
+    [process.named(TABLE, 10 * buckets as u64, &words) + 8 * buckets as u64, buckets as u64 - 1]
+}
+
+#[test]
+fn two_tables_of_one_size_come_apart_and_a_removed_entry_holds_nothing() {
+    let process = FakeProcess::default();
+    let (kept, other) = (notes(&process, 300), notes(&process, 100));
+    let [first, second] = [table(&process, &kept, &other), table(&process, &other, &kept)];
+    process.recorded.borrow_mut().pop();
+    process.write(
+        STATICS,
+        &[process.named("shop::main;alloc::sync::Arc<T>::new", 64, &[first, second].concat())],
+    );
+    let expected = [
+        "305 300 shop::parse: static S0 > an Arc allocated at shop::main > a table grown at shop::login",
+        "105 100 shop::parse: static S0 > an Arc allocated at shop::main > a table of 5.0 KiB > strings allocated at shop::parse",
+    ];
+    assert_eq!(all_lines(&process), expected);
+}
+
+#[test]
+fn a_list_is_one_hop_and_a_stale_pointer_into_its_middle_takes_none_of_it() {
+    let process = FakeProcess::default();
+    let (mut nodes, stack) = (vec![0], "shop::publish;tokio::sync::mpsc::block::Block<T>::grow");
+    for _ in 0..100 {
+        nodes.push(process.named(stack, 64, &[&notes(&process, 3)[..], &nodes[nodes.len() - 1..]].concat()));
+    }
+    process.write(STATICS, &[process.named("shop::buffer", 8192, &[nodes[70]])]);
+    let far = [32, 48, 80, 96].into_iter().fold(nodes[100], |next, size| process.block(size, &[next]));
+    process.write(STACK, &[far]);
+    let found = all_lines(&process);
+    assert!(
+        found.len() == 1 && found[0].starts_with("306 300 shop::parse: thread main > a block of 96 B"),
+        "{found:?}"
+    );
+    assert!(found[0].ends_with("a block of 32 B > a channel's queue grown at shop::publish"), "{found:?}");
+}
+
+#[test]
+fn a_few_shards_are_a_hop_and_the_many_entries_are_not() {
+    let process = FakeProcess::default();
+    let session = |_| process.named("shop::session", 64, &notes(&process, 4));
+    let shard = |_| table(&process, &Vec::from_iter((0..20).map(session)), &[]);
+    process.write(STATICS, &[process.block(128, &Vec::from_iter((0..8).flat_map(shard)))]);
+    assert_eq!(
+        all_lines(&process),
+        ["690 160 shop::parse: static S0 > a block of 128 B > tables grown at shop::login"]
+    );
+}
+
+#[test]
+fn tasks_and_trait_objects_are_named_by_their_vtables() {
+    let process = FakeProcess::default();
+    process.write(CONSTANTS, &[[CODE; 7].as_slice(), &[960, 32, 40]].concat());
+    process.write(CONSTANTS + 256, &[DROP, 48, 8, CODE + 32]);
+    let tasks = (0..200).fold(0, |next, _| process.named("shop::subscribe", 1024, &[0, next, CONSTANTS]));
+    let mailer = process.block(48, &[process.named("shop::queue", 100 << 10, &[])]);
+    process.write(STATICS, &[tasks, mailer, CONSTANTS + 256]);
+    let expected = [
+        "200 200 shop::subscribe: task shop::watch",
+        "100 0 shop::queue: static S0 > Mailer > a block allocated at shop::queue",
+    ];
+    assert_eq!(all_lines(&process), expected);
+}
+
+#[test]
+fn a_cycle_is_shown_whichever_block_comes_first_and_stale_pointers_do_not_hold_it() {
+    let process = FakeProcess::default();
+    let cart = |nth: usize| {
+        let new_lines = || process.named("shop::add;alloc::vec::Vec<T>::push", 128, &[]);
+        let early = nth.is_multiple_of(2).then(new_lines);
+        let (cart, lines) =
+            (process.named("shop::cart;alloc::sync::Arc<T>::new", 64, &[]), early.unwrap_or_else(new_lines));
+        process.write(cart, &[lines]);
+        process.write(lines, &[cart, process.named("shop::tiers", 1856, &[])]);
+        lines
+    };
+    let carts: Vec<u64> = (0..200).map(cart).collect();
+    process.write(STATICS, &[process.named("shop::buffer", 8192, &carts[..50])]);
+    let found = all_lines(&process);
+    assert!(found[0].starts_with("300 150 shop::tiers: cycle "), "{found:?}");
+    assert!(
+        found[0].contains("an Arc allocated at shop::cart")
+            && found[0].contains("a vector grown at shop::add")
+    );
+    assert!(found.len() == 2 && found[1].starts_with("100 shop::tiers: only stale-looking"), "{found:?}");
+}
+
+#[test]
+fn a_ring_that_a_static_holds_is_reachable() {
+    let process = FakeProcess::default();
+    let first = process.named("shop::link", 1024, &[]);
+    let last = (0..99).fold(first, |next, _| process.named("shop::link", 1024, &[next]));
+    process.write(first, &[last]);
+    process.write(STATICS, &[first]);
+    let found = all_lines(&process);
+    assert!(found.len() == 1 && found[0].starts_with("100 0 shop::link: static S0 > "), "{found:?}");
+}
+
+#[test]
+fn one_lost_block_is_undecided_while_a_thread_may_have_it_in_a_register() {
+    let process = FakeProcess::default();
+    process.named("shop::load;alloc::vec::Vec<T>::with_capacity", 2048, &notes(&process, 100));
+    assert_eq!(all_lines(&process), ["102 1 shop::parse: lost a vector allocated at shop::load"]);
+    process.unread_threads.set(1);
+    assert!(all_lines(&process)[0].ends_with("a thread's registers could not be read"));
+}
+
+#[test]
+fn views_and_suspects_show_the_same_bytes() {
+    let process = FakeProcess::default();
+    let mixed =
+        [notes(&process, 200), Vec::from_iter((0..50).map(|_| process.named("shop::copy", 1024, &[])))];
+    process.write(STATICS, &table(&process, &mixed.concat(), &[]));
+    process.write(STATICS + 64, &[process.named("shop::queue", 1024, &notes(&process, 100))]);
+    let holders = holders(&process);
+    let focused = |text| ViewOptions { focus: Pattern::new(text).ok(), ..ViewOptions::default() };
+    assert_eq!(
+        holders.view(&focused("S1")).unwrap().profile.to_stacks(1),
+        [
+            ("static S1;a block allocated at shop::queue;shop::parse".to_owned(), 100 << 10),
+            ("static S1;a block allocated at shop::queue;shop::queue".to_owned(), 1 << 10)
+        ]
+    );
+    for options in
+        [ViewOptions::default(), focused("shop::copy"), ViewOptions { all_frames: true, ..focused("String") }]
+    {
+        assert_eq!(holders.view(&options).unwrap().total() as u64, holders.report(&options).unwrap().total);
+    }
+    assert_eq!(
+        lines(holders.of_suspect("shop::copy", None, None)),
+        ["50 0 shop::copy: static S0 > a table grown at shop::login"]
+    );
+    assert_eq!(holders.of_suspect("shop::parse", None, None).holders.len(), 2);
+}

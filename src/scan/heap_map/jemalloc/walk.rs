@@ -78,12 +78,17 @@ impl Walker {
         }
         let agrees = |probe: &Probe| match probe.state {
             ProbeState::Cached => cached.contains(&probe.start),
-            _ => walker.state_of(probe, memory, &mut records) == Some(probe.state),
+            // Our own buffers come from the same arena, so its pages may be another block's by now.
+            ProbeState::Free => {
+                walker.state_of(probe, memory, &mut records).is_none_or(|state| state == ProbeState::Free)
+            }
+            live => walker.state_of(probe, memory, &mut records) == Some(live),
         };
         let has_base = bases::blocks(memory, memory.word(walker.start.tree)).is_some();
         Ok((has_base && probes.iter().all(agrees)).then_some(walker))
     }
 
+    /// `None` if a block of another size is at its place.
     fn state_of(&self, probe: &Probe, memory: &dyn Memory, records: &mut CachedMemory) -> Option<ProbeState> {
         let address = probe.start.get();
         // Unused pages merge with their neighbours, and then only the ends are in the tree.
