@@ -101,6 +101,12 @@ pub(crate) fn restart_all() {
     LIMIT.fetch_sub(MAX_STEP, Release);
 }
 
+/// The same for this thread alone.
+pub(crate) fn restart_here() {
+    PLAN.set((0, 0));
+    POSITION.set(FIRST_LIMIT);
+}
+
 /// From now on, a countdown also ends at each allocation of `size` or more.
 pub(crate) fn always_end_at(size: usize) {
     ALWAYS_ENDS_AT.store(size, Relaxed);

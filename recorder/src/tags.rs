@@ -6,6 +6,7 @@ use std::cell::Cell;
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use crate::hash::mix;
+use crate::{countdown, witness};
 
 /// The innermost spans are kept.
 const MAX_SPAN_DEPTH: usize = 16;
@@ -46,6 +47,10 @@ pub fn set_spans(names: impl Iterator<Item = &'static str>) {
 
 /// Says whether this thread now works for heaplens, whose blocks are not recorded. Gives what it was before.
 pub fn set_own_work(is_own: bool) -> bool {
+    // An application builds its state right after it starts the server, well within a step of ours.
+    if !is_own && witness::is_listening() {
+        countdown::restart_here();
+    }
     IS_OWN.replace(is_own)
 }
 

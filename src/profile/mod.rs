@@ -40,7 +40,7 @@ pub(crate) use self::merge::Importer;
 pub(crate) use self::metric::{Metric, Period};
 pub(crate) use self::model::{AddressBook, Profile};
 pub(crate) use self::note::{Note, NoteKind};
-pub(crate) use self::origin::{Origin, dependency_crate, is_installed, short_path};
+pub(crate) use self::origin::{Origin, dependency_crate, end_of_path, is_installed, short_path};
 pub(crate) use self::pattern::Pattern;
 pub(crate) use self::program::{Program, Rust};
 pub(crate) use self::role::UNNAMED_ALLOCATOR;

@@ -2,9 +2,10 @@
 
 use crate::analysis::holders::{Holder, Hop, Undecided};
 use crate::analysis::leaks::Suspect;
-use crate::profile::{short_name, short_path};
+use crate::profile::{end_of_path, short_name, short_path};
 use crate::units::{format_bytes, format_count};
 
+const MAX_HOPS: usize = 6;
 const HOLDERS_OF_A_SUSPECT: usize = 5;
 
 /// A first line, and those that stand indented under it.
@@ -31,7 +32,7 @@ impl Piece<'_> {
             Self::Size(bytes) => format_bytes(*bytes),
             Self::Function(function) => short_name(function).into_owned(),
             Self::Hop(name) => (*name).to_owned(),
-            Self::Location(location) => format!(" ({})", short_path(location)),
+            Self::Location(location) => format!(" ({})", place(location)),
             Self::Arrow => "-> ".to_owned(),
             Self::Gap => " ".to_owned(),
         }
@@ -86,14 +87,25 @@ fn held(holder: &Holder) -> Paragraph<'_> {
         return vec![first];
     }
     first.extend([words(","), Piece::Gap, words("held through")]);
-    let mut path = Vec::new();
-    for step in &holder.path {
-        if !path.is_empty() {
-            path.extend([Piece::Gap, Piece::Arrow]);
-        }
+    let (mut path, tail) = (Vec::from_iter(hop(&holder.path[0])), start_of_tail(&holder.path));
+    if tail > 1 {
+        path.extend([Piece::Gap, Piece::Arrow, Piece::Words(format!("({} hops)", tail - 1))]);
+    }
+    for step in &holder.path[tail..] {
+        path.extend([Piece::Gap, Piece::Arrow]);
         path.extend(hop(step));
     }
     vec![first, path]
+}
+
+/// The middle of a long path is a framework's way to some shared state, and one of many such ways.
+fn start_of_tail(path: &[Hop]) -> usize {
+    if path.len() <= MAX_HOPS {
+        return 1;
+    }
+    let mut last = path.len() - (MAX_HOPS - 2)..path.len();
+    let start = last.start;
+    last.find(|&nth| path[nth].name.starts_with("Arc<")).unwrap_or(start)
 }
 
 fn lost(holder: &Holder) -> Paragraph<'_> {
@@ -136,6 +148,12 @@ fn site<'a>(function: &'a str, location: &'a Option<String>) -> impl Iterator<It
 
 fn hop(hop: &Hop) -> impl Iterator<Item = Piece<'_>> {
     [Piece::Hop(&hop.name)].into_iter().chain(hop.location.as_deref().map(Piece::Location))
+}
+
+/// A dependency's file keeps its package, so that it is not taken for the user's.
+fn place(location: &str) -> &str {
+    let short = short_path(location);
+    end_of_path(location).filter(|_| short == location).unwrap_or(short)
 }
 
 fn words(text: &str) -> Piece<'static> {

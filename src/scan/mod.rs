@@ -36,6 +36,7 @@ mod states;
 mod tests;
 mod traversal;
 mod tree;
+mod unknown_pointers;
 mod vtables;
 
 pub(crate) use self::address::{Hidden, HiddenRange};
@@ -61,8 +62,8 @@ pub(crate) fn scan(process: &dyn Process, limits: &dyn Limits) -> Result<Scan> {
     let mut traversal = Traversal::new((memory, &map, &roots), reader, limits)?;
     reader.forget();
     traversal.start_from(&roots, reader)?;
-    traversal.drain(Rank::Stack, reader)?;
-    if !traversal.newcomers.is_empty() {
+    traversal.drain(Rank::LooseToList, reader)?;
+    if !traversal.unknown.is_empty() {
         let for_map = Temporary::new(limits);
         traversal.pass_newcomers(&process.map(&for_map)?, memory, reader)?;
     }

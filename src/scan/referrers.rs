@@ -13,7 +13,7 @@ use crate::error::Result;
 
 const KINDS: usize = 1 << 16;
 /// A larger block is most likely an array, where a pointer's place says nothing.
-const MAX_STRUCT_BYTES: u64 = 1024;
+pub(super) const MAX_STRUCT_BYTES: u64 = 1024;
 /// A kind is an owner's if it is the only referrer once in so many times.
 const SOLE_ONE_IN: u32 = 4;
 const RECENT_TARGETS: usize = 256;
@@ -72,7 +72,7 @@ impl Source {
 }
 
 impl Owners {
-    /// Leaves [`Flag::Shared`] and [`Flag::Owned`] in `states`.
+    /// Leaves [`Flag::Shared`], [`Flag::Owned`] and [`Flag::Head`] in `states`.
     pub(super) fn learn(
         map: &HeapMap,
         roots: &Roots,
@@ -130,6 +130,9 @@ impl Counter<'_> {
             let Some(state) = self.states.get_mut(target.id as usize) else { continue };
             let (known, [sole, all]) = (usize::from(state.tag()), &mut self.counts[usize::from(kind)]);
             *all = all.saturating_add(1);
+            if source.class == class_of(target.size) {
+                state.set(Flag::Head, true);
+            }
             if !state.is(Flag::Owned) {
                 *sole += 1;
                 state.set(Flag::Owned, true);

@@ -12,7 +12,12 @@ pub(super) enum Rank {
     /// To the start of a block that has several referrers.
     Shared,
     Interior,
-    Stack,
+    /// To a block with several referrers, from memory with many unused words: a thread's, a task or a buffer.
+    Loose,
+    /// The same, from a block of its own size: along a list. A table that points to all its members comes first.
+    Link,
+    /// From loose memory to a member of a list. If it is stale and came first, it would take the whole list.
+    LooseToList,
     /// From memory of which nothing is known.
     Unknown,
     /// The block has another referrer, which looks like its owner.
@@ -24,12 +29,14 @@ pub(super) enum Rank {
 }
 
 impl Rank {
-    pub(super) const ALL: [Self; 9] = [
+    pub(super) const ALL: [Self; 11] = [
         Self::Owner,
         Self::Static,
         Self::Shared,
         Self::Interior,
-        Self::Stack,
+        Self::Loose,
+        Self::Link,
+        Self::LooseToList,
         Self::Unknown,
         Self::Doubtful,
         Self::Spare,
@@ -51,7 +58,8 @@ pub(super) enum Flag {
     Shared = 0x10,
     /// While referrers are counted, it has any. After that, one of several looks like its owner.
     Owned = 0x20,
-    /// It was entered from its node's parent, and not from its own list or tree.
+    /// Until it has a rank, a block of its own size points to it. After that, it was entered from its node's parent,
+    /// and not from its own list or tree.
     Head = 0x40,
     /// It has been read, and is counted in its node.
     Done = 0x80,

@@ -7,13 +7,13 @@ use std::ops::Range;
 use hashbrown::HashMap;
 
 use super::limits::Pace;
-use super::newcomers::Newcomers;
 use super::occupancy::{Controls, Occupancy};
 use super::pending::Pending;
 use super::reader::Reader;
-use super::referrers::{Owners, Source, class_of};
+use super::referrers::{MAX_STRUCT_BYTES, Owners, Source, class_of};
 use super::states::{Flag, Rank, State};
 use super::tree::{Label, NodeId, Step, Tree};
+use super::unknown_pointers::UnknownPointers;
 use super::vtables::Vtables;
 use super::{Block, HeapMap, Limits, Memory, Registers, Root, RootKind, Roots};
 use crate::error::Result;
@@ -34,7 +34,7 @@ pub(super) struct Traversal<'a> {
     pub(super) owners: Owners,
     pub(super) pending: Pending,
     pub(super) tree: Tree,
-    pub(super) newcomers: Newcomers,
+    pub(super) unknown: UnknownPointers,
     /// While the blocks below one lost block are placed: that block, and its node.
     pub(super) leader: Option<(u32, NodeId)>,
     vtables: Vtables<'a>,
@@ -51,7 +51,16 @@ pub(super) struct Referrer {
     /// The rank by which it was reached.
     pub(super) rank: Rank,
     pub(super) has_fields: bool,
+    /// See [`Rank::Loose`].
+    pub(super) is_loose: bool,
     pub(super) occupancy: Option<Occupancy>,
+}
+
+impl Referrer {
+    fn root(node: NodeId, rank: Rank) -> Self {
+        let is_loose = rank == Rank::Loose;
+        Self { node, block: None, rank, has_fields: is_loose, is_loose, occupancy: None }
+    }
 }
 
 impl<'a> Traversal<'a> {
@@ -70,7 +79,7 @@ impl<'a> Traversal<'a> {
             states,
             pending,
             tree: Tree::new(),
-            newcomers: Newcomers::new(map, roots, limits)?,
+            unknown: UnknownPointers::new(map, roots, limits)?,
             leader: None,
             vtables: Vtables::new(memory, roots),
             controls: Controls::new(memory),
@@ -89,25 +98,23 @@ impl<'a> Traversal<'a> {
     fn read_root(&mut self, root: &Root, address: u64, words: &[u64]) -> Result<()> {
         for (index, &word) in words.iter().enumerate() {
             let (location, target) = (address + 8 * index as u64, self.map.find(word));
-            if target.is_none() && (root.kind == RootKind::Other || !self.newcomers.may_be_one(word)) {
+            if target.is_none() && (root.kind == RootKind::Other || !self.unknown.may_be_one(word)) {
                 continue;
             }
             let (label, rank) = match &root.kind {
                 RootKind::Statics => (Label::Static(location), Rank::Static),
                 RootKind::ThreadLocals { thread, program_offset } => {
                     let offset = program_offset.map(|first| first + location - root.range.get().start);
-                    (Label::ThreadLocal(thread.clone(), offset), Rank::Shared)
+                    // glibc keeps a thread's argument here long after it has been freed.
+                    (Label::ThreadLocal(thread.clone(), offset), Rank::Loose)
                 }
-                RootKind::Stack { thread } => (Label::Thread(thread.clone()), Rank::Stack),
+                RootKind::Stack { thread } => (Label::Thread(thread.clone()), Rank::Loose),
                 RootKind::DeadStack | RootKind::Other => (Label::UnknownMemory, Rank::Unknown),
             };
-            let (node, has_fields) = (self.tree.root(label), rank == Rank::Stack);
+            let node = self.tree.root(label);
             match target {
-                Some(target) => {
-                    let from = Referrer { node, block: None, rank, has_fields, occupancy: None };
-                    self.reach(from, target, (address, words, index));
-                }
-                None => self.newcomers.note(node, location, word),
+                Some(target) => self.reach(Referrer::root(node, rank), target, (address, words, index)),
+                None => self.unknown.note(node, location, word),
             }
         }
         self.tree.reserve(self.limits)?;
@@ -118,7 +125,7 @@ impl<'a> Traversal<'a> {
         for word in registers.values.iter().map(|value| value.get()) {
             let Some(target) = self.map.find(word) else { continue };
             let node = self.tree.root(Label::Thread(registers.thread.clone()));
-            let from = Referrer { node, block: None, rank: Rank::Stack, has_fields: false, occupancy: None };
+            let from = Referrer { has_fields: false, ..Referrer::root(node, Rank::Loose) };
             self.reach(from, target, (0, &[word], 0));
         }
     }
@@ -154,7 +161,8 @@ impl<'a> Traversal<'a> {
             (state.rank().unwrap_or(Rank::Lost), state.tag(), state.is(Flag::Head));
         let step = |parent, label| Step { parent, field: 0, class: class_of(block.size), label };
         // The runtime holds each task until it ends, so how the scan came by one says nothing.
-        if let Some(poll) = self.vtables.poll_of(block, first_words).filter(|_| rank < Rank::Spare) {
+        let poll = self.vtables.poll_of(block, first_words).filter(|_| rank < Rank::Spare);
+        if let Some(poll) = poll {
             (id, is_head) = (self.tree.root(Label::Task(poll)), true);
         } else if rank == Rank::Doubtful && is_head {
             (id, is_head) = self.tree.follow(step(id, Label::Doubtful), true);
@@ -173,19 +181,20 @@ impl<'a> Traversal<'a> {
             && occupancy.is_none()
             && block.size <= LARGE_BYTES
             && first_words.iter().filter_map(|&word| self.map.find(word)).nth(MAX_FIELDS).is_none();
-        Referrer { node: id, block: Some(block), rank, has_fields, occupancy }
+        let is_loose = poll.is_some() || block.size > MAX_STRUCT_BYTES && !has_fields && occupancy.is_none();
+        Referrer { node: id, block: Some(block), rank, has_fields, is_loose, occupancy }
     }
 
     #[inline]
     fn read_piece(&mut self, from: Referrer, address: u64, words: &[u64]) {
-        let may_note = self.tree.is_small(from.node) && from.rank <= Rank::Stack;
+        let may_note = self.tree.is_small(from.node) && from.rank <= Rank::LooseToList;
         for (index, &word) in words.iter().enumerate() {
             if let Some(target) = self.map.find(word) {
                 self.reach(from, target, (address, words, index));
-            } else if may_note && self.newcomers.may_be_one(word) {
+            } else if may_note && self.unknown.may_be_one(word) {
                 let location = address + 8 * index as u64;
                 if !self.is_spare(from, location) {
-                    self.newcomers.note(from.node, location, word);
+                    self.unknown.note(from.node, location, word);
                 }
             }
         }
@@ -220,7 +229,10 @@ impl<'a> Traversal<'a> {
         }
         match state.rank() {
             Some(Rank::Lost) if rank < Rank::Lost => self.take_back(target),
-            Some(known) if known == rank && (Rank::Static..=Rank::Stack).contains(&rank) => {
+            Some(known)
+                if (Rank::Static..=Rank::LooseToList).contains(&known)
+                    && (rank == known || rank < known && state.is(Flag::Done)) =>
+            {
                 return self.tree.add_other_parent(state.tag(), from.node);
             }
             Some(known) if known <= rank || state.is(Flag::Done) => return,
@@ -282,10 +294,14 @@ impl<'a> Traversal<'a> {
             _ => {}
         }
         let state = self.states[target.id as usize];
+        let is_in_list = state.rank().map_or(state.is(Flag::Head), |rank| rank == Rank::LooseToList);
         Some(match from.block {
             None if from.rank == Rank::Unknown => Rank::Unknown,
             _ if !state.is(Flag::Shared) || state.is(Flag::Owned) => Rank::Owner,
+            _ if from.is_loose && is_in_list => Rank::LooseToList,
+            _ if from.is_loose => Rank::Loose,
             None => from.rank,
+            Some(block) if class_of(block.size) == class_of(target.size) => Rank::Link,
             Some(_) if pointer == target.start || is_table => Rank::Shared,
             Some(_) => Rank::Interior,
         })

@@ -228,7 +228,7 @@ impl Tree {
         found
     }
 
-    /// `parent` points to the block of `id` too, and is trusted as much as the first that did.
+    /// `parent` points to the block of `id` too, and is trusted at least as much as the first that did.
     #[inline]
     pub(super) fn add_other_parent(&mut self, id: NodeId, parent: NodeId) {
         if self.is_single(id) && self.other_parents.len() < MAX_OTHER_PARENTS {
@@ -266,9 +266,11 @@ impl Tree {
         match node.label {
             Label::Lost | Label::Spare | Label::Moved | Label::Doubtful | Label::UnknownMemory => 10_000,
             Label::Static(_) => 0,
+            Label::Thread(_) | Label::ThreadLocal(..) => 1,
             Label::Rest => 20,
-            _ if node.blocks > 1 => 6,
-            _ => 1,
+            // It is newer than the map, and so most likely short-lived.
+            _ if node.blocks == 0 => 100,
+            _ => 1 + 3 * node.blocks.max(1).ilog2(),
         }
     }
 }

@@ -66,6 +66,15 @@ fn a_singleton_and_growing_containers_are_witnessed_amid_churn_and_count_for_not
 }
 
 #[test]
+fn what_is_made_right_after_the_server_has_started_is_witnessed() {
+    in_own_process(&NO_SAMPLES, || {
+        crate::server();
+        let state = Arc::new([7_u64; 23]);
+        assert!(around(&listed(), &*state).is_some());
+    });
+}
+
+#[test]
 fn while_listening_a_leak_names_a_few_of_its_small_nodes() {
     in_own_process(&NO_SAMPLES, || {
         churn(100_000);

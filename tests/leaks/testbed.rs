@@ -246,3 +246,60 @@ fn the_site_that_pins_pages_is_named() {
     });
     assert!(memory["size_classes"].to_string().contains("search.rs:"), "{memory:#}");
 }
+
+/// Each fault, what allocates its memory, and the file that its path must end in.
+const HELD: [(&str, &str, &str); 6] = [
+    ("cache", "catalog.rs:", "catalog.rs:"),
+    ("sessions", "model.rs:", "session.rs:"),
+    ("channel", "model.rs:", "events.rs:"),
+    ("tasks", "watch.rs:", "watch.rs:"),
+    ("cycle", "cart.rs:", "cart.rs:"),
+    ("bytes", "io.rs:", "upload.rs:"),
+];
+
+/// At the default sampling interval, once each fault has leaked about 10 MiB.
+fn holders_under(faults: &str) -> Value {
+    let testbed = Testbed::start(program(), faults, "");
+    let enough = 27.0 + 10.0 * faults.split(',').count() as f64;
+    let has_leaked =
+        || (size(&get(testbed.address, "/memory").json()["parts"]["live_heap"]) > enough).then_some(());
+    wait_for("enough load to have leaked", has_leaked);
+    heaplens(&["holders", &testbed.url, "--json"]).json()
+}
+
+/// Whether the largest holders are the cache and these faults, one each, and all others are small.
+fn come_apart(report: &Value, faults: &str) -> bool {
+    let (holders, mut expected) = (report["holders"].as_array().unwrap(), HELD.to_vec());
+    expected.retain(|(name, ..)| *name == "cache" || faults.contains(name));
+    let is_in = |it: &Value, file: &str| it["location"].as_str().is_some_and(|place| place.contains(file));
+    let (largest, rest) = holders.split_at(expected.len().min(holders.len()));
+    let is_found = |&(name, allocated, file): &(&str, &str, &str)| {
+        largest.iter().any(|holder| {
+            let last = holder["path"].as_array().unwrap().iter().rfind(|hop| !hop["location"].is_null());
+            last.is_some_and(|hop| is_in(hop, file))
+                && is_in(holder, allocated)
+                && (holder["reachable"] == false && holder["cycle"] == true) == (name == "cycle")
+                && size(&holder["bytes"]) > 3.0
+        })
+    };
+    expected.iter().all(is_found) && rest.iter().all(|holder| size(&holder["bytes"]) < 3.0)
+}
+
+/// `HOLDER_RUNS` says how often. It prints the count for each fault.
+#[test]
+#[ignore = "needs a release build of the test bed"]
+fn each_fault_leads_to_its_file_alone_and_among_the_others() {
+    let runs = std::env::var("HOLDER_RUNS").map_or(1, |runs| runs.parse().unwrap());
+    let misses = |faults: &'static str| {
+        let reports = (0..runs).map(|_| holders_under(faults));
+        let wrong: Vec<Value> = reports.filter(|report| !come_apart(report, faults)).collect();
+        println!("{faults}: {} of {runs}", runs - wrong.len());
+        assert!(wrong.len() <= runs / 20, "{faults}: {:#}", wrong[0]);
+    };
+    std::thread::scope(|scope| {
+        for faults in ["sessions", "channel", "tasks", "cycle", "bytes", "sessions,channel,tasks,cycle,bytes"]
+        {
+            scope.spawn(move || misses(faults));
+        }
+    });
+}

@@ -9,6 +9,8 @@ use crate::scan::Label;
 
 /// So many blocks are still single things.
 const FEW: u64 = 3;
+/// A few entries look unlike the rest because they were replaced during the scan. They stay with the rest.
+const MIN_BESIDE_ENTRIES_ONE_IN: u64 = 20;
 const MAX_HOPS: usize = 64;
 
 /// Some memory, and what the scan says of it.
@@ -35,15 +37,19 @@ pub(super) fn find<'a>(forest: &Forest<'a>, root: Group, min_bytes: u64, points:
     while let Some(mut path) = paths.pop() {
         let Some(mut last) = path.pop() else { continue };
         let children = forest.split(&mut last);
+        let is_hop = |child: &Group| child.heads <= FEW || forest.spread(child) / child.heads >= child.heads;
+        let of_entries: u64 = children.iter().filter(|child| !is_hop(child)).map(|child| child.total).sum();
+        let min_bytes = min_bytes.max(of_entries / MIN_BESIDE_ENTRIES_ONE_IN);
         let goes_on = |child: &Group| {
-            let is_hop = child.heads <= FEW || forest.spread(child) / child.heads >= child.heads;
-            is_hop && child.total >= min_bytes && child.label != Label::Rest && path.len() < MAX_HOPS
+            is_hop(child) && child.total >= min_bytes && child.label != Label::Rest && path.len() < MAX_HOPS
         };
         let (hops, mut held): (Vec<Group>, Vec<Group>) = children.into_iter().partition(goes_on);
         let tops: Vec<_> = held.iter().flat_map(|child| child.nodes.iter().copied()).collect();
         let share = forest.share(&[forest.below(&tops), last.nodes.clone()].concat());
-        let mut entries = if hops.is_empty() { count_entries(&last, &held) } else { 0 };
-        let is_unnamed = last.site.is_none() && !matches!(last.label, Label::Task(_));
+        let is_task = matches!(last.label, Label::Task(_));
+        let is_end = is_task || hops.iter().map(|hop| hop.total).sum::<u64>() < share.bytes / 10;
+        let mut entries = if is_end { count_entries(&last, &held) } else { 0 };
+        let is_unnamed = last.site.is_none() && !is_task;
         path.push(last);
         paths.extend(hops.into_iter().map(|hop| path.iter().cloned().chain([hop]).collect()));
         // The entries' own line is then the nearest that there is to the container's.

@@ -14,6 +14,8 @@ use crate::scan::ScannedHeap;
 const MAX_ENTRIES: usize = 200;
 /// An entry has at least this part of the heap.
 const MIN_ONE_IN: u64 = 1000;
+/// A block that is freed during the scan is left to stale pointers. Only a record shows that it was not.
+const MIN_UNRECORDED_BYTES: u64 = 2 << 20;
 
 pub(super) struct Entry {
     pub(super) state: State,
@@ -40,8 +42,11 @@ pub(super) fn of(heap: &ScannedHeap, symbols: &dyn Symbols) -> Vec<Entry> {
     for root in roots.groups(&forest) {
         let (is_own, first) = (roots.is_own(&root), points.len());
         accumulation::find(&forest, root, min_bytes, &mut points);
-        let own = points[first..].iter_mut().filter(|point| is_own && point.share.records.is_empty());
-        own.for_each(|point| point.state = State::Other);
+        for point in points[first..].iter_mut().filter(|point| point.share.records.is_empty()) {
+            if is_own || point.share.bytes < MIN_UNRECORDED_BYTES {
+                point.state = State::Other;
+            }
+        }
     }
     points.sort_by_key(|point| (point.state == State::Other, Reverse(point.share.bytes)));
     let is_listed = |point: &Point<'_>| point.state != State::Other && point.share.bytes >= min_bytes;
@@ -54,11 +59,10 @@ pub(super) fn of(heap: &ScannedHeap, symbols: &dyn Symbols) -> Vec<Entry> {
     points.push(Point { path: Vec::new(), share: other, entries: 0, state: State::Other });
 
     let namer = Namer::new(&forest, &roots, points.iter().flat_map(|point| &point.path), symbols);
-    let entry = |point: &Point<'_>| Entry {
-        state: point.state,
-        path: point.path.iter().map(|hop| namer.frame(hop)).collect(),
-        entries: point.entries,
-        rows: rows(&point.share, heap.interval),
+    let entry = |point: &Point<'_>| {
+        let mut path = Vec::from_iter(point.path.iter().map(|hop| namer.frame(hop)));
+        path.dedup_by(|inner, outer| inner == outer && inner.line > 0);
+        Entry { state: point.state, path, entries: point.entries, rows: rows(&point.share, heap.interval) }
     };
     points.iter().map(entry).collect()
 }

@@ -113,6 +113,43 @@ fn a_list_is_one_hop_and_a_stale_pointer_into_its_middle_takes_none_of_it() {
 }
 
 #[test]
+fn stuck_tasks_take_neither_the_shared_state_nor_a_cache_that_their_stale_words_point_into() {
+    let process = FakeProcess::default();
+    let entries = Vec::from_iter((0..300).map(|_| process.named("shop::put", 32, &notes(&process, 1))));
+    for pair in entries.windows(2) {
+        process.write(pair[0] + 8, &[pair[1]]);
+        process.write(pair[1] + 16, &[pair[0]]);
+    }
+    let app = process.named("shop::main", 64, &table(&process, &entries, &[]));
+    process.write(CONSTANTS, &[[CODE; 7].as_slice(), &[960, 32, 40]].concat());
+    let task = |next, nth: usize| {
+        process.named("shop::subscribe", 1024, &[0, next, CONSTANTS, entries[nth % 7], app])
+    };
+    process.write(STATICS, &[(0..200).fold(0, task)]);
+    let router = [48, 80, 96].into_iter().fold(app, |next, size| process.block(size, &[next]));
+    process.write(STACK, &[entries[9], router]);
+    let found = all_lines(&process);
+    assert!(found[0].starts_with("314 300 shop::parse: thread main > "), "{found:?}");
+    assert_eq!(found[1..], ["200 200 shop::subscribe: task shop::watch"]);
+}
+
+#[test]
+fn a_stale_word_in_another_table_takes_one_entry_of_a_cache_and_not_its_list() {
+    let process = FakeProcess::default();
+    let sessions = Vec::from_iter((0..100).map(|_| process.named("shop::copy", 1024, &[])));
+    let entries = Vec::from_iter((0..300).map(|_| process.named("shop::put", 32, &notes(&process, 1))));
+    for pair in entries.windows(2) {
+        process.write(pair[0] + 8, &[pair[1]]);
+        process.write(pair[1] + 16, &[pair[0]]);
+    }
+    process.write(STATICS, &table(&process, &[&sessions, &entries[150..151]].concat(), &[]));
+    process.write(STATICS + 64, &[process.block(64, &table(&process, &entries, &[]))]);
+    let found = all_lines(&process);
+    assert!(found[0].starts_with("313 300 shop::parse: static S1 > "), "{found:?}");
+    assert!(found[1].starts_with("106 101 shop::copy: static S0 > "), "{found:?}");
+}
+
+#[test]
 fn a_few_shards_are_a_hop_and_the_many_entries_are_not() {
     let process = FakeProcess::default();
     let session = |_| process.named("shop::session", 64, &notes(&process, 4));
@@ -155,10 +192,8 @@ fn a_cycle_is_shown_whichever_block_comes_first_and_stale_pointers_do_not_hold_i
     process.write(STATICS, &[process.named("shop::buffer", 8192, &carts[..50])]);
     let found = all_lines(&process);
     assert!(found[0].starts_with("300 150 shop::tiers: cycle "), "{found:?}");
-    assert!(
-        found[0].contains("an Arc allocated at shop::cart")
-            && found[0].contains("a vector grown at shop::add")
-    );
+    let hops = ["an Arc allocated at shop::cart", "a vector grown at shop::add"];
+    assert!(hops.iter().all(|hop| found[0].contains(hop)), "{found:?}");
     assert!(found.len() == 2 && found[1].starts_with("100 shop::tiers: only stale-looking"), "{found:?}");
 }
 

@@ -27,7 +27,7 @@ pub(super) fn find<'a>(forest: &mut Forest<'a>, has_registers: bool) -> Vec<Poin
     stale.iter().for_each(|&id| forest.detach(id));
 
     let mut points = Vec::new();
-    let mut moved_bytes = HashMap::new();
+    let (mut moved_bytes, stale_by_site) = (HashMap::new(), by_site(forest, stale.clone()));
     for (tops, reason) in [(moved, MOVED), (spare, SPARE), (stale, STALE)] {
         for (site, tops) in by_site(forest, tops) {
             let share = forest.share(&forest.below(&tops));
@@ -52,7 +52,8 @@ pub(super) fn find<'a>(forest: &mut Forest<'a>, has_registers: bool) -> Vec<Poin
                 Some(_) if !has_registers && entries <= MAX_IN_REGISTERS => State::Undecided(IN_REGISTER),
                 Some(_) => state,
             };
-            points.push(Point { path: path(forest, &tops), share, entries, state });
+            let stale = forest.below(stale_by_site.get(&site).map_or(&[], Vec::as_slice));
+            points.push(Point { path: path(forest, &tops, &stale), share, entries, state });
         }
     }
     points
@@ -96,8 +97,9 @@ fn stale_tops(forest: &Forest<'_>, lost: &[NodeId]) -> Vec<NodeId> {
 }
 
 /// The largest of the cycles, or the topmost block. A cycle may have been entered at any of its blocks, so each hop is
-/// named from the blocks of its size in all of them.
-fn path(forest: &Forest<'_>, tops: &[NodeId]) -> Vec<Group> {
+/// named from the blocks of its size in all of them. The newest are the likeliest to have a witness, and also to
+/// be among the `stale`.
+fn path(forest: &Forest<'_>, tops: &[NodeId], stale: &[NodeId]) -> Vec<Group> {
     let hops = |&top: &NodeId| {
         let up = |&id: &NodeId| (id != top && id != Node::TOP).then(|| forest.node(id).parent);
         let mut hops = Vec::from_iter(std::iter::successors(forest.node(top).cycle_end.or(Some(top)), up));
@@ -107,13 +109,14 @@ fn path(forest: &Forest<'_>, tops: &[NodeId]) -> Vec<Group> {
     let all: Vec<NodeId> = tops.iter().flat_map(hops).collect();
     let largest = tops.iter().max_by_key(|&&top| forest.group(top).total);
     let named = |id: NodeId| {
-        let alike = Vec::from_iter(
-            all.iter().copied().filter(|&other| forest.node(other).class == forest.node(id).class),
-        );
+        let site_among = |nodes: &[NodeId]| {
+            let is_alike = |&other: &NodeId| forest.node(other).class == forest.node(id).class;
+            forest.site_of(&Vec::from_iter(nodes.iter().copied().filter(is_alike)))
+        };
         let group = forest.group(id);
         let size = group.bytes / group.blocks.max(1);
         Group {
-            site: group.site.or_else(|| forest.site_of(&alike)),
+            site: group.site.or_else(|| site_among(&all)).or_else(|| site_among(stale)),
             heads: 1,
             blocks: 1,
             bytes: size,

@@ -2,7 +2,7 @@
 
 use super::leak_report::{Doubt, LeakReport, Suspect, Unit, Verdict};
 use crate::analysis::breakdown::Pressure;
-use crate::profile::short_name;
+use crate::profile::{end_of_path, short_name};
 use crate::units::format_bytes;
 
 impl Suspect {
@@ -153,14 +153,6 @@ impl LeakReport {
         let used = start.and_then(|point| point.used).zip(self.history.last().and_then(|point| point.used));
         used.is_some_and(|(before, now)| now.saturating_sub(before) < suspect.site.growth / 4)
     }
-}
-
-/// `cart.rs:7`, or `cart/mod.rs:7`: enough to tell the file, if that fits a headline.
-fn end_of_path(location: &str) -> Option<&str> {
-    const MAX_LENGTH: usize = 32;
-    let mut ends = location.rmatch_indices('/').map(|(at, _)| &location[at + 1..]).chain([location]);
-    let end = ends.find(|end| !["mod.rs", "lib.rs", "src/"].iter().any(|common| end.starts_with(common)));
-    end.or(location.rsplit('/').next()).filter(|end| end.chars().count() <= MAX_LENGTH)
 }
 
 #[cfg(test)]

@@ -99,6 +99,15 @@ mod tests {
     }
 
     #[test]
+    fn the_middle_of_a_very_long_path_is_counted() {
+        let end =
+            |hops: &[&str]| text(holder(2, true, false, hops)).lines().last().unwrap().trim().to_owned();
+        assert_eq!(end(&["a", "b", "c", "d", "e", "f"]), "a -> b -> c -> d -> e -> f");
+        assert_eq!(end(&["a", "b", "c", "d", "e", "f", "g"]), "a -> (2 hops) -> d -> e -> f -> g");
+        assert_eq!(end(&["a", "Arc<B>", "c", "d", "e", "Arc<F>", "g"]), "a -> (4 hops) -> Arc<F> -> g");
+    }
+
+    #[test]
     fn every_byte_is_accounted_for_whatever_the_numbers() {
         let mut holders = vec![holder(2, true, false, &[]); 3];
         let text = render(&paragraphs(&holders, &[], 8 * MIB, 1), 0, false);

@@ -17,7 +17,7 @@ use hashbrown::HashSet;
 pub(crate) use self::kind::Origin;
 pub(crate) use self::mapped_files::is_installed;
 pub(super) use self::mapped_files::library_name;
-pub(crate) use self::source_files::{dependency_crate, short_path};
+pub(crate) use self::source_files::{dependency_crate, end_of_path, short_path};
 use super::{Frame, Mapping, Profile, Program, Rust, name_parts};
 
 /// What a whole profile tells about each of its frames.

@@ -83,6 +83,14 @@ pub(crate) fn short_path(location: &str) -> &str {
     package.map_or(location, |path| path.split_once("-cargo-package-").map_or(path, |(_, rest)| rest))
 }
 
+/// `cart.rs:7`, or `cart/mod.rs:7`: enough to tell the file, if that fits a headline.
+pub(crate) fn end_of_path(location: &str) -> Option<&str> {
+    const MAX_LENGTH: usize = 32;
+    let mut ends = location.rmatch_indices('/').map(|(at, _)| &location[at + 1..]).chain([location]);
+    let end = ends.find(|end| !["mod.rs", "lib.rs", "src/"].iter().any(|common| end.starts_with(common)));
+    end.or(location.rsplit('/').next()).filter(|end| end.chars().count() <= MAX_LENGTH)
+}
+
 fn dirs_of(file: &str) -> Vec<&str> {
     let mut dirs: Vec<&str> = file.split(['/', '\\']).collect();
     dirs.pop();
