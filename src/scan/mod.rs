@@ -62,7 +62,7 @@ pub(crate) fn scan(process: &dyn Process, limits: &dyn Limits) -> Result<Scan> {
     let mut traversal = Traversal::new((memory, &map, &roots), reader, limits)?;
     reader.forget();
     traversal.start_from(&roots, reader)?;
-    traversal.drain(Rank::LooseToList, reader)?;
+    traversal.drain(Rank::IntoList, reader)?;
     if !traversal.unknown.is_empty() {
         let for_map = Temporary::new(limits);
         traversal.pass_newcomers(&process.map(&for_map)?, memory, reader)?;

@@ -9,6 +9,8 @@ use super::{Block, Buffer, Memory};
 const GROUP_BYTES: u64 = if cfg!(target_arch = "x86_64") { 16 } else { 8 };
 /// An allocator rounds a size up by a quarter at most.
 const MIN_FILLED_PERCENT: u64 = 75;
+/// A vector that grows begins with so many. Smaller numbers stand before all kinds of pointer.
+const MIN_CAPACITY: u64 = 4;
 const CONTROL_WORDS: u64 = 512;
 
 /// In bytes from the block's start.
@@ -52,7 +54,7 @@ impl Occupancy {
     /// A `Vec` has its capacity before the pointer and its length after it. A `VecDeque` has its head there, and
     /// then its length. Either may be meant.
     fn of_vector(size: u64, capacity: u64, first: u64, second: Option<u64>) -> Option<Self> {
-        if first >= capacity || capacity > size / 8 {
+        if first >= capacity || !(MIN_CAPACITY..=size / 8).contains(&capacity) {
             return None;
         }
         let element = size / capacity / 8 * 8;

@@ -18,7 +18,9 @@ pub(super) struct Pending {
     runs: [BTreeSet<u32>; Rank::ALL.len()],
     /// The same for each run, with a bit for each rank.
     ranks: Vec<u16>,
+    /// The last run that was taken, and for which rank.
     cursor: u32,
+    rank: Rank,
     next: Vec<u32>,
 }
 
@@ -26,7 +28,13 @@ impl Pending {
     pub(super) fn new(blocks: u32, limits: &dyn Limits) -> Result<Self> {
         let runs = blocks.div_ceil(RUN);
         limits.reserve(12 * u64::from(runs))?;
-        Ok(Self { runs: Default::default(), ranks: vec![0; runs as usize], cursor: 0, next: Vec::new() })
+        Ok(Self {
+            runs: Default::default(),
+            ranks: vec![0; runs as usize],
+            cursor: 0,
+            rank: Rank::Owner,
+            next: Vec::new(),
+        })
     }
 
     /// A block that `may_be_next` is near the one being read, and of no worse a rank.
@@ -55,12 +63,15 @@ impl Pending {
     }
 
     fn take_run(&mut self, worst: Rank, states: &[State]) -> Option<()> {
-        let mut waiting = Rank::ALL.into_iter().zip(&mut self.runs).take(worst as usize);
-        let (rank, runs) = waiting.find(|(_, runs)| !runs.is_empty())?;
+        let is_waiting = |rank: &Rank| *rank <= worst && !self.runs[*rank as usize - 1].is_empty();
+        // To stop for each node's own blocks would read a page for every one of them.
+        let goes_on = Some(self.rank).filter(|rank| matches!(rank, Rank::Shared | Rank::Link));
+        let rank = goes_on.into_iter().chain(Rank::ALL).find(is_waiting)?;
+        let runs = &mut self.runs[rank as usize - 1];
         let run = *runs.range(self.cursor..).next().or(runs.first())?;
         runs.remove(&run);
         self.ranks[run as usize] &= !(1 << rank as u8);
-        self.cursor = run;
+        (self.cursor, self.rank) = (run, rank);
         let ids = run * RUN..(run * RUN).saturating_add(RUN).min(states.len() as u32);
         let is_waiting = |state: State| state.has_rank(rank) && !state.is(Flag::Done);
         self.next.extend(ids.rev().filter(|&id| is_waiting(states[id as usize])));

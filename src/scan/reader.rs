@@ -22,6 +22,7 @@ pub(super) struct Reader<'a> {
     buffer: Buffer,
     pages: [u64; CACHED_PAGES],
     next_page: u64,
+    last_missed: u64,
 }
 
 impl<'a> Reader<'a> {
@@ -29,7 +30,7 @@ impl<'a> Reader<'a> {
 
     pub(super) fn new(memory: &'a dyn Memory, areas: &'a [HiddenRange]) -> Self {
         let buffer = Buffer::new(CACHE_WORDS + PIECE_WORDS);
-        Self { memory, areas, buffer, pages: [NO_PAGE; CACHED_PAGES], next_page: 0 }
+        Self { memory, areas, buffer, pages: [NO_PAGE; CACHED_PAGES], next_page: 0, last_missed: NO_PAGE }
     }
 
     /// What is read from now on is no older than this call.
@@ -46,6 +47,14 @@ impl<'a> Reader<'a> {
     ) -> Result<(), E> {
         let words = ((range.end - range.start) / 8) as usize;
         if words > PAGE_WORDS {
+            return self.uncached(range, &mut visit);
+        }
+        // Along a scattered list, nothing else in the page is wanted.
+        let page = range.start / PAGE;
+        if self.pages[page as usize % CACHED_PAGES] != page
+            && page.wrapping_sub(self.next_page) >= 2
+            && std::mem::replace(&mut self.last_missed, page) != page
+        {
             return self.uncached(range, &mut visit);
         }
         let first = self.cached(range.start);

@@ -7,7 +7,7 @@
 
 use super::limits::Pace;
 use super::reader::Reader;
-use super::states::{Flag, State};
+use super::states::{FETCH_WORDS, Flag, Referrers, State};
 use super::{Block, HeapMap, Limits, RootKind, Roots};
 use crate::error::Result;
 
@@ -16,6 +16,8 @@ const KINDS: usize = 1 << 16;
 pub(super) const MAX_STRUCT_BYTES: u64 = 1024;
 /// A kind is an owner's if it is the only referrer once in so many times.
 const SOLE_ONE_IN: u32 = 4;
+/// A block that is freed during the pass may leave a stale pointer as its only referrer.
+const MIN_SOLE: u32 = 4;
 const RECENT_TARGETS: usize = 256;
 
 /// Where a pointer is.
@@ -72,7 +74,7 @@ impl Source {
 }
 
 impl Owners {
-    /// Leaves [`Flag::Shared`], [`Flag::Owned`] and [`Flag::Head`] in `states`.
+    /// Leaves each block's [`Referrers`] in `states`.
     pub(super) fn learn(
         map: &HeapMap,
         roots: &Roots,
@@ -97,11 +99,15 @@ impl Owners {
                 pace.add(words.len())
             })?;
         }
-        let owns = |&[sole, all]: &[u32; 2]| sole > 0 && sole >= all / SOLE_ONE_IN;
+        let owns = |&[sole, all]: &[u32; 2]| sole >= MIN_SOLE && sole >= all / SOLE_ONE_IN;
         let mut kinds: Vec<bool> = counter.counts.iter().map(owns).collect();
         kinds[0] = false;
         for state in states {
-            state.set(Flag::Owned, state.is(Flag::Shared) && kinds[usize::from(state.tag())]);
+            if state.referrers() == Referrers::Several && kinds[usize::from(state.tag())] {
+                state.set_referrers(Referrers::Owner);
+            }
+            state.set(Flag::Head, false);
+            state.set(Flag::Done, false);
         }
         Ok(Self(kinds))
     }
@@ -121,6 +127,11 @@ impl Counter<'_> {
     #[inline]
     fn count(&mut self, source: Source, id: u32, address: u64, words: &[u64]) {
         for (index, &word) in words.iter().enumerate() {
+            if index.is_multiple_of(FETCH_WORDS)
+                && let Some(ahead) = words.get(index..index + FETCH_WORDS)
+            {
+                State::fetch(self.states, self.map, ahead);
+            }
             let Some(target) = self.map.find(word).filter(|target| target.id != id) else { continue };
             let recent = &mut self.recent[target.id as usize % RECENT_TARGETS];
             if std::mem::replace(recent, (target.id, self.sources)) == (target.id, self.sources) {
@@ -130,18 +141,21 @@ impl Counter<'_> {
             let Some(state) = self.states.get_mut(target.id as usize) else { continue };
             let (known, [sole, all]) = (usize::from(state.tag()), &mut self.counts[usize::from(kind)]);
             *all = all.saturating_add(1);
-            if source.class == class_of(target.size) {
-                state.set(Flag::Head, true);
-            }
-            if !state.is(Flag::Owned) {
+            let is_neighbour = source.is_struct && source.class == class_of(target.size);
+            let had_neighbour = state.is(Flag::Head);
+            state.set(Flag::Head, had_neighbour || is_neighbour);
+            if !state.is(Flag::Done) {
                 *sole += 1;
-                state.set(Flag::Owned, true);
+                state.set(Flag::Done, true);
                 state.set_tag(kind);
                 continue;
             }
-            if !state.is(Flag::Shared) {
-                state.set(Flag::Shared, true);
+            if state.referrers() == Referrers::Sole {
+                state.set_referrers(Referrers::Several);
                 self.counts[known][0] -= 1;
+            }
+            if had_neighbour && is_neighbour {
+                state.set_referrers(Referrers::Neighbours);
             }
             // There is room for one kind, and the counts so far say which is the likelier owner.
             if kind != 0 && (known == 0 || self.counts[usize::from(kind)][0] > self.counts[known][0]) {

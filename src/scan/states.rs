@@ -1,6 +1,6 @@
 //! What the scan knows of each block, in three bytes.
 
-use super::Limits;
+use super::{HeapMap, Limits};
 use crate::error::{Error, Result};
 
 /// How far a pointer is trusted to be the one that holds its block, from the most to the least.
@@ -14,10 +14,10 @@ pub(super) enum Rank {
     Interior,
     /// To a block with several referrers, from memory with many unused words: a thread's, a task or a buffer.
     Loose,
-    /// The same, from a block of its own size: along a list. A table that points to all its members comes first.
+    /// From a block of its own size: along a list.
     Link,
-    /// From loose memory to a member of a list. If it is stale and came first, it would take the whole list.
-    LooseToList,
+    /// To a member of a list, from anything but a single struct. If it is stale and came first, it would take the whole list.
+    IntoList,
     /// From memory of which nothing is known.
     Unknown,
     /// The block has another referrer, which looks like its owner.
@@ -36,7 +36,7 @@ impl Rank {
         Self::Interior,
         Self::Loose,
         Self::Link,
-        Self::LooseToList,
+        Self::IntoList,
         Self::Unknown,
         Self::Doubtful,
         Self::Spare,
@@ -48,24 +48,35 @@ impl Rank {
 pub(super) struct State {
     /// First the kind of its likeliest owner, and once it has a rank, its node.
     tag: [u8; 2],
-    /// The rank is in the low half.
+    /// Its [`Rank`], its [`Referrers`], and flags.
     bits: u8,
+}
+
+/// Who points to a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Referrers {
+    /// One at most.
+    Sole,
+    Several,
+    /// Several, of which one looks like its owner.
+    Owner,
+    /// Two of its own size, and perhaps others. It is a member of a list or a tree that is linked both ways.
+    Neighbours,
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Flag {
-    /// It has more than one referrer.
-    Shared = 0x10,
-    /// While referrers are counted, it has any. After that, one of several looks like its owner.
-    Owned = 0x20,
-    /// Until it has a rank, a block of its own size points to it. After that, it was entered from its node's parent,
-    /// and not from its own list or tree.
+    /// It was entered from its node's parent, and not from its own list or tree. While referrers are counted, a block
+    /// of its own size points to it.
     Head = 0x40,
-    /// It has been read, and is counted in its node.
+    /// It has been read, and is counted in its node. While referrers are counted, it has one.
     Done = 0x80,
 }
 
+/// So many words are worth a [`State::fetch`] at once.
+pub(super) const FETCH_WORDS: usize = 256;
 const RANK_BITS: u8 = 0x0f;
+const REFERRER_BITS: u8 = 0x30;
 
 impl State {
     pub(super) fn for_blocks(count: u32, limits: &dyn Limits) -> Result<Vec<Self>> {
@@ -94,6 +105,26 @@ impl State {
     #[inline]
     pub(super) fn set(&mut self, flag: Flag, is_set: bool) {
         self.bits = if is_set { self.bits | flag as u8 } else { self.bits & !(flag as u8) };
+    }
+
+    #[inline]
+    pub(super) fn referrers(self) -> Referrers {
+        let all = [Referrers::Sole, Referrers::Several, Referrers::Owner, Referrers::Neighbours];
+        all[usize::from((self.bits & REFERRER_BITS) >> 4)]
+    }
+
+    #[inline]
+    pub(super) fn set_referrers(&mut self, referrers: Referrers) {
+        self.bits = self.bits & !REFERRER_BITS | (referrers as u8) << 4;
+    }
+
+    /// Brings the states that `words` point to into the cache. These loads overlap, unlike those of a loop that
+    /// acts on each.
+    #[inline]
+    pub(super) fn fetch(states: &[Self], map: &HeapMap, words: &[u64]) {
+        let of = |id: u32| states.get(id as usize).map_or(0, |state| state.bits) ^ u8::from(map.is_live(id));
+        let ids = words.iter().filter_map(|&word| Some(map.slot_at(word)?.id));
+        std::hint::black_box(ids.fold(0, |all, id| all ^ of(id)));
     }
 
     #[inline]

@@ -11,7 +11,7 @@ use super::occupancy::{Controls, Occupancy};
 use super::pending::Pending;
 use super::reader::Reader;
 use super::referrers::{MAX_STRUCT_BYTES, Owners, Source, class_of};
-use super::states::{Flag, Rank, State};
+use super::states::{FETCH_WORDS, Flag, Rank, Referrers, State};
 use super::tree::{Label, NodeId, Step, Tree};
 use super::unknown_pointers::UnknownPointers;
 use super::vtables::Vtables;
@@ -187,8 +187,13 @@ impl<'a> Traversal<'a> {
 
     #[inline]
     fn read_piece(&mut self, from: Referrer, address: u64, words: &[u64]) {
-        let may_note = self.tree.is_small(from.node) && from.rank <= Rank::LooseToList;
+        let may_note = self.tree.is_small(from.node) && from.rank <= Rank::IntoList;
         for (index, &word) in words.iter().enumerate() {
+            if index.is_multiple_of(FETCH_WORDS)
+                && let Some(ahead) = words.get(index..index + FETCH_WORDS)
+            {
+                State::fetch(&self.states, self.map, ahead);
+            }
             if let Some(target) = self.map.find(word) {
                 self.reach(from, target, (address, words, index));
             } else if may_note && self.unknown.may_be_one(word) {
@@ -211,7 +216,7 @@ impl<'a> Traversal<'a> {
         let Some(&state) = self.states.get(target.id as usize) else { return };
         let (location, pointer) = (address + 8 * index as u64, words[index]);
         if state.is(Flag::Done)
-            && !state.is(Flag::Shared)
+            && state.referrers() == Referrers::Sole
             && from.rank < Rank::Spare
             && !state.has_rank(Rank::Lost)
         {
@@ -230,7 +235,7 @@ impl<'a> Traversal<'a> {
         match state.rank() {
             Some(Rank::Lost) if rank < Rank::Lost => self.take_back(target),
             Some(known)
-                if (Rank::Static..=Rank::LooseToList).contains(&known)
+                if (Rank::Static..=Rank::IntoList).contains(&known)
                     && (rank == known || rank < known && state.is(Flag::Done)) =>
             {
                 return self.tree.add_other_parent(state.tag(), from.node);
@@ -255,7 +260,7 @@ impl<'a> Traversal<'a> {
         let (node, is_head) = if rank == Rank::Doubtful {
             (from.node, true)
         } else {
-            self.tree.follow(step, state.is(Flag::Shared) || target.size >= LARGE_BYTES)
+            self.tree.follow(step, state.referrers() != Referrers::Sole || target.size >= LARGE_BYTES)
         };
         match occupancy {
             Some(occupancy) => drop(self.occupancies.insert(target.id, occupancy)),
@@ -293,17 +298,16 @@ impl<'a> Traversal<'a> {
             _ if looks_stale => return Some(Rank::Doubtful),
             _ => {}
         }
-        let state = self.states[target.id as usize];
-        let is_in_list = state.rank().map_or(state.is(Flag::Head), |rank| rank == Rank::LooseToList);
-        Some(match from.block {
-            None if from.rank == Rank::Unknown => Rank::Unknown,
-            _ if !state.is(Flag::Shared) || state.is(Flag::Owned) => Rank::Owner,
-            _ if from.is_loose && is_in_list => Rank::LooseToList,
+        let is_link = from.block.is_some_and(|block| class_of(block.size) == class_of(target.size));
+        Some(match self.states[target.id as usize].referrers() {
+            _ if from.block.is_none() && from.rank == Rank::Unknown => Rank::Unknown,
+            Referrers::Sole | Referrers::Owner => Rank::Owner,
+            _ if from.block.is_none() && !from.is_loose => from.rank,
+            _ if is_link => Rank::Link,
+            Referrers::Neighbours if from.is_loose || !from.has_fields => Rank::IntoList,
             _ if from.is_loose => Rank::Loose,
-            None => from.rank,
-            Some(block) if class_of(block.size) == class_of(target.size) => Rank::Link,
-            Some(_) if pointer == target.start || is_table => Rank::Shared,
-            Some(_) => Rank::Interior,
+            _ if pointer == target.start || is_table => Rank::Shared,
+            _ => Rank::Interior,
         })
     }
 
@@ -316,7 +320,7 @@ impl<'a> Traversal<'a> {
         pointer: u64,
         target: Block,
     ) -> bool {
-        self.states[target.id as usize].is(Flag::Owned)
+        self.states[target.id as usize].referrers() == Referrers::Owner
             && !self.owners.include(from.map_or(Source::ROOT, Source::of), location, pointer, target)
     }
 

@@ -37,7 +37,11 @@ pub(super) fn find<'a>(forest: &Forest<'a>, root: Group, min_bytes: u64, points:
     while let Some(mut path) = paths.pop() {
         let Some(mut last) = path.pop() else { continue };
         let children = forest.split(&mut last);
-        let is_hop = |child: &Group| child.heads <= FEW || forest.spread(child) / child.heads >= child.heads;
+        let is_hop = |child: &Group| {
+            child.heads <= FEW
+                || forest.spread(child) / child.heads >= child.heads
+                || forest.bytes_under_singles(child) > child.total / 2
+        };
         let of_entries: u64 = children.iter().filter(|child| !is_hop(child)).map(|child| child.total).sum();
         let min_bytes = min_bytes.max(of_entries / MIN_BESIDE_ENTRIES_ONE_IN);
         let goes_on = |child: &Group| {

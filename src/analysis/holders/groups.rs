@@ -148,6 +148,19 @@ impl<'a> Forest<'a> {
             .unwrap_or(unnamed)
     }
 
+    /// Its bytes that hang from single blocks further in, such as state that many share.
+    pub(super) fn bytes_under_singles(&self, group: &Group) -> u64 {
+        let children =
+            |ids: &[NodeId]| Vec::from_iter(ids.iter().flat_map(|&id| self.children_of(id)).copied());
+        let (mut bytes, mut level) = (0, children(&group.nodes));
+        while !level.is_empty() {
+            let (singles, many): (Vec<_>, Vec<_>) = level.iter().partition(|&&id| self.node(id).heads == 1);
+            bytes += singles.into_iter().map(|id: NodeId| self.totals[usize::from(id)]).sum::<u64>();
+            level = children(&many);
+        }
+        bytes
+    }
+
     /// The most blocks that it has or points to, of one size.
     pub(super) fn spread(&self, group: &Group) -> u64 {
         let mut by_class = HashMap::<u16, u64>::new();

@@ -120,21 +120,21 @@ fn stuck_tasks_take_neither_the_shared_state_nor_a_cache_that_their_stale_words_
         process.write(pair[0] + 8, &[pair[1]]);
         process.write(pair[1] + 16, &[pair[0]]);
     }
-    let app = process.named("shop::main", 64, &table(&process, &entries, &[]));
+    let app = process.named("shop::main", 64, &[&table(&process, &entries, &[])[..], &entries[..1]].concat());
     process.write(CONSTANTS, &[[CODE; 7].as_slice(), &[960, 32, 40]].concat());
     let task = |next, nth: usize| {
-        process.named("shop::subscribe", 1024, &[0, next, CONSTANTS, entries[nth % 7], app])
+        process.named("shop::subscribe", 1024, &[0, next, CONSTANTS, entries[1 + nth % 7], app])
     };
     process.write(STATICS, &[(0..200).fold(0, task)]);
     let router = [48, 80, 96].into_iter().fold(app, |next, size| process.block(size, &[next]));
     process.write(STACK, &[entries[9], router]);
     let found = all_lines(&process);
-    assert!(found[0].starts_with("314 300 shop::parse: thread main > "), "{found:?}");
+    assert!(found[0].starts_with("307 298 shop::parse: thread main > "), "{found:?}");
     assert_eq!(found[1..], ["200 200 shop::subscribe: task shop::watch"]);
 }
 
 #[test]
-fn a_stale_word_in_another_table_takes_one_entry_of_a_cache_and_not_its_list() {
+fn stale_words_in_another_table_take_nothing_of_a_cache() {
     let process = FakeProcess::default();
     let sessions = Vec::from_iter((0..100).map(|_| process.named("shop::copy", 1024, &[])));
     let entries = Vec::from_iter((0..300).map(|_| process.named("shop::put", 32, &notes(&process, 1))));
@@ -142,11 +142,31 @@ fn a_stale_word_in_another_table_takes_one_entry_of_a_cache_and_not_its_list() {
         process.write(pair[0] + 8, &[pair[1]]);
         process.write(pair[1] + 16, &[pair[0]]);
     }
-    process.write(STATICS, &table(&process, &[&sessions, &entries[150..151]].concat(), &[]));
-    process.write(STATICS + 64, &[process.block(64, &table(&process, &entries, &[]))]);
+    process.write(STATICS, &table(&process, &[&sessions, &entries[100..200]].concat(), &[]));
+    process.write(
+        STATICS + 64,
+        &[process.block(64, &[&table(&process, &entries, &[])[..], &entries[..1]].concat())],
+    );
     let found = all_lines(&process);
-    assert!(found[0].starts_with("313 300 shop::parse: static S1 > "), "{found:?}");
-    assert!(found[1].starts_with("106 101 shop::copy: static S0 > "), "{found:?}");
+    assert!(found[0].starts_with("307 298 shop::parse: static S1 > "), "{found:?}");
+    assert!(found[1].starts_with("105 200 shop::copy: static S0 > "), "{found:?}");
+}
+
+#[test]
+fn a_path_goes_on_through_many_blocks_if_one_of_them_holds_it_all() {
+    let process = FakeProcess::default();
+    let mut routes = Vec::from_iter((0..10).map(|_| process.named("shop::route", 64, &[])));
+    routes.push(process.block(64, &table(&process, &notes(&process, 100), &[])));
+    process.write(STATICS, &table(&process, &routes, &[]));
+    let found = all_lines(&process);
+    assert!(found[0].starts_with("105 100 shop::parse: "), "{found:?}");
+}
+
+#[test]
+fn a_count_of_one_before_a_pointer_is_no_vector() {
+    let process = FakeProcess::default();
+    process.write(STATICS, &[(0..100).fold(0, |next, _| process.named("shop::push", 1024, &[1, next, 0]))]);
+    assert!(all_lines(&process)[0].starts_with("100 0 shop::push: static S0 > "));
 }
 
 #[test]

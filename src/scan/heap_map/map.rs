@@ -47,13 +47,19 @@ impl HeapMap {
     /// The live block that `address` lies in. Any word of memory may be passed.
     #[inline]
     pub(crate) fn find(&self, address: u64) -> Option<Block> {
+        self.slot_at(address).filter(|block| self.is_live(block.id))
+    }
+
+    /// The same for a block that may be free.
+    #[inline]
+    pub(crate) fn slot_at(&self, address: u64) -> Option<Block> {
         let slot = match self.pages.get(address)? {
             Entry::Run(index) => {
                 self.runs.get(index)?.slot_at(address).or_else(|| self.in_runs_after(index, address))
             }
             Entry::ChunkPage(index) => self.in_chunk_page(index, address),
         };
-        slot.filter(|slot| self.is_live(slot.id)).map(Block::of)
+        slot.map(Block::of)
     }
 
     /// No allocator that we know puts two runs in a page, but nothing rests on that.
@@ -71,7 +77,7 @@ impl HeapMap {
     }
 
     #[inline]
-    fn is_live(&self, id: u32) -> bool {
+    pub(crate) fn is_live(&self, id: u32) -> bool {
         self.live.get(id as usize / 64).is_some_and(|bits| bits >> (id % 64) & 1 != 0)
     }
 
