@@ -23,6 +23,8 @@ pub(super) struct Descriptors<'a> {
     block: u64,
     /// The head of the list of robust mutexes, whose address the kernel knows for every thread.
     robust_list: u64,
+    /// What the thread's function was called with. Rust's threads free it at once, and its address is soon another's.
+    argument: Option<u64>,
     /// With the descriptor itself. They end where the block does.
     locals: Range<u64>,
     program_locals: Option<Range<u64>>,
@@ -33,6 +35,8 @@ pub(super) struct ThreadMemory {
     pub(super) stack: Option<Range<u64>>,
     pub(super) locals: Range<u64>,
     pub(super) program_locals: Option<Range<u64>>,
+    /// The word that has the thread's argument. A thread that still needs that has a copy.
+    pub(super) argument: Option<Range<u64>>,
 }
 
 impl<'a> Descriptors<'a> {
@@ -57,10 +61,15 @@ impl<'a> Descriptors<'a> {
         let starts = segments.locals.iter().map(|block| block.get().start);
         let lowest = starts.filter(|start| stack.contains(start)).fold(descriptor, u64::min);
         let program_locals = segments.program_locals.map(|block| block.get());
+        let block = words.windows(3).position(is_block)?;
+        // The argument follows the function, which is the last address of code before the block.
+        let is_code =
+            |word: &[u8; 8]| segments.code.iter().any(|code| code.get().contains(&u64::from_ne_bytes(*word)));
         Some(Self {
             memory,
             id: 8 * words.iter().position(|word| word[..4] == id.to_ne_bytes())? as u64,
-            block: 8 * words.windows(3).position(is_block)? as u64,
+            block: 8 * block as u64,
+            argument: words[..block].iter().rposition(is_code).map(|function| 8 * (function as u64 + 1)),
             robust_list,
             locals: offsets(lowest..stack.end),
             program_locals: program_locals.filter(|block| stack.contains(&block.start)).map(offsets),
@@ -75,11 +84,15 @@ impl<'a> Descriptors<'a> {
         let mut locals = shift(&self.locals, descriptor);
         locals.end = stack.as_ref().map_or(locals.end, |stack| stack.end);
         let program_locals = self.program_locals.as_ref().map(|block| shift(block, descriptor));
-        Some(ThreadMemory { stack, locals, program_locals })
+        Some(ThreadMemory { stack, locals, program_locals, argument: self.argument_in(descriptor) })
     }
 
-    /// The stacks of ended threads at the top of `area`, which glibc keeps for new threads. Their descriptors are
-    /// not part of them: those still own a block of the heap, and perhaps the thread's result.
+    pub(super) fn argument_in(&self, descriptor: u64) -> Option<Range<u64>> {
+        self.argument.map(|offset| shift(&(offset..offset + 8), descriptor))
+    }
+
+    /// The stacks of ended threads at the top of `area`, which glibc keeps for new threads. Each ends at its
+    /// descriptor, which still owns a block of the heap, and perhaps the thread's result.
     pub(super) fn ended_stacks(&self, mut area: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         std::iter::from_fn(move || {
             (area.end.checked_sub(area.start)? >= MIN_STACK_BYTES).then_some(())?;

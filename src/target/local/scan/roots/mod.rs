@@ -55,11 +55,13 @@ pub(super) fn list(excluded: &[HiddenRange], interrupt: Interrupt) -> Result<Roo
     areas.mark(threads.stacks);
     areas.mark(threads.locals);
     areas.mark(threads.program_locals);
+    areas.mark(threads.arguments);
     areas.remove(threads.left_out);
     if let Some(descriptors) = &descriptors {
         let unknown = areas.unknown().filter(|area| writable.is_anonymous(area.start));
         let ended = unknown.flat_map(|area| descriptors.ended_stacks(area));
-        areas.mark(ended.map(|stack| root(stack, RootKind::DeadStack)).collect());
+        let dead = ended.flat_map(|stack| descriptors.argument_in(stack.end).into_iter().chain([stack]));
+        areas.mark(dead.map(|range| root(range, RootKind::DeadStack)).collect());
     }
 
     let of_application = || tasks.iter().filter(|task| !task.is_own);
@@ -80,6 +82,7 @@ struct ThreadAreas {
     stacks: Vec<Root>,
     locals: Vec<Root>,
     program_locals: Vec<Root>,
+    arguments: Vec<Root>,
     left_out: Vec<HiddenRange>,
 }
 
@@ -100,6 +103,7 @@ impl ThreadAreas {
         if let Some(found) = found {
             let kind = |program_offset| RootKind::ThreadLocals { thread: task.name.clone(), program_offset };
             self.locals.push(root(found.locals, kind(None)));
+            self.arguments.extend(found.argument.map(|word| root(word, RootKind::DeadStack)));
             if let Some(block) = found.program_locals {
                 let skipped = block.start.wrapping_neg() % 8;
                 self.program_locals.push(root(block.start + skipped..block.end, kind(Some(skipped))));

@@ -162,6 +162,40 @@ fn threads_have_stacks_and_thread_locals_unless_they_are_ours() {
 }
 
 #[test]
+fn a_threads_argument_is_no_root() {
+    const ARGUMENT: u64 = 0x1234_5678_9abc;
+    extern "C" fn end(_: *mut libc::c_void) -> *mut libc::c_void {
+        null_mut()
+    }
+    extern "C" fn stay(_: *mut libc::c_void) -> *mut libc::c_void {
+        park();
+        null_mut()
+    }
+    alone(|| {
+        let [staying, ended] = [stay, end].map(|work| {
+            let mut thread = 0;
+            // SAFETY: neither function uses its argument.
+            let outcome =
+                unsafe { libc::pthread_create(&raw mut thread, null_mut(), work, ARGUMENT as *mut _) };
+            assert_eq!(outcome, 0);
+            thread
+        });
+        // SAFETY: the thread is joined only here.
+        assert_eq!(unsafe { libc::pthread_join(ended, null_mut()) }, 0);
+        let roots = list_at_rest(Interrupt::Running);
+        for descriptor in [staying, ended] {
+            // SAFETY: the argument is among a descriptor's words, and glibc keeps the stack of a thread that has ended.
+            let is_argument = |&word: &u64| unsafe { (word as *const u64).read_volatile() } == ARGUMENT;
+            let word = (descriptor..).step_by(8).take(256).find(is_argument).unwrap();
+            assert_eq!(kind_at(&roots, word), Some(RootKind::DeadStack));
+            assert!(
+                [word - 8, word + 8].iter().all(|&next| kind_at(&roots, next) != Some(RootKind::DeadStack))
+            );
+        }
+    });
+}
+
+#[test]
 fn stacks_in_one_mapping_come_apart() {
     static VARIABLES: Mutex<Vec<(i32, u64)>> = Mutex::new(Vec::new());
     extern "C" fn work(argument: *mut libc::c_void) -> *mut libc::c_void {
