@@ -20,3 +20,12 @@ heaplens::allocator!(mimalloc::MiMalloc);
 const ALLOCATOR_NAME: &str = "mimalloc";
 /// What the allocator sets aside when it is asked for 100 bytes.
 const USABLE_OF_100: usize = 112;
+
+#[test]
+fn a_scan_for_holders_is_refused_with_the_reason() {
+    common::in_own_process(&[], || {
+        for path in ["/holders", "/holders?format=json"] {
+            common::get(server(), path).assert_refusal(409, "Holders are not supported on mimalloc");
+        }
+    });
+}

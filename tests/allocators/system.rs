@@ -3,6 +3,9 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "../server/holders/mod.rs"]
+#[cfg(target_env = "gnu")]
+mod holders;
 mod memory;
 mod other;
 #[path = "../server/pprof.rs"]

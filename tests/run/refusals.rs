@@ -137,3 +137,13 @@ fn a_wrong_call_stops_before_the_program_starts() {
         assert!(text(&output.stderr).contains(message), "{output:?}");
     }
 }
+
+#[test]
+fn a_scan_for_holders_is_not_supported() {
+    let running = Running::start(&mut run(&[build("leak.c", &[])]));
+    let (status, body) = running.request("GET", "/holders");
+    assert!(
+        status == 409 && body.contains("Holders are not supported under `heaplens run`"),
+        "{status}: {body}"
+    );
+}

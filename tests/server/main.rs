@@ -10,6 +10,7 @@ mod demo;
 mod guards;
 mod heap;
 mod holder_route;
+mod holders;
 mod jemalloc;
 mod libraries;
 mod limits;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hint::black_box;
+use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, mpsc};
 use std::thread;
@@ -68,6 +69,13 @@ fn graph(dice: &mut Rng) -> Vec<Arc<Node>> {
     nodes
 }
 
+/// Otherwise the list's pointers stay in the unused end of whatever block comes next, and hold many lost graphs.
+fn wipe(mut nodes: Vec<Arc<Node>>) {
+    nodes.clear();
+    nodes.spare_capacity_mut().fill_with(MaybeUninit::zeroed);
+    black_box(&nodes);
+}
+
 fn data_bytes(nodes: &[Arc<Node>]) -> i64 {
     nodes.iter().map(|node| node.data.len() as i64).sum()
 }
@@ -102,6 +110,7 @@ fn build(mut dice: Rng) -> [i64; 3] {
         KEPT.lock().unwrap().put(Arc::clone(&kept[0]), &mut dice);
         SHELVES.lock().unwrap().put(Arc::clone(&moving[0]), &mut dice);
         std::mem::forget(Arc::clone(&lost[0]));
+        graphs.into_iter().for_each(wipe);
     }
     bytes
 }
@@ -140,7 +149,6 @@ fn check() {
         let stacks: Vec<&str> = folded.lines().filter(|line| line.starts_with(root)).collect();
         folded_total(&stacks.join("\n"), function)
     };
-    if let Ok(p) = std::env::var("DUMP") { std::fs::write(p, get(address, "/holders?format=json&focus=graph_to_lose").text()).unwrap(); }
     for function in ["graph_to_keep", "graph_to_move", "graph_to_lose"] {
         let [all, unreachable, undecided] =
             ["", "[unreachable", "[the scan cannot tell]"].map(|root| under(root, function));

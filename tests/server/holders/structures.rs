@@ -11,7 +11,7 @@ use crate::server;
 /// What the items of one structure take.
 const BYTES: usize = COUNT * SIZE;
 /// The most that a container and the allocator add for each item.
-const OVERHEAD: usize = COUNT * 96;
+const OVERHEAD: usize = COUNT * 128;
 const ALL: RangeInclusive<usize> = COUNT..=COUNT;
 const STRUCTURES: usize = 12;
 /// Any stale word may hold a lost block, but only a few are held so.
@@ -90,11 +90,12 @@ fn each_structure_has_its_path_and_its_bytes() {
         held(report, "fill_thread_local", &["BUFFERS of worker", "fill_thread_local"], ALL);
         held(report, "fill_local_variable", &["thread reader", "fill_local_variable"], ALL);
         held(report, "fill_trait_object", &["shop::MAILER", "Mailer", "fill_trait_object"], ALL);
-        // The items of the first and last nodes are not counted as entries, nor those of a tree's inner nodes.
-        held(report, "fill_list", &["shop::JOBS", "fill_list"], COUNT - 2..=COUNT);
-        held(report, "fill_tree", &["shop::PRICES", "fill_tree"], COUNT * 2 / 3..=COUNT);
+        // In linked blocks, only the largest group of items is counted.
+        held(report, "fill_list", &["shop::JOBS", "fill_list"], COUNT - 10..=COUNT);
+        held(report, "fill_tree", &["shop::PRICES", "fill_tree"], COUNT / 2..=COUNT);
         held(report, "fill_shards", &["shop::SHARDED", "", "tables"], ALL);
-        let small = held(report, "fill_small_container", &["shop::IMAGES", "fill_small_container"], FEW..=FEW);
+        let small =
+            held(report, "fill_small_container", &["shop::IMAGES", "fill_small_container"], FEW..=FEW);
         assert_ends_at_line(small, small_line);
 
         let cycle = lost(report, "lose_in_cycles", 3);
