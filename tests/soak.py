@@ -19,7 +19,8 @@ READS = [
     "/debug/pprof/heap", "/debug/pprof/allocs", "/debug/pprof/allocs?seconds=1", "/debug/pprof/profile?seconds=1",
     "/debug/pprof/block", "/debug/pprof/mutex", "/debug/pprof/goroutine", "/debug/pprof/threadcreate",
     "/pprof/heap", "/pprof/symbol", "/pprof/cmdline", "/leaks", "/memory", "/metrics", "/saved", "/status",
-    "/healthz", "/tracking", "/tracking?format=json",
+    "/healthz", "/tracking", "/tracking?format=json", "/leaks?holders", "/holders", "/holders?format=json",
+    "/holders?format=folded&all_frames", "/holders?format=pprof",
 ]
 REQUESTS = [("GET", path) for path in READS] + [
     ("POST", path) for path in ["/tracking/start", "/tracking/stop", "/sampling/start", "/pprof/symbol"]

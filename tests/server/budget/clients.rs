@@ -7,7 +7,7 @@ use std::thread;
 use super::host::Host;
 use crate::common::{Answer, get, post, request};
 
-pub const READS: [&str; 27] = [
+pub const READS: [&str; 32] = [
     "/flamegraph",
     "/flamegraph?all_frames&reverse&group_by=thread&metric=alloc_space",
     "/flamegraph?format=folded&all_frames",
@@ -19,6 +19,11 @@ pub const READS: [&str; 27] = [
     if cfg!(feature = "inferno") { "/flamegraph?renderer=inferno&all_frames" } else { "/flamegraph" },
     "/",
     "/leaks",
+    "/leaks?holders",
+    "/holders",
+    "/holders?format=json",
+    "/holders?format=folded&all_frames",
+    "/holders?format=pprof&all_frames",
     "/hprof",
     "/pprof/heap",
     "/pprof/cmdline",
@@ -51,13 +56,20 @@ pub fn symbols(address: SocketAddr, body: &[u8]) -> Answer {
 
 /// A refusal must say why, and what to do. Says whether it was answered.
 #[track_caller]
-fn check(path: &str, answer: Answer) -> bool {
+pub fn check(path: &str, answer: Answer) -> bool {
     let text = String::from_utf8_lossy(&answer.body);
     let is_explained = match answer.status {
         200 => true,
-        503 => {
-            ["can be spared", "is left under", "too many", "yet to take"].iter().any(|why| text.contains(why))
-        }
+        503 => [
+            "can be spared",
+            "is left under",
+            "too many",
+            "yet to take",
+            "nearing its limit",
+            "did not end within",
+        ]
+        .iter()
+        .any(|why| text.contains(why)),
         409 => ["can be spared", "nothing has been tracked", "already on", "interval is off"]
             .iter()
             .any(|why| text.contains(why)),

@@ -11,6 +11,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
+use super::rewriters;
 use crate::common::gauge;
 
 const REPLY: &str = "host says ";
@@ -60,11 +61,16 @@ impl Host {
 
     /// Until `used` bytes count against the limit.
     pub fn fill_to(&mut self, used: u64) {
+        self.grow_to("fill", used);
+    }
+
+    /// The same with any `command` that takes about as many bytes as it is told to.
+    pub fn grow_to(&mut self, command: &str, used: u64) {
         loop {
             match used.saturating_sub(gauge(self.address, "heaplens_used_bytes") as u64) {
                 0 => return,
                 // In steps, since the pages' own tables count too.
-                missing => self.ask("fill", (missing / 8 * 7).max(64 << 10)),
+                missing => self.ask(command, (missing / 8 * 7).max(64 << 10)),
             };
         }
     }
@@ -104,6 +110,9 @@ pub fn run() {
             }
             // Code that has run since is not memory that heaplens took.
             "peak" => reply = (status("VmHWM:") - status("RssFile:")).to_string(),
+            "link" => rewriters::grow(number),
+            "rewrite" => rewriters::start(number),
+            "rewrites" => reply = rewriters::count().to_string(),
             "live" => {}
             _ => panic!("{line}"),
         }

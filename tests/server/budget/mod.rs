@@ -4,6 +4,8 @@
 mod clients;
 mod container;
 mod host;
+mod rewriters;
+mod scans;
 
 use self::host::Host;
 use crate::common::{folded_total, gauge, get, own_process, wait_for_snapshots};

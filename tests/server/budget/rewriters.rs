@@ -9,7 +9,7 @@ const LINKS: usize = 32;
 
 struct Link {
     next: Option<Box<Link>>,
-    values: [u64; 15],
+    values: [u64; 31],
 }
 
 static CHAINS: [Mutex<Vec<Option<Box<Link>>>>; SHARDS] = [const { Mutex::new(Vec::new()) }; SHARDS];
@@ -17,7 +17,7 @@ static REWRITES: AtomicU64 = AtomicU64::new(0);
 
 #[inline(never)]
 fn chain() -> Option<Box<Link>> {
-    (0..LINKS).fold(None, |next, _| Some(Box::new(Link { next, values: [1; 15] })))
+    (0..LINKS).fold(None, |next, _| Some(Box::new(Link { next, values: [1; 31] })))
 }
 
 pub fn grow(bytes: u64) {
@@ -30,6 +30,12 @@ pub fn grow(bytes: u64) {
 pub fn start(threads: u64) {
     for _ in 0..threads {
         thread::spawn(|| {
+            // On a busy machine, they would leave an unoptimized scan too little time.
+            #[allow(unsafe_code)]
+            // SAFETY: the call only lowers this thread's priority.
+            unsafe {
+                libc::nice(10)
+            };
             loop {
                 rewrite(&mut CHAINS[fastrand::usize(..SHARDS)].lock().unwrap());
                 REWRITES.fetch_add(1, Ordering::Relaxed);

@@ -39,17 +39,17 @@ impl Tally {
         };
         assert!(!report["holders"].as_array().unwrap().iter().any(is_wrong), "{report:#}");
         self.longest_seconds = self.longest_seconds.max(report["scan_seconds"].as_f64().unwrap());
-        let is_new = self.scans.insert(report["time"].as_u64().unwrap());
-        if is_new && std::env::var("DUMP").is_ok() { println!("{report}"); }
-        is_new
+        self.scans.insert(report["time"].as_u64().unwrap())
     }
 }
 
 #[test]
 #[ignore = "needs Docker"]
 fn at_90_percent_a_host_that_keeps_rewriting_its_heap_survives_every_scan() {
-    let Some(child) = own_process(|| host::run()) else { return };
-    let (scans, limit) = (setting("HOLDER_SCANS", 2), setting("HOLDER_LIMIT_MIB", 96) * MIB);
+    let Some(mut child) = own_process(|| host::run()) else { return };
+    let (scans, limit) = (setting("HOLDER_SCANS", 2), setting("HOLDER_LIMIT_MIB", 112) * MIB);
+    // With an arena for each thread, replacing the chains would by itself take the host past its limit.
+    child.env("_RJEM_MALLOC_CONF", "narenas:1");
     let container = Container::with_libraries_of("budget-scans", child.get_program());
     let mut host = Host::start(&mut container.command(&child, limit, &["--network=host"]), 1);
     host.serve();
