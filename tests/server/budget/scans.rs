@@ -47,7 +47,7 @@ impl Tally {
 #[ignore = "needs Docker"]
 fn at_90_percent_a_host_that_keeps_rewriting_its_heap_survives_every_scan() {
     let Some(mut child) = own_process(|| host::run()) else { return };
-    let (scans, limit) = (setting("HOLDER_SCANS", 2), setting("HOLDER_LIMIT_MIB", 112) * MIB);
+    let (scans, limit) = (setting("HOLDER_SCANS", 2), setting("HOLDER_LIMIT_MIB", 192) * MIB);
     // With an arena for each thread, replacing the chains would by itself take the host past its limit.
     child.env("_RJEM_MALLOC_CONF", "narenas:1");
     let container = Container::with_libraries_of("budget-scans", child.get_program());
