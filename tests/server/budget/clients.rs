@@ -124,7 +124,9 @@ pub fn ask_all_at_once(host: &Host) {
     let _silent: Vec<TcpStream> =
         waiting.repeat(7).into_iter().chain(READS[..4].repeat(2)).map(begin).collect();
     thread::scope(|scope| {
-        for path in READS.repeat(5) {
+        // Each of many requests for holders could be a scan of its own, and those behind them would wait for minutes.
+        let times = |path: &str| if path.contains("holders") { 1 } else { 5 };
+        for path in (0..5).flat_map(|round| READS.into_iter().filter(move |path| round < times(path))) {
             let cookie = &cookie;
             scope.spawn(move || check(path, request(address, "GET", path, &[cookie], b"")));
         }

@@ -9,7 +9,7 @@ const LINKS: usize = 32;
 
 struct Link {
     next: Option<Box<Link>>,
-    values: [u64; 31],
+    values: [u64; 63],
 }
 
 static CHAINS: [Mutex<Vec<Option<Box<Link>>>>; SHARDS] = [const { Mutex::new(Vec::new()) }; SHARDS];
@@ -17,7 +17,7 @@ static REWRITES: AtomicU64 = AtomicU64::new(0);
 
 #[inline(never)]
 fn chain() -> Option<Box<Link>> {
-    (0..LINKS).fold(None, |next, _| Some(Box::new(Link { next, values: [1; 31] })))
+    (0..LINKS).fold(None, |next, _| Some(Box::new(Link { next, values: [1; 63] })))
 }
 
 pub fn grow(bytes: u64) {
