@@ -15,7 +15,7 @@ pub const SHARDS: usize = 16;
 /// The small container has so many items, which are as large together as those of any other.
 pub const FEW: usize = 8;
 
-type Item = Box<[u8; SIZE]>;
+type Item<const BYTES: usize = SIZE> = Box<[u8; BYTES]>;
 type Table = Mutex<HashMap<usize, Item>>;
 
 static SESSIONS: LazyLock<Table> = LazyLock::new(Table::default);
@@ -24,7 +24,7 @@ static JOBS: Mutex<LinkedList<Item>> = Mutex::new(LinkedList::new());
 static PRICES: Mutex<BTreeMap<usize, Item>> = Mutex::new(BTreeMap::new());
 static SHARDED: OnceLock<Vec<Table>> = OnceLock::new();
 static PENDING: LazyLock<Table> = LazyLock::new(Table::default);
-static BATCH: Mutex<Vec<Box<[u8; 2 * SIZE]>>> = Mutex::new(Vec::new());
+static BATCH: Mutex<Vec<Item<{ 2 * SIZE }>>> = Mutex::new(Vec::new());
 static IMAGES: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
 
 thread_local! {
