@@ -67,6 +67,11 @@ impl Limits for Temporary<'_> {
         self.0.reserve(bytes).map(|()| self.1.set(self.1.get() + bytes))
     }
 
+    fn release(&self, bytes: u64) {
+        self.1.set(self.1.get().saturating_sub(bytes));
+        self.0.release(bytes);
+    }
+
     fn check(&self) -> Result<()> {
         self.0.check()
     }

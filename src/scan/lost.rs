@@ -196,6 +196,7 @@ impl Traversal<'_> {
             let Some(block) = self.is_lost(id).then(|| self.map.block(id)).flatten() else { continue };
             if later.find(block.start).is_none_or(|now| span(now) != span(block)) {
                 self.take_back(block);
+                self.freed_bytes += block.size;
                 self.claim(id, Node::TOP, false, Rank::Owner);
                 self.states[id as usize].set(Flag::Done, true);
             }

@@ -73,5 +73,5 @@ pub(crate) fn scan(process: &dyn Process, limits: &dyn Limits) -> Result<Scan> {
     let node =
         |address: Hidden| Some((address, traversal.states[map.find(address.get())?.id as usize].tag()));
     let recorded = process.recorded().into_iter().filter_map(node).collect();
-    Ok(Scan { nodes: traversal.tree.finish(), recorded, has_registers })
+    Ok(Scan { nodes: traversal.tree.finish(), recorded, freed_bytes: traversal.freed_bytes, has_registers })
 }

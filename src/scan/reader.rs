@@ -14,6 +14,9 @@ const PIECE_WORDS: usize = PIECE as usize / 8;
 const CACHE_WORDS: usize = CACHED_PAGES * PAGE_WORDS;
 const NO_PAGE: u64 = u64::MAX;
 
+/// Takes a piece of memory, and its address.
+type Visit<'a, E> = &'a mut dyn FnMut(u64, &[u64]) -> Result<(), E>;
+
 pub(super) struct Reader<'a> {
     memory: &'a dyn Memory,
     /// Reading ahead stays inside these, since what lies beyond may be a device's.
@@ -69,11 +72,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The same for any memory, without the cache.
-    pub(super) fn uncached<E>(
-        &mut self,
-        range: Range<u64>,
-        visit: &mut dyn FnMut(u64, &[u64]) -> Result<(), E>,
-    ) -> Result<(), E> {
+    pub(super) fn uncached<E>(&mut self, range: Range<u64>, visit: Visit<'_, E>) -> Result<(), E> {
         let (memory, mut outcome, is_one_piece) = (self.memory, Ok(()), range.end - range.start <= PIECE);
         let mut read = |part: Range<u64>| {
             for start in part.clone().step_by(PIECE as usize) {

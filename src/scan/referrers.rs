@@ -106,7 +106,6 @@ impl Owners {
             if state.referrers() == Referrers::Several && kinds[usize::from(state.tag())] {
                 state.set_referrers(Referrers::Owner);
             }
-            state.set(Flag::Head, false);
             state.set(Flag::Done, false);
         }
         Ok(Self(kinds))
@@ -141,7 +140,7 @@ impl Counter<'_> {
             let Some(state) = self.states.get_mut(target.id as usize) else { continue };
             let (known, [sole, all]) = (usize::from(state.tag()), &mut self.counts[usize::from(kind)]);
             *all = all.saturating_add(1);
-            let is_neighbour = source.is_struct && source.class == class_of(target.size);
+            let is_neighbour = source.class == class_of(target.size);
             let had_neighbour = state.is(Flag::Head);
             state.set(Flag::Head, had_neighbour || is_neighbour);
             if !state.is(Flag::Done) {
@@ -154,7 +153,7 @@ impl Counter<'_> {
                 state.set_referrers(Referrers::Several);
                 self.counts[known][0] -= 1;
             }
-            if had_neighbour && is_neighbour {
+            if had_neighbour && is_neighbour && source.is_struct {
                 state.set_referrers(Referrers::Neighbours);
             }
             // There is room for one kind, and the counts so far say which is the likelier owner.

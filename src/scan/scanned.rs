@@ -11,6 +11,8 @@ pub(crate) struct Scan {
     pub(crate) nodes: Vec<Node>,
     /// The node of each recorded block that has lived through the scan.
     pub(crate) recorded: HashMap<Hidden, NodeId>,
+    /// Of the blocks that were seen to be freed meanwhile, and are in no node.
+    pub(crate) freed_bytes: u64,
     /// False if a large lost block may be in a register that could not be read.
     pub(crate) has_registers: bool,
 }

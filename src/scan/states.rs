@@ -9,14 +9,17 @@ pub(super) enum Rank {
     /// The block's only referrer, or of a kind that often is.
     Owner = 1,
     Static,
-    /// To the start of a block that has several referrers.
+    /// From a single struct, to the start of a block that has several referrers. So are the next three.
     Shared,
-    Interior,
-    /// To a block with several referrers, from memory with many unused words: a thread's, a task or a buffer.
-    Loose,
     /// From a block of its own size: along a list.
     Link,
-    /// To a member of a list, from anything but a single struct. If it is stale and came first, it would take the whole list.
+    /// From one of many blocks, of which some are sure to have stale words.
+    Crowd,
+    /// From memory that is full of unused words: a thread's, a task or a buffer.
+    Loose,
+    /// Into the middle of a block that has several referrers, as a waiter's link is.
+    Interior,
+    /// Into the middle of a list. If it is stale and came first, it would take the rest of the list.
     IntoList,
     /// From memory of which nothing is known.
     Unknown,
@@ -29,13 +32,14 @@ pub(super) enum Rank {
 }
 
 impl Rank {
-    pub(super) const ALL: [Self; 11] = [
+    pub(super) const ALL: [Self; 12] = [
         Self::Owner,
         Self::Static,
         Self::Shared,
-        Self::Interior,
-        Self::Loose,
         Self::Link,
+        Self::Crowd,
+        Self::Loose,
+        Self::Interior,
         Self::IntoList,
         Self::Unknown,
         Self::Doubtful,
@@ -66,7 +70,7 @@ pub(super) enum Referrers {
 
 #[derive(Clone, Copy)]
 pub(super) enum Flag {
-    /// It was entered from its node's parent, and not from its own list or tree. While referrers are counted, a block
+    /// It was entered from its node's parent, and not from its own list or tree. Until it has a rank, a block
     /// of its own size points to it.
     Head = 0x40,
     /// It has been read, and is counted in its node. While referrers are counted, it has one.

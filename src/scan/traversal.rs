@@ -37,6 +37,7 @@ pub(super) struct Traversal<'a> {
     pub(super) unknown: UnknownPointers,
     /// While the blocks below one lost block are placed: that block, and its node.
     pub(super) leader: Option<(u32, NodeId)>,
+    pub(super) freed_bytes: u64,
     vtables: Vtables<'a>,
     controls: Controls<'a>,
     /// Of the containers that are pending.
@@ -81,6 +82,7 @@ impl<'a> Traversal<'a> {
             tree: Tree::new(),
             unknown: UnknownPointers::new(map, roots, limits)?,
             leader: None,
+            freed_bytes: 0,
             vtables: Vtables::new(memory, roots),
             controls: Controls::new(memory),
             occupancies: HashMap::new(),
@@ -299,15 +301,19 @@ impl<'a> Traversal<'a> {
             _ => {}
         }
         let is_link = from.block.is_some_and(|block| class_of(block.size) == class_of(target.size));
-        Some(match self.states[target.id as usize].referrers() {
+        let state = self.states[target.id as usize];
+        let has_neighbour = state.rank().map_or(state.is(Flag::Head), |rank| rank == Rank::IntoList);
+        Some(match state.referrers() {
             _ if from.block.is_none() && from.rank == Rank::Unknown => Rank::Unknown,
             Referrers::Sole | Referrers::Owner => Rank::Owner,
             _ if from.block.is_none() && !from.is_loose => from.rank,
             _ if is_link => Rank::Link,
             Referrers::Neighbours if from.is_loose || !from.has_fields => Rank::IntoList,
+            _ if from.is_loose && has_neighbour => Rank::IntoList,
+            _ if pointer != target.start && !is_table => Rank::Interior,
             _ if from.is_loose => Rank::Loose,
-            _ if pointer == target.start || is_table => Rank::Shared,
-            _ => Rank::Interior,
+            _ if from.has_fields => Rank::Shared,
+            _ => Rank::Crowd,
         })
     }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use hashbrown::{HashMap, HashSet};
 
 use super::Limits;
+use super::referrers::MAX_STRUCT_BYTES;
 use crate::error::Result;
 
 pub(crate) type NodeId = u16;
@@ -270,6 +271,7 @@ impl Tree {
             Label::Rest => 20,
             // It is newer than the map, and so most likely short-lived.
             _ if node.blocks == 0 => 100,
+            Label::Plain if node.bytes / node.blocks > MAX_STRUCT_BYTES => 20,
             _ => 1 + 3 * node.blocks.max(1).ilog2(),
         }
     }

@@ -72,7 +72,9 @@ fn count_entries(container: &Group, held: &[Group]) -> u64 {
     match held.first() {
         _ if container.entries > 0 => container.entries,
         _ if matches!(container.label, Label::Task(_)) && container.blocks > 1 => container.blocks,
-        Some(main) if main.total > container.bytes / 2 && main.label != Label::Rest => main.heads,
+        Some(main) if main.total > container.bytes / 2 && main.label != Label::Rest => {
+            held.iter().filter(|other| other.class == main.class).map(|other| other.heads).sum()
+        }
         _ => 0,
     }
 }

@@ -32,12 +32,14 @@ pub(super) struct Row {
     pub(super) bytes: u64,
 }
 
-/// Largest first, and then one for all that is left.
-pub(super) fn of(heap: &ScannedHeap, symbols: &dyn Symbols) -> Vec<Entry> {
+/// Largest first, and then one for all that is left. Also gives the bytes that were replaced during the scan.
+pub(super) fn of(heap: &ScannedHeap, symbols: &dyn Symbols) -> (Vec<Entry>, u64) {
     let (nodes, sites) = (&heap.scan.nodes, Sites::new(&heap.stacks));
     let mut forest = Forest::new(nodes, &heap.records, &sites);
     let min_bytes = MIN_BYTES.max(nodes.iter().map(|node| node.bytes).sum::<u64>() / MIN_ONE_IN);
     let mut points = unreachable::find(&mut forest, heap.scan.has_registers);
+    let unrecorded = points.iter().filter(|point| point.state == State::Other).map(|point| point.share.bytes);
+    let replaced = heap.scan.freed_bytes + unrecorded.sum::<u64>();
     let roots = RootNames::new(&forest, symbols);
     for root in roots.groups(&forest) {
         let (is_own, first) = (roots.is_own(&root), points.len());
@@ -64,7 +66,7 @@ pub(super) fn of(heap: &ScannedHeap, symbols: &dyn Symbols) -> Vec<Entry> {
         path.dedup_by(|inner, outer| inner == outer && inner.line > 0);
         Entry { state: point.state, path, entries: point.entries, rows: rows(&point.share, heap.interval) }
     };
-    points.iter().map(entry).collect()
+    (points.iter().map(entry).collect(), replaced)
 }
 
 /// They add up to `share` exactly.

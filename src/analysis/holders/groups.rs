@@ -3,6 +3,7 @@
 //! The scan tells blocks apart by size and by the field that points to them, which is finer than people do.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
 
@@ -222,6 +223,15 @@ impl Group {
 impl Share<'_> {
     pub(super) fn is_sampled(&self) -> bool {
         self.records.iter().any(|(record, _)| record.bytes > 0.0)
+    }
+
+    /// The bytes that each site's samples stand for. Zero if it has only witnesses.
+    pub(super) fn sites(&self, sites: &Sites) -> BTreeMap<SiteId, u64> {
+        let mut sums = BTreeMap::new();
+        for (record, _) in &self.records {
+            *sums.entry(sites.of_stack[record.stack]).or_default() += record.bytes as u64;
+        }
+        sums
     }
 
     /// By the samples, or without any, by the size of the nodes whose blocks were recorded for their names.

@@ -27,8 +27,11 @@ use crate::calendar::unix_seconds;
 use crate::error::Result;
 use crate::profile::{Blame, Frame, Label, Location, LocationId, Pattern, Profile, View, ViewOptions};
 use crate::scan::ScannedHeap;
+use crate::units::{MIB, format_bytes};
 
 const ONE_WAY: &str = "A path is one way to reach the memory, and perhaps not the only one.";
+/// Less may be heaplens' own, where it shares the allocator.
+const MIN_REPLACED_BYTES: u64 = 8 * MIB;
 const NOT_SAMPLED: &str = "[not sampled]";
 /// While rows pass through a view, it tells which is which.
 const ROW_LABEL: &str = "row";
@@ -49,7 +52,14 @@ type Selected<'a> = (&'a Entry, Vec<Row>);
 impl Holders {
     /// The stacks of `heap` have their names. `took` gives the time since the scan began.
     pub(crate) fn new(heap: ScannedHeap, symbols: &dyn Symbols, took: impl FnOnce() -> Duration) -> Self {
-        let (entries, mut stacks) = (entries::of(&heap, symbols), heap.stacks);
+        let ((entries, replaced), mut stacks) = (entries::of(&heap, symbols), heap.stacks);
+        let total = heap.scan.freed_bytes + heap.scan.nodes.iter().map(|node| node.bytes).sum::<u64>();
+        if replaced > (total / 10).max(MIN_REPLACED_BYTES) {
+            let (replaced, total) = (format_bytes(replaced), format_bytes(total));
+            stacks.note(format!(
+                "{replaced} of {total} was freed or replaced during the scan and is in no entry, so sizes are too low."
+            ));
+        }
         stacks.note(ONE_WAY);
         Self { stacks, entries, took: took() }
     }

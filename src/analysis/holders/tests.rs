@@ -129,7 +129,7 @@ fn stuck_tasks_take_neither_the_shared_state_nor_a_cache_that_their_stale_words_
     let router = [48, 80, 96].into_iter().fold(app, |next, size| process.block(size, &[next]));
     process.write(STACK, &[entries[9], router]);
     let found = all_lines(&process);
-    assert!(found[0].starts_with("307 298 shop::parse: thread main > "), "{found:?}");
+    assert!(found[0].starts_with("309 300 shop::parse: thread main > "), "{found:?}");
     assert_eq!(found[1..], ["200 200 shop::subscribe: task shop::watch"]);
 }
 
@@ -148,7 +148,7 @@ fn stale_words_in_another_table_take_nothing_of_a_cache() {
         &[process.block(64, &[&table(&process, &entries, &[])[..], &entries[..1]].concat())],
     );
     let found = all_lines(&process);
-    assert!(found[0].starts_with("307 298 shop::parse: static S1 > "), "{found:?}");
+    assert!(found[0].starts_with("309 300 shop::parse: static S1 > "), "{found:?}");
     assert!(found[1].starts_with("105 200 shop::copy: static S0 > "), "{found:?}");
 }
 
@@ -215,6 +215,32 @@ fn a_cycle_is_shown_whichever_block_comes_first_and_stale_pointers_do_not_hold_i
     let hops = ["an Arc allocated at shop::cart", "a vector grown at shop::add"];
     assert!(hops.iter().all(|hop| found[0].contains(hop)), "{found:?}");
     assert!(found.len() == 2 && found[1].starts_with("100 shop::tiers: only stale-looking"), "{found:?}");
+}
+
+#[test]
+fn lost_blocks_and_the_members_of_a_cycle_come_apart_though_they_have_one_size() {
+    let process = FakeProcess::default();
+    for nth in 0..400 {
+        process.named(if nth % 4 == 0 { "shop::b" } else { "shop::a" }, 1024, &[]);
+    }
+    for _ in 0..50 {
+        let first = process.named("shop::cart", 2048, &[]);
+        process.write(first, &[process.named("shop::line", 2048, &[first])]);
+    }
+    let found = all_lines(&process);
+    assert_eq!(found[0], "300 300 shop::a: lost a block allocated at shop::a");
+    assert!(["cycle ", "at shop::cart", "at shop::line"].iter().all(|it| found[1].contains(it)), "{found:?}");
+    assert_eq!(found[2..], ["100 100 shop::b: lost a block allocated at shop::b"]);
+}
+
+#[test]
+fn a_note_says_if_much_was_replaced_meanwhile() {
+    let process = FakeProcess::default();
+    process.write(STATICS, &[process.named("shop::load", 1 << 20, &[])]);
+    let notes = || holders(&process).report(&ViewOptions::default()).unwrap().notes;
+    assert_eq!(notes(), [ONE_WAY]);
+    process.block(9 << 20, &[]);
+    assert!(notes()[0].starts_with("9.0 MiB of 10.0 MiB was freed or replaced"), "{:?}", notes());
 }
 
 #[test]

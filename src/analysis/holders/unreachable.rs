@@ -1,9 +1,11 @@
 //! Makes entries of the memory that no trusted pointer leads to.
 
+use std::collections::BTreeMap;
+
 use hashbrown::{HashMap, HashSet};
 
 use super::accumulation::{Point, State};
-use super::groups::{Forest, Group};
+use super::groups::{Forest, Group, Share};
 use super::sites::SiteId;
 use crate::scan::{Label, Node, NodeId};
 
@@ -53,22 +55,53 @@ pub(super) fn find<'a>(forest: &mut Forest<'a>, has_registers: bool) -> Vec<Poin
                 Some(_) => state,
             };
             let stale = forest.below(stale_by_site.get(&site).map_or(&[], Vec::as_slice));
-            points.push(Point { path: path(forest, &tops, &stale), share, entries, state });
+            let point = Point { path: path(forest, &tops, &stale), share, entries, state };
+            points.extend(part_by_site(forest, point));
         }
     }
     points
 }
 
 /// In order of site, so that the result does not depend on a hash.
-fn by_site(
-    forest: &Forest<'_>,
-    tops: Vec<NodeId>,
-) -> std::collections::BTreeMap<Option<SiteId>, Vec<NodeId>> {
-    let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
+fn by_site(forest: &Forest<'_>, tops: Vec<NodeId>) -> BTreeMap<Option<SiteId>, Vec<NodeId>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
     for top in tops {
         groups.entry(forest.site_of(&forest.below(&[top]))).or_default().push(top);
     }
+    // A piece with few records may have none from the line that allocated most of it.
+    let bytes = |tops: &[NodeId]| tops.iter().map(|&top| forest.group(top).total).sum::<u64>();
+    let Some((&main, tops)) =
+        groups.iter().filter(|(site, _)| site.is_some()).max_by_key(|(_, tops)| bytes(tops))
+    else {
+        return groups;
+    };
+    let (sites, max_bytes) = (forest.share(&forest.below(tops)).sites(forest.sites), bytes(tops) / 3);
+    let is_part = |site: &SiteId| sites.contains_key(site) && bytes(&groups[&Some(*site)]) < max_bytes;
+    for site in Vec::from_iter(groups.keys().flatten().copied().filter(is_part)) {
+        let part = groups.remove(&Some(site)).unwrap_or_default();
+        groups.entry(main).or_default().extend(part);
+    }
     groups
+}
+
+/// Lone blocks of one size look alike to the scan, so only their samples tell two such leaks apart.
+fn part_by_site<'a>(forest: &Forest<'a>, point: Point<'a>) -> Vec<Point<'a>> {
+    let mut sites = point.share.sites(forest.sites);
+    sites.retain(|_, bytes| *bytes > 0);
+    let ([top], true) = (&point.path[..], point.entries == point.share.blocks && sites.len() > 1) else {
+        return vec![point];
+    };
+    let (mut left, mut left_weight) = ((point.share.blocks, point.share.bytes), sites.values().sum::<u64>());
+    let part = |(site, weight): (SiteId, u64)| {
+        let of = |whole: u64| (u128::from(whole) * u128::from(weight) / u128::from(left_weight)) as u64;
+        let (blocks, bytes) = (of(left.0), of(left.1));
+        (left, left_weight) = ((left.0 - blocks, left.1 - bytes), left_weight - weight);
+        let mut records = point.share.records.clone();
+        records.retain(|(record, _)| forest.sites.of_stack[record.stack] == site);
+        let path = vec![Group { site: Some(site), ..top.clone() }];
+        Point { path, share: Share { blocks, bytes, records }, entries: blocks, state: point.state }
+    };
+    sites.into_iter().map(part).collect()
 }
 
 /// A doubtful pointer is the true one if it is all that holds a ring. It is stale if others like its block are lost.
@@ -124,6 +157,16 @@ fn path(forest: &Forest<'_>, tops: &[NodeId], stale: &[NodeId]) -> Vec<Group> {
         }
     };
     let mut path: Vec<Group> = largest.map(hops).into_iter().flatten().map(named).collect();
+    // Two types of one size are mixed in the same nodes, so the second gets the name that the first did not.
+    for nth in 1..path.len() {
+        let taken = Vec::from_iter(path[..nth].iter().filter_map(|hop| hop.site));
+        if path[nth].site.is_some_and(|site| taken.contains(&site)) {
+            let alike = all.iter().copied().filter(|&id| forest.node(id).class == path[nth].class);
+            let sites = forest.share(&Vec::from_iter(alike)).sites(forest.sites);
+            let other = sites.into_iter().filter(|(site, _)| !taken.contains(site)).max_by_key(|it| it.1);
+            path[nth].site = other.map(|(site, _)| site).or(path[nth].site);
+        }
+    }
     path.dedup_by_key(|hop| (hop.class, hop.site));
     // The same cycle reads the same in each scan.
     let line =

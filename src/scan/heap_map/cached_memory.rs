@@ -10,14 +10,15 @@ const LINES: usize = 64;
 /// A word is as it was at some time since this was made.
 pub(super) struct CachedMemory<'a> {
     memory: &'a dyn Memory,
+    limits: &'a dyn Limits,
     starts: [Option<Hidden>; LINES],
     words: Buffer,
 }
 
 impl<'a> CachedMemory<'a> {
-    pub(super) fn new(memory: &'a dyn Memory, limits: &dyn Limits) -> Result<Self> {
+    pub(super) fn new(memory: &'a dyn Memory, limits: &'a dyn Limits) -> Result<Self> {
         limits.reserve(LINES as u64 * LINE_BYTES)?;
-        Ok(Self { memory, starts: [None; LINES], words: Buffer::new(LINES * LINE_WORDS) })
+        Ok(Self { memory, limits, starts: [None; LINES], words: Buffer::new(LINES * LINE_WORDS) })
     }
 
     #[inline]
@@ -33,5 +34,11 @@ impl<'a> CachedMemory<'a> {
     /// Has that word read anew.
     pub(super) fn forget(&mut self, address: u64) {
         self.starts[(address / LINE_BYTES) as usize % LINES] = None;
+    }
+}
+
+impl Drop for CachedMemory<'_> {
+    fn drop(&mut self) {
+        self.limits.release(LINES as u64 * LINE_BYTES);
     }
 }

@@ -90,9 +90,8 @@ fn each_structure_has_its_path_and_its_bytes() {
         held(report, "fill_thread_local", &["BUFFERS of worker", "fill_thread_local"], ALL);
         held(report, "fill_local_variable", &["thread reader", "fill_local_variable"], ALL);
         held(report, "fill_trait_object", &["shop::MAILER", "Mailer", "fill_trait_object"], ALL);
-        // In linked blocks, only the largest group of items is counted.
         held(report, "fill_list", &["shop::JOBS", "fill_list"], COUNT - 10..=COUNT);
-        held(report, "fill_tree", &["shop::PRICES", "fill_tree"], COUNT / 2..=COUNT);
+        held(report, "fill_tree", &["shop::PRICES", "fill_tree"], COUNT - 10..=COUNT);
         held(report, "fill_shards", &["shop::SHARDED", "", "tables"], ALL);
         let small =
             held(report, "fill_small_container", &["shop::IMAGES", "fill_small_container"], FEW..=FEW);
