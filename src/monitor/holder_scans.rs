@@ -14,8 +14,8 @@ use crate::target::own;
 use crate::units::{MIB, format_duration};
 
 const MIN_TIMEOUT: Duration = Duration::from_secs(25);
-const TIMEOUT_PER_GIB: Duration = Duration::from_secs(10);
-const MAX_TIMEOUT: Duration = Duration::from_secs(120);
+const TIMEOUT_PER_GIB: Duration = Duration::from_secs(40);
+const MAX_TIMEOUT: Duration = Duration::from_secs(300);
 /// A result is given again for as long as its scan took, and for this long at least.
 const MIN_REST: Duration = Duration::from_secs(2);
 const BUDGET_CHECK_INTERVAL: Duration = Duration::from_millis(10);

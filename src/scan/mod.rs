@@ -29,6 +29,7 @@ mod pending;
 mod process;
 mod reader;
 mod referrers;
+mod replaced;
 mod roots;
 mod scanned;
 mod states;
@@ -57,6 +58,10 @@ pub(crate) fn scan(process: &dyn Process, limits: &dyn Limits) -> Result<Scan> {
     let limits = &Temporary::new(limits);
     limits.reserve(Reader::BYTES)?;
     let (memory, map) = (process.memory(), process.map(limits)?);
+    let mut containers = process.recorded();
+    containers
+        .retain(|it| map.find(it.get()).is_some_and(|block| block.size >= replaced::MIN_CONTAINER_BYTES));
+    containers.shrink_to_fit();
     let roots = process.roots(&map, Interrupt::Running)?;
     let reader = &mut Reader::new(memory, map.areas());
     let mut traversal = Traversal::new((memory, &map, &roots), reader, limits)?;
@@ -73,5 +78,8 @@ pub(crate) fn scan(process: &dyn Process, limits: &dyn Limits) -> Result<Scan> {
     let node =
         |address: Hidden| Some((address, traversal.states[map.find(address.get())?.id as usize].tag()));
     let recorded = process.recorded().into_iter().filter_map(node).collect();
-    Ok(Scan { nodes: traversal.tree.finish(), recorded, freed_bytes: traversal.freed_bytes, has_registers })
+    let containers = containers.into_iter().filter_map(node).collect();
+    let (freed_bytes, nodes) = (traversal.freed_bytes, traversal.tree.finish());
+    let has_moved_container = replaced::has_container(&nodes, &containers, &recorded);
+    Ok(Scan { nodes, recorded, freed_bytes, has_moved_container, has_registers })
 }

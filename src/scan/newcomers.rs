@@ -53,7 +53,7 @@ impl Traversal<'_> {
                 reader.uncached(span(block), &mut |address, words| {
                     for (index, &word) in words.iter().enumerate() {
                         if let Some(target) = self.map.find(word) {
-                            self.reach(from, target, (address, words, index));
+                            self.reach(&from, target, (address, words, index));
                         } else if let Some(new) = later.find(word).filter(|_| seen.len() < MAX_BLOCKS) {
                             queue.extend(seen.insert(new.id).then_some((node, new.id, None)));
                         }

@@ -50,6 +50,12 @@ impl Pending {
         }
     }
 
+    /// What [`Self::push`] would read.
+    #[inline]
+    pub(super) fn ranks_near(&self, id: u32) -> u16 {
+        self.ranks.get((id / RUN) as usize).copied().unwrap_or(0)
+    }
+
     /// A block of rank `worst` or better.
     #[inline]
     pub(super) fn pop(&mut self, worst: Rank, states: &[State]) -> Option<u32> {

@@ -24,8 +24,10 @@ pub(super) struct Reader<'a> {
     /// The cache, and then one piece.
     buffer: Buffer,
     pages: [u64; CACHED_PAGES],
+    /// Whether [`Self::new_page`] has yet to give it.
+    is_new: [bool; CACHED_PAGES],
     next_page: u64,
-    last_missed: u64,
+    missed: [u64; CACHED_PAGES],
 }
 
 impl<'a> Reader<'a> {
@@ -33,12 +35,28 @@ impl<'a> Reader<'a> {
 
     pub(super) fn new(memory: &'a dyn Memory, areas: &'a [HiddenRange]) -> Self {
         let buffer = Buffer::new(CACHE_WORDS + PIECE_WORDS);
-        Self { memory, areas, buffer, pages: [NO_PAGE; CACHED_PAGES], next_page: 0, last_missed: NO_PAGE }
+        Self {
+            memory,
+            areas,
+            buffer,
+            pages: [NO_PAGE; CACHED_PAGES],
+            is_new: [false; CACHED_PAGES],
+            next_page: 0,
+            missed: [NO_PAGE; CACHED_PAGES],
+        }
     }
 
     /// What is read from now on is no older than this call.
     pub(super) fn forget(&mut self) {
         self.pages.fill(NO_PAGE);
+    }
+
+    /// The page at `address`, once after it has come into the cache. Its other blocks are likely to be next.
+    #[inline]
+    pub(super) fn new_page(&mut self, address: u64) -> Option<&[u64]> {
+        let slot = (address / PAGE) as usize % CACHED_PAGES;
+        let is_new = self.pages[slot] == address / PAGE && std::mem::take(&mut self.is_new[slot]);
+        is_new.then(|| &self.buffer[slot * PAGE_WORDS..][..PAGE_WORDS])
     }
 
     /// Visits a block of the heap in pieces, each with its address, until `visit` fails.
@@ -52,11 +70,12 @@ impl<'a> Reader<'a> {
         if words > PAGE_WORDS {
             return self.uncached(range, &mut visit);
         }
-        // Along a scattered list, nothing else in the page is wanted.
+        // Along a scattered list, nothing else in the page is wanted. So a page is read at its second miss.
         let page = range.start / PAGE;
-        if self.pages[page as usize % CACHED_PAGES] != page
-            && page.wrapping_sub(self.next_page) >= 2
-            && std::mem::replace(&mut self.last_missed, page) != page
+        let slot = page as usize % CACHED_PAGES;
+        if self.pages[slot] != page
+            && std::mem::replace(&mut self.missed[slot], page) != page
+            && page != self.next_page
         {
             return self.uncached(range, &mut visit);
         }
@@ -113,6 +132,7 @@ impl<'a> Reader<'a> {
         }
         self.fill(page * PAGE, slot * PAGE_WORDS..(slot + count) * PAGE_WORDS);
         self.pages[slot..slot + count].iter_mut().zip(page..).for_each(|(cached, page)| *cached = page);
+        self.is_new[slot..slot + count].fill(true);
         self.next_page = page + count as u64;
     }
 

@@ -87,6 +87,9 @@ impl Owners {
         let mut counter = Counter { map, states, counts, recent, sources: 0 };
         for block in map.blocks() {
             let source = counter.begin(Source::of(block));
+            for words in reader.new_page(block.start).unwrap_or_default().as_chunks().0 {
+                State::fetch(counter.states, map, words, |_| 0);
+            }
             reader.block(block.start..block.start + block.size, |address, words| {
                 counter.count(source, block.id, address, words);
                 pace.add(words.len())
@@ -127,9 +130,9 @@ impl Counter<'_> {
     fn count(&mut self, source: Source, id: u32, address: u64, words: &[u64]) {
         for (index, &word) in words.iter().enumerate() {
             if index.is_multiple_of(FETCH_WORDS)
-                && let Some(ahead) = words.get(index..index + FETCH_WORDS)
+                && let Some(ahead) = words[index..].first_chunk()
             {
-                State::fetch(self.states, self.map, ahead);
+                State::fetch(self.states, self.map, ahead, |_| 0);
             }
             let Some(target) = self.map.find(word).filter(|target| target.id != id) else { continue };
             let recent = &mut self.recent[target.id as usize % RECENT_TARGETS];

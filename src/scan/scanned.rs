@@ -13,6 +13,8 @@ pub(crate) struct Scan {
     pub(crate) recorded: HashMap<Hidden, NodeId>,
     /// Of the blocks that were seen to be freed meanwhile, and are in no node.
     pub(crate) freed_bytes: u64,
+    /// A block that holds much was replaced meanwhile.
+    pub(crate) has_moved_container: bool,
     /// False if a large lost block may be in a register that could not be read.
     pub(crate) has_registers: bool,
 }

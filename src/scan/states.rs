@@ -122,13 +122,26 @@ impl State {
         self.bits = self.bits & !REFERRER_BITS | (referrers as u8) << 4;
     }
 
-    /// Brings the states that `words` point to into the cache. These loads overlap, unlike those of a loop that
-    /// acts on each.
-    #[inline]
-    pub(super) fn fetch(states: &[Self], map: &HeapMap, words: &[u64]) {
-        let of = |id: u32| states.get(id as usize).map_or(0, |state| state.bits) ^ u8::from(map.is_live(id));
-        let ids = words.iter().filter_map(|&word| Some(map.slot_at(word)?.id));
-        std::hint::black_box(ids.fold(0, |all, id| all ^ of(id)));
+    /// Brings the states that `words` point to into the cache, and what `also` reads for a block's number. Loads
+    /// overlap only between branches that are foreseen, so each step has a loop of its own.
+    #[inline(never)]
+    pub(super) fn fetch(
+        states: &[Self],
+        map: &HeapMap,
+        words: &[u64; FETCH_WORDS],
+        also: impl Fn(u32) -> u8,
+    ) {
+        let (mut found, mut count) = ([0; FETCH_WORDS], 0);
+        for &word in words {
+            found[count % FETCH_WORDS] = word;
+            count += usize::from(map.may_have(word));
+        }
+        let found = &mut found[..count];
+        found.iter_mut().for_each(|word| *word = map.slot_at(*word).map_or(0, |block| block.id.into()));
+        let of = |id: u32| {
+            states.get(id as usize).map_or(0, |state| state.bits) ^ u8::from(map.is_live(id)) ^ also(id)
+        };
+        std::hint::black_box(found.iter().fold(0, |all, &id| all ^ of(id as u32)));
     }
 
     #[inline]

@@ -113,6 +113,24 @@ fn a_pointer_that_was_missed_at_first_saves_its_block_even_from_free_memory() {
 }
 
 #[test]
+fn a_container_that_moves_is_noticed_whether_it_was_read_before_or_after() {
+    for moves_at in [0, 1, 99] {
+        let mut process = FakeProcess::default();
+        let entries = Vec::from_iter((0..300).map(|_| process.named("entry", 4096, &[])));
+        let old = process.named("table", 32 << 10, &entries);
+        process.write(STATICS, &[old]);
+        process.named("lost", 1 << 20, &[]);
+        process.after_map = Some(Box::new(move |process, maps| {
+            if maps == moves_at {
+                process.write(STATICS, &[process.block(64 << 10, &entries)]);
+                process.free(old);
+            }
+        }));
+        assert_eq!(scan(&process, &()).unwrap().has_moved_container, moves_at < 99, "{moves_at}");
+    }
+}
+
+#[test]
 fn waits_are_cut_short_only_where_one_register_could_hold_much() {
     let process = FakeProcess::default();
     (0..100).for_each(|_| _ = process.named("small", 4096, &[]));

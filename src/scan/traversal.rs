@@ -115,7 +115,7 @@ impl<'a> Traversal<'a> {
             };
             let node = self.tree.root(label);
             match target {
-                Some(target) => self.reach(Referrer::root(node, rank), target, (address, words, index)),
+                Some(target) => self.reach(&Referrer::root(node, rank), target, (address, words, index)),
                 None => self.unknown.note(node, location, word),
             }
         }
@@ -128,7 +128,7 @@ impl<'a> Traversal<'a> {
             let Some(target) = self.map.find(word) else { continue };
             let node = self.tree.root(Label::Thread(registers.thread.clone()));
             let from = Referrer { has_fields: false, ..Referrer::root(node, Rank::Loose) };
-            self.reach(from, target, (0, &[word], 0));
+            self.reach(&from, target, (0, &[word], 0));
         }
     }
 
@@ -138,9 +138,16 @@ impl<'a> Traversal<'a> {
         while let Some(id) = self.pending.pop(worst, &self.states) {
             self.states[id as usize].set(Flag::Done, true);
             let Some(block) = self.map.block(id) else { continue };
+            reader
+                .new_page(block.start)
+                .unwrap_or_default()
+                .as_chunks()
+                .0
+                .iter()
+                .for_each(|it| self.fetch(it));
             let mut from = None;
             reader.block(span(block), |address, words| {
-                let from = *from.get_or_insert_with(|| {
+                let from = &*from.get_or_insert_with(|| {
                     self.enter(block, if address == block.start { words } else { &[] })
                 });
                 self.read_piece(from, address, words);
@@ -155,8 +162,13 @@ impl<'a> Traversal<'a> {
         Ok(bytes)
     }
 
-    /// Counts a block in its node.
     #[inline]
+    fn fetch(&self, words: &[u64; FETCH_WORDS]) {
+        State::fetch(&self.states, self.map, words, |id| self.pending.ranks_near(id) as u8);
+    }
+
+    /// Counts a block in its node.
+    #[inline(always)]
     fn enter(&mut self, block: Block, first_words: &[u64]) -> Referrer {
         let state = self.states[block.id as usize];
         let (rank, mut id, mut is_head) =
@@ -187,14 +199,14 @@ impl<'a> Traversal<'a> {
         Referrer { node: id, block: Some(block), rank, has_fields, is_loose, occupancy }
     }
 
-    #[inline]
-    fn read_piece(&mut self, from: Referrer, address: u64, words: &[u64]) {
+    #[inline(always)]
+    fn read_piece(&mut self, from: &Referrer, address: u64, words: &[u64]) {
         let may_note = self.tree.is_small(from.node) && from.rank <= Rank::IntoList;
         for (index, &word) in words.iter().enumerate() {
             if index.is_multiple_of(FETCH_WORDS)
-                && let Some(ahead) = words.get(index..index + FETCH_WORDS)
+                && let Some(ahead) = words[index..].first_chunk()
             {
-                State::fetch(&self.states, self.map, ahead);
+                self.fetch(ahead);
             }
             if let Some(target) = self.map.find(word) {
                 self.reach(from, target, (address, words, index));
@@ -211,7 +223,7 @@ impl<'a> Traversal<'a> {
     #[inline]
     pub(super) fn reach(
         &mut self,
-        from: Referrer,
+        from: &Referrer,
         target: Block,
         (address, words, index): (u64, &[u64], usize),
     ) {
@@ -286,7 +298,7 @@ impl<'a> Traversal<'a> {
     #[inline]
     fn rank(
         &mut self,
-        from: Referrer,
+        from: &Referrer,
         location: u64,
         pointer: u64,
         target: Block,
@@ -318,7 +330,7 @@ impl<'a> Traversal<'a> {
     }
 
     /// Whether `target` seems to be owned by another kind of pointer than this.
-    #[inline]
+    #[inline(always)]
     pub(super) fn looks_stale(
         &self,
         from: Option<Block>,
@@ -331,7 +343,7 @@ impl<'a> Traversal<'a> {
     }
 
     #[inline]
-    fn is_spare(&mut self, from: Referrer, location: u64) -> bool {
+    fn is_spare(&mut self, from: &Referrer, location: u64) -> bool {
         from.block
             .zip(from.occupancy)
             .is_some_and(|(block, used)| self.controls.is_spare(block, used, location))

@@ -89,6 +89,8 @@ pub(super) struct Tree {
     pub(super) nodes: Vec<Node>,
     /// Where a step leads, and whether that is a child of its parent.
     steps: HashMap<Step, (NodeId, bool)>,
+    /// Some plain steps again, without the cost of hashing a label.
+    recent: [(u64, (NodeId, bool)); 256],
     /// A single block's node, and another that points to it.
     other_parents: HashSet<(NodeId, NodeId)>,
     reserved_steps: usize,
@@ -119,8 +121,8 @@ impl Node {
 impl Tree {
     pub(super) fn new() -> Self {
         let (steps, other_parents, reserved_steps) = Default::default();
-        let mut tree =
-            Self { nodes: vec![Node::new(Node::TOP, Label::Plain, 0)], steps, other_parents, reserved_steps };
+        let (nodes, recent) = (vec![Node::new(Node::TOP, Label::Plain, 0)], [(u64::MAX, (0, false)); 256]);
+        let mut tree = Self { nodes, steps, recent, other_parents, reserved_steps };
         // These must be there even when the tree is full.
         for label in [Label::UnknownMemory, Label::Lost, Label::Spare, Label::Moved] {
             tree.root(label);
@@ -173,7 +175,19 @@ impl Tree {
     /// large or shared, and so may well hold more than its neighbours do.
     #[inline]
     pub(super) fn follow(&mut self, step: Step, stands_out: bool) -> (NodeId, bool) {
-        let (id, is_head) = self.steps.get(&step).copied().unwrap_or_else(|| self.place(step, stands_out));
+        let key = u64::from(step.parent) << 32 | u64::from(step.field) << 16 | u64::from(step.class);
+        let slot = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize;
+        let is_plain = matches!(step.label, Label::Plain);
+        let (id, is_head) = match self.recent[slot] {
+            (known, found) if is_plain && known == key => found,
+            _ => match self.steps.get(&step).copied() {
+                Some(found) if is_plain => {
+                    self.recent[slot] = (key, found);
+                    found
+                }
+                found => found.unwrap_or_else(|| self.place(step, stands_out)),
+            },
+        };
         let arrivals = &mut self.node(id).arrivals;
         *arrivals = arrivals.saturating_add(1);
         (id, is_head)

@@ -267,22 +267,25 @@ fn holders_under(faults: &str) -> Value {
     heaplens(&["holders", &testbed.url, "--json"]).json()
 }
 
-/// Whether the largest holders are the cache and these faults, one each, and all others are small.
+/// Whether the holders over 3 MiB are just these faults, one each, and the cache. That is in a list and in a table, so
+/// either may hold it.
 fn come_apart(report: &Value, faults: &str) -> bool {
-    let (holders, mut expected) = (report["holders"].as_array().unwrap(), HELD.to_vec());
-    expected.retain(|(name, ..)| *name == "cache" || faults.contains(name));
     let is_in = |it: &Value, file: &str| it["location"].as_str().is_some_and(|place| place.contains(file));
-    let (largest, rest) = holders.split_at(expected.len().min(holders.len()));
-    let is_found = |&(name, allocated, file): &(&str, &str, &str)| {
-        largest.iter().any(|holder| {
-            let last = holder["path"].as_array().unwrap().iter().rfind(|hop| !hop["location"].is_null());
+    let fault_of = |holder: &Value| {
+        let last = holder["path"].as_array().unwrap().iter().rfind(|hop| !hop["location"].is_null());
+        let is_its = |&(name, allocated, file): &(&str, &str, &str)| {
             last.is_some_and(|hop| is_in(hop, file))
                 && is_in(holder, allocated)
                 && (holder["reachable"] == false && holder["cycle"] == true) == (name == "cycle")
-                && size(&holder["bytes"]) > 3.0
-        })
+        };
+        HELD.into_iter().find(is_its).map_or("wrong", |(name, ..)| name)
     };
-    expected.iter().all(is_found) && rest.iter().all(|holder| size(&holder["bytes"]) < 3.0)
+    let large = report["holders"].as_array().unwrap().iter().filter(|holder| size(&holder["bytes"]) > 3.0);
+    let (cache, mut found): (Vec<_>, Vec<_>) = large.map(fault_of).partition(|&name| name == "cache");
+    let mut expected = Vec::from_iter(faults.split(','));
+    found.sort_unstable();
+    expected.sort_unstable();
+    !cache.is_empty() && found == expected
 }
 
 /// `HOLDER_RUNS` says how often. It prints the count for each fault.

@@ -45,13 +45,19 @@ impl HeapMap {
     }
 
     /// The live block that `address` lies in. Any word of memory may be passed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&self, address: u64) -> Option<Block> {
         self.slot_at(address).filter(|block| self.is_live(block.id))
     }
 
-    /// The same for a block that may be free.
-    #[inline]
+    /// False for most words that are no pointers, without a branch.
+    #[inline(always)]
+    pub(crate) fn may_have(&self, address: u64) -> bool {
+        self.pages.may_have(address)
+    }
+
+    /// As [`Self::find`], for a block that may be free.
+    #[inline(always)]
     pub(crate) fn slot_at(&self, address: u64) -> Option<Block> {
         let slot = match self.pages.get(address)? {
             Entry::Run(index) => {
@@ -69,7 +75,7 @@ impl HeapMap {
         later.take_while(|run| run.range().start <= address).find_map(|run| run.slot_at(address))
     }
 
-    #[inline]
+    #[inline(never)]
     fn in_chunk_page(&self, index: usize, address: u64) -> Option<Slot> {
         let from_before = || self.chunk_pages.get(index.checked_sub(1)?)?.last_up_to(address);
         let slot = self.chunk_pages.get(index)?.last_up_to(address).or_else(from_before)?;

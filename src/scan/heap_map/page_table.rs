@@ -37,7 +37,12 @@ impl PageTable {
         Ok(Self { first_region, regions: vec![0; count as usize], ..Self::default() })
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(super) fn may_have(&self, address: u64) -> bool {
+        (address / REGION).wrapping_sub(self.first_region) < self.regions.len() as u64
+    }
+
+    #[inline(always)]
     pub(super) fn get(&self, address: u64) -> Option<Entry> {
         let below = |index: u32| (index as usize).wrapping_sub(1);
         let region = *self.regions.get((address / REGION).wrapping_sub(self.first_region) as usize)?;

@@ -49,9 +49,20 @@ impl Scanning for ThisProcess {
             listen();
         }
         let ledger = ledger::reader();
-        ledger.mark_all();
-        let scan = scan::scan(&Scanned { backend, memory, ledger: &ledger }, limits)?;
-        let mut heap = records::join(scan, &ledger, backend.sampling().interval, budget)?;
+        let process = Scanned { backend, memory, ledger: &ledger };
+        let once = || {
+            ledger.mark_all();
+            records::join(scan::scan(&process, limits)?, &ledger, backend.sampling().interval, budget)
+        };
+        let mut heap = once()?;
+        if heap.scan.has_moved_container {
+            // If there is no time or no room for it, the first will do.
+            heap = once().unwrap_or(heap);
+        }
+        if heap.scan.has_moved_container {
+            heap.stacks
+                .note("A container moved during the scan, so its entry may be split or unnamed. Ask again.");
+        }
         if backend.feed() == Feed::Hooks {
             heap.stacks
                 .note("jemalloc's own sampler is in use, so small hops are seldom named. /status says why.");
