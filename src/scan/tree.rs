@@ -151,6 +151,12 @@ impl Tree {
         self.nodes[usize::from(id)].arrivals <= 1
     }
 
+    /// Whether it is single, and no part of one of many blocks.
+    #[inline]
+    pub(super) fn is_alone(&self, id: NodeId) -> bool {
+        self.is_single(id) && self.nodes[usize::from(id)].crowd_depth == 0
+    }
+
     #[inline]
     pub(super) fn is_small(&self, id: NodeId) -> bool {
         self.nodes[usize::from(id)].arrivals <= 1024

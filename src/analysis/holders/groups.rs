@@ -122,6 +122,14 @@ impl<'a> Forest<'a> {
                 }
             }
             next += 1;
+            if next == parent.nodes.len() && self.kind(parent) == Kind::Tree {
+                // A leaf that has no record is known by its size.
+                let classes = Vec::from_iter(parent.nodes.iter().map(|&id| self.node(id).class));
+                let is_leaf = |child: &mut Group| child.site.is_none() && classes.contains(&child.class);
+                siblings
+                    .extract_if(.., is_leaf)
+                    .for_each(|leaf| parent.join(Group { heads: 0, total: 0, ..leaf }));
+            }
         }
         siblings
             .iter_mut()

@@ -122,7 +122,9 @@ impl<'a> Namer<'a> {
     fn noun(&self, hop: &Group) -> &'static str {
         match self.forest.kind(hop) {
             Kind::Channel if hop.is_linked() => "a channel's queue",
-            kind @ (Kind::Tree | Kind::List) => kind.words()[usize::from(hop.heads > 1)],
+            Kind::Tree => Kind::Tree.words()[usize::from(hop.heads > 1)],
+            // It is entered at both ends.
+            Kind::List => Kind::List.words()[usize::from(hop.heads > 2)],
             _ if hop.is_linked() => "linked blocks",
             kind => kind.words()[usize::from(hop.heads > 1)],
         }

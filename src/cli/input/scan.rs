@@ -8,9 +8,9 @@ use crate::cli::output::terminal;
 use crate::error::{Error, Result};
 
 /// The wait for a turn, the scan's deadline and the naming, with room to spare.
-const SCAN_TIMEOUT: Duration = Duration::from_secs(180);
+const SCAN_TIMEOUT: Duration = Duration::from_secs(360);
 
-/// A scan that gave up is not asked for again, since each try may cost the service a minute.
+/// A scan that gave up is not asked for again, since each try may cost the service minutes.
 pub(crate) fn client(token: &TokenArgs) -> Result<Client> {
     Ok(token.client()?.with_timeout(SCAN_TIMEOUT).without_retries())
 }

@@ -62,7 +62,7 @@ fn markup(piece: &Piece<'_>) -> Markup {
             Piece::Size(_) => b { (piece.text()) },
             Piece::Function(function) => (stack::function_name(function)),
             Piece::Hop(name) => code class="hop" { (name) },
-            Piece::Location(_) => small { (piece.text()) },
+            Piece::Location(location) => small title=(location) { (piece.text()) },
             Piece::Arrow => span class="quiet" { "→\u{a0}" },
             Piece::Words(_) | Piece::Gap => (piece.text()),
         }
