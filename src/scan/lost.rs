@@ -4,6 +4,7 @@
 //! been. What seems lost is therefore sought again, several times, in all memory. Nobody can move a pointer to a block
 //! that is truly lost. So any pointer to it is stale: it is in free memory, and stays where it is.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use hashbrown::HashSet;
@@ -11,12 +12,11 @@ use hashbrown::HashSet;
 use super::limits::Temporary;
 use super::process::Process;
 use super::reader::Reader;
-use super::referrers::class_of;
+use super::referrers::{MAX_STRUCT_BYTES, class_of};
 use super::states::{Flag, Rank};
 use super::traversal::{Traversal, span};
-use super::tree::MIN_BYTES;
-use super::tree::{Label, Node, NodeId, Step};
-use super::{Block, HeapMap, Interrupt, RootKind};
+use super::tree::{Label, MIN_BYTES, Node, NodeId, Step};
+use super::{Block, HeapMap, HiddenRange, Interrupt, RootKind};
 use crate::error::Result;
 
 const MIN_PASSES: usize = 2;
@@ -24,12 +24,21 @@ const MAX_PASSES: usize = 8;
 /// No further pass begins after this.
 const TIME_FOR_PASSES: Duration = Duration::from_millis(500);
 
+/// What is found is followed after so many bytes, before the application has gone further.
+const BYTES_PER_STEP: u64 = 256 << 10;
+
+/// A lost block with [`MIN_BYTES`] or more below it.
+pub(super) struct Piece {
+    top: u32,
+    node: NodeId,
+    bytes: u64,
+}
+
 /// The stale pointers that a pass has seen, as a Bloom filter. A collision only hides a change.
 struct StalePointers(Vec<u64>);
 
 impl Traversal<'_> {
-    /// Gives the blocks that each have [`MIN_BYTES`] or more below them.
-    pub(super) fn group_lost(&mut self, reader: &mut Reader<'_>) -> Result<Vec<u32>> {
+    pub(super) fn group_lost(&mut self, reader: &mut Reader<'_>) -> Result<Vec<Piece>> {
         self.find_leaders(reader)?;
         let (parent, mut large) = (self.tree.root(Label::Lost), Vec::new());
         // A second round takes what the application's changes have hidden from the first.
@@ -40,10 +49,10 @@ impl Traversal<'_> {
                     continue;
                 }
                 let Some(block) = self.map.block(id) else { continue };
-                self.leader = Some((id, self.start_at(block, parent, Rank::Lost)));
-                if self.drain(Rank::Lost, reader)? >= MIN_BYTES {
-                    large.push(id);
-                }
+                let node = self.start_at(block, parent, Rank::Lost);
+                self.leader = Some((id, node));
+                let bytes = self.drain(Rank::Lost, reader)?;
+                large.extend((bytes >= MIN_BYTES).then_some(Piece { top: id, node, bytes }));
             }
         }
         self.leader = None;
@@ -100,7 +109,7 @@ impl Traversal<'_> {
     /// `large` is from [`Self::group_lost`]. Gives false if one of those may be in a register that was not read.
     pub(super) fn confirm_lost(
         &mut self,
-        large: &[u32],
+        large: &[Piece],
         process: &dyn Process,
         reader: &mut Reader<'_>,
     ) -> Result<bool> {
@@ -119,7 +128,7 @@ impl Traversal<'_> {
             self.search_again(process, reader, stale, pass == 0)?;
         }
         // Registers can hide only a few pointers. Unless one could matter, no thread's wait is cut short for them.
-        let is_large_lost = |this: &Self| large.iter().any(|&id| this.is_lost(id));
+        let is_large_lost = |this: &Self| large.iter().any(|piece| this.is_lost(piece.top));
         if !is_large_lost(self) || !self.is_worth_confirming(process) {
             return Ok(true);
         }
@@ -127,6 +136,15 @@ impl Traversal<'_> {
         roots.registers.iter().for_each(|registers| self.read_registers(registers));
         self.drain(Rank::Spare, reader)?;
         Ok(roots.unread_threads == 0 || !is_large_lost(self))
+    }
+
+    /// Nobody can free a lost block, or point to it. So what hangs from one that was is in use, found or not.
+    pub(super) fn note_disturbed(&mut self, large: &[Piece]) {
+        for piece in large {
+            if !self.is_lost(piece.top) {
+                self.tree.node(piece.node).disturbed_bytes += piece.bytes;
+            }
+        }
     }
 
     fn is_lost(&self, id: u32) -> bool {
@@ -164,30 +182,50 @@ impl Traversal<'_> {
         reader.forget();
         roots.registers.iter().for_each(|registers| self.read_registers(registers));
         self.drain(Rank::Spare, reader)?;
-        let moved = self.tree.root(Label::Moved);
         let outside = roots.areas.iter().map(|root| (root.range, root.kind != RootKind::DeadStack));
         for (range, is_in_use) in outside.chain(later.areas().iter().map(|&area| (area, false))) {
-            reader.uncached(range.get(), &mut |address, words| {
-                for (location, &word) in (address..).step_by(8).zip(words) {
-                    let Some(target) = self.map.find(word).filter(|target| self.is_lost(target.id)) else {
-                        continue;
-                    };
-                    let source = self.map.find(location);
-                    if source.is_some_and(|source| self.is_lost(source.id)) {
-                        continue;
+            let mut written = Vec::new();
+            process.memory().for_each_written(range.get(), &mut |part| written.push(HiddenRange::new(part)));
+            let steps = |part: HiddenRange| {
+                let Range { start, end } = part.get();
+                (start..end).step_by(BYTES_PER_STEP as usize).map(move |at| at..end.min(at + BYTES_PER_STEP))
+            };
+            for step in written.into_iter().flat_map(steps) {
+                reader.uncached(step, &mut |address, words| {
+                    for (location, &word) in (address..).step_by(8).zip(words) {
+                        let Some(target) = self.map.find(word).filter(|target| self.is_lost(target.id))
+                        else {
+                            continue;
+                        };
+                        let source = self.map.find(location);
+                        if source.is_some_and(|source| self.is_lost(source.id)) {
+                            continue;
+                        }
+                        let is_live = later.find(location).is_some();
+                        if is_in_use || is_live || stale.insert(location, word) && !is_first {
+                            self.rescue(target, source.filter(|_| is_live));
+                        }
                     }
-                    if is_in_use
-                        || later.find(location).is_some()
-                        || stale.insert(location, word) && !is_first
-                    {
-                        self.take_back(target);
-                        self.start_at(target, moved, Rank::Spare);
-                    }
-                }
-                self.pace.add(words.len())
-            })?;
+                    self.pace.add(words.len())
+                })?;
+                reader.forget();
+                self.drain(Rank::Spare, reader)?;
+            }
         }
-        self.drain(Rank::Spare, reader).map(drop)
+        Ok(())
+    }
+
+    /// A word of a single struct that has changed is a true pointer, such as the head of a busy queue.
+    fn rescue(&mut self, block: Block, source: Option<Block>) {
+        self.take_back(block);
+        let holder = source.filter(|source| source.size <= MAX_STRUCT_BYTES).and_then(|source| {
+            let state = self.states[source.id as usize];
+            let is_held = state.is(Flag::Done) && state.rank()? <= Rank::IntoList && state.tag() != Node::TOP;
+            Some(state.tag()).filter(|&node| is_held && self.tree.is_alone(node))
+        });
+        let (parent, rank) =
+            holder.map_or((self.tree.root(Label::Moved), Rank::Spare), |node| (node, Rank::Owner));
+        self.start_at(block, parent, rank);
     }
 
     /// What they pointed to may be another's by now, which the pass finds out.

@@ -75,6 +75,7 @@ pub(crate) fn scan(process: &dyn Process, limits: &dyn Limits) -> Result<Scan> {
     traversal.drain(Rank::Spare, reader)?;
     let large = traversal.group_lost(reader)?;
     let has_registers = traversal.confirm_lost(&large, process, reader)?;
+    traversal.note_disturbed(&large);
     let node =
         |address: Hidden| Some((address, traversal.states[map.find(address.get())?.id as usize].tag()));
     let recorded = process.recorded().into_iter().filter_map(node).collect();

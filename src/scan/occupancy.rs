@@ -11,6 +11,7 @@ const GROUP_BYTES: u64 = if cfg!(target_arch = "x86_64") { 16 } else { 8 };
 const MIN_FILLED_PERCENT: u64 = 75;
 /// A vector that grows begins with so many. Smaller numbers stand before all kinds of pointer.
 const MIN_CAPACITY: u64 = 4;
+const NEAR_WORDS: usize = 32;
 const CONTROL_WORDS: u64 = 512;
 
 /// In bytes from the block's start.
@@ -38,7 +39,12 @@ impl Occupancy {
         if offset > 0 {
             return Self::of_table(block.size, offset, next.checked_add(1)?);
         }
-        Self::of_vector(block.size, *words.get(index.checked_sub(1)?)?, next, words.get(index + 2).copied())
+        let capacity = *words.get(index.checked_sub(1)?)?;
+        let vector = Self::of_vector(block.size, capacity, next, words.get(index + 2).copied())?;
+        // A bounded channel has a slice of slots, beside the next two powers of two above its length.
+        let is_its_pair = |&word: &u64| word == 2 * capacity || word == capacity / 2 && word > next;
+        let mut near = words.iter().take(index + NEAR_WORDS).skip(index.saturating_sub(NEAR_WORDS));
+        (!(capacity.is_power_of_two() && next >= capacity / 4 && near.any(is_its_pair))).then_some(vector)
     }
 
     /// The pointer is to the control bytes, and the number of buckets less one comes after it.

@@ -51,5 +51,6 @@ pub(crate) enum Interrupt {
     Running,
     /// Also those that wait on a futex or in `epoll_wait`, which must expect to wake early anyway.
     Tolerant,
+    /// Also those that sleep, or whose call the kernel restarts. Any other call would fail with `EINTR`.
     All,
 }

@@ -79,6 +79,8 @@ pub(crate) struct Node {
     pub(crate) entries: u64,
     /// For a child of [`Label::Lost`]: the node that points back to it.
     pub(crate) cycle_end: Option<NodeId>,
+    /// For such a child: what hung from those of its blocks that were later freed, or found.
+    pub(crate) disturbed_bytes: u64,
     /// How often it has been stepped to, which is known before its blocks are read.
     arrivals: u32,
     depth: u8,
@@ -113,8 +115,22 @@ impl Node {
     }
 
     pub(crate) fn new(parent: NodeId, label: Label, class: u16) -> Self {
-        let (blocks, bytes, heads, entries, cycle_end, arrivals, depth, crowd_depth) = Default::default();
-        Self { parent, label, class, blocks, bytes, heads, entries, cycle_end, arrivals, depth, crowd_depth }
+        let (blocks, bytes, heads, entries, cycle_end, disturbed_bytes, arrivals, depth, crowd_depth) =
+            Default::default();
+        Self {
+            parent,
+            label,
+            class,
+            blocks,
+            bytes,
+            heads,
+            entries,
+            cycle_end,
+            disturbed_bytes,
+            arrivals,
+            depth,
+            crowd_depth,
+        }
     }
 }
 
@@ -287,6 +303,8 @@ impl Tree {
         match node.label {
             Label::Lost | Label::Spare | Label::Moved | Label::Doubtful | Label::UnknownMemory => 10_000,
             Label::Static(_) => 0,
+            // A worker's stack is full of pointers to what its tasks hold.
+            Label::Thread(ref name) if name.starts_with("tokio-r") => 60,
             Label::Thread(_) | Label::ThreadLocal(..) => 1,
             Label::Rest => 20,
             // It is newer than the map, and so most likely short-lived.

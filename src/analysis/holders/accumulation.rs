@@ -3,6 +3,8 @@
 //! A path goes on inwards for as long as its hop is one thing, or a few that each hold more than there are of them.
 //! It ends before the many: 64 shards with 1,000 sessions each are a hop, and those sessions are its entries.
 
+use hashbrown::HashMap;
+
 use super::groups::{Forest, Group, Share};
 use super::sites::Kind;
 use crate::scan::Label;
@@ -73,7 +75,15 @@ fn count_entries(container: &Group, held: &[Group]) -> u64 {
         _ if container.entries > 0 => container.entries,
         _ if matches!(container.label, Label::Task(_)) && container.blocks > 1 => container.blocks,
         Some(main) if main.total > container.bytes / 2 && main.label != Label::Rest => {
-            held.iter().filter(|other| other.class == main.class).map(|other| other.heads).sum()
+            let mut by_class = HashMap::<u16, (u64, u64)>::new();
+            for child in held {
+                let (heads, bytes) = by_class.entry(child.class).or_default();
+                (*heads, *bytes) = (*heads + child.heads, *bytes + child.total);
+            }
+            // Where each entry has a block of each size, they all give the same count.
+            let (count, bytes) = by_class[&main.class];
+            let agrees = |&(heads, own): &(u64, u64)| own < bytes / 20 || heads.abs_diff(count) <= count / 20;
+            if by_class.values().all(agrees) { count } else { 0 }
         }
         _ => 0,
     }

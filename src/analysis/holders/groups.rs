@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
 
-use super::sites::{Kind, SiteId, Sites};
+use super::sites::{InlinedCall, Kind, SiteId, Sites};
 use crate::scan::RecordedBlocks;
 use crate::scan::{Label, Node, NodeId};
 
@@ -104,6 +104,14 @@ impl<'a> Forest<'a> {
         self.share(nodes).main_site(self.sites)
     }
 
+    /// That of its own recorded blocks.
+    pub(super) fn constructor(&self, group: &Group) -> Option<InlinedCall> {
+        let mut records = self.share(&group.nodes).records;
+        records.retain(|(record, _)| Some(self.sites.of_stack[record.stack]) == group.site);
+        let (main, _) = records.into_iter().max_by_key(|&(record, bytes)| (record.bytes as u64, bytes))?;
+        self.sites.constructors[main.stack]
+    }
+
     pub(super) fn group(&self, id: NodeId) -> Group {
         let Node { label, class, blocks, bytes, heads, entries, .. } = self.node(id).clone();
         let (site, total) = (self.site_of(&[id]), self.totals[usize::from(id)]);
@@ -138,7 +146,14 @@ impl<'a> Forest<'a> {
         share_names(&mut siblings);
         let key =
             |group: &Group| (group.site, group.label.clone(), group.site.is_none().then_some(group.class));
-        merge(siblings, key)
+        let mut counts = HashMap::<_, usize>::new();
+        siblings.iter().for_each(|group| *counts.entry(key(group)).or_default() += 1);
+        // Two fields of one type grow at the same line, and only one may leak.
+        let is_field = |group: &Group| {
+            let is_container = matches!(self.kind(group), Kind::Table | Kind::Vector | Kind::Queue);
+            is_container && group.blocks == 1 && parent.blocks <= 1 && counts[&key(group)] < MIN_ELEMENTS
+        };
+        merge(siblings, |group| (key(group), is_field(group).then(|| group.nodes[0])))
     }
 
     fn continues(&self, parent: &Group, child: &Group) -> bool {

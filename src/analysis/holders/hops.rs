@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 
 use super::groups::{Forest, Group, merge};
-use super::sites::{Kind, Site};
+use super::sites::Kind;
 use super::type_names::{short_type, task_name, type_arguments};
 use crate::profile::{Frame, ProcessAddress, short_name};
 use crate::scan::{Label, Node};
@@ -83,7 +83,7 @@ impl<'a> Namer<'a> {
     ) -> Self {
         let address = |hop: &Group| match hop.label {
             Label::Task(function) | Label::Object(function) => Some(ProcessAddress(function)),
-            _ => Some(forest.sites.all[hop.site?].constructor?.address),
+            _ => Some(forest.constructor(hop)?.address),
         };
         let mut addresses: Vec<ProcessAddress> = hops.filter_map(address).collect();
         addresses.sort_unstable();
@@ -98,7 +98,7 @@ impl<'a> Namer<'a> {
             return Frame::named(&name);
         }
         let site = hop.site.map(|site| &self.forest.sites.all[site]);
-        let name = match (&hop.label, self.type_of(hop, site), site) {
+        let name = match (&hop.label, self.type_of(hop), site) {
             (Label::Task(_), Some(future), _) => format!("task {}", task_name(future)),
             (Label::Task(_), None, Some(site)) => {
                 format!("task spawned at {}", short_name(&site.frame.function))
@@ -138,7 +138,7 @@ impl<'a> Namer<'a> {
         if hop.is_linked() { format!("linked {name}") } else { name }
     }
 
-    fn type_of(&self, hop: &Group, site: Option<&Site>) -> Option<&str> {
+    fn type_of(&self, hop: &Group) -> Option<&str> {
         let name = if let Label::Task(function) | Label::Object(function) = hop.label {
             let expected = if matches!(hop.label, Label::Task(_)) { "poll<" } else { "drop_in_place<" };
             self.generic_names
@@ -146,7 +146,7 @@ impl<'a> Namer<'a> {
                 .last()
                 .filter(|name| name.contains(expected))?
         } else {
-            let call = site?.constructor?;
+            let call = self.forest.constructor(hop)?;
             let names = self.generic_names.get(&call.address).filter(|names| names.len() == call.frame.1)?;
             &names[call.frame.0]
         };

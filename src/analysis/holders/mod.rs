@@ -8,6 +8,7 @@ mod entries;
 mod groups;
 mod holder_report;
 mod hops;
+mod pieces;
 mod sites;
 #[cfg(test)]
 mod tests;

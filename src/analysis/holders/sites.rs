@@ -57,8 +57,7 @@ pub(super) struct Site {
     pub(super) frame: Frame,
     pub(super) kind: Kind,
     pub(super) has_grown: bool,
-    /// For a `Box`, an `Arc` or an `Rc`: the call whose name has its type.
-    pub(super) constructor: Option<InlinedCall>,
+    constructor: Option<InlinedCall>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +73,8 @@ pub(super) struct Sites {
     pub(super) all: Vec<Site>,
     /// For each of the profile's samples.
     pub(super) of_stack: Vec<SiteId>,
+    /// For each that made a `Box`, an `Arc` or an `Rc`: the call whose name has its type. One line may make many types.
+    pub(super) constructors: Vec<Option<InlinedCall>>,
 }
 
 impl Kind {
@@ -117,13 +118,15 @@ impl Sites {
         let (blame, mut ids, mut all) = (Blame::new(stacks, None), HashMap::new(), Vec::new());
         let id = |stack: &[LocationId]| {
             let site = Site::new(stacks, stack, blame.frame(stack));
-            *ids.entry((site.frame.clone(), site.kind)).or_insert_with(|| {
+            let constructor = site.constructor;
+            let id = *ids.entry((site.frame.clone(), site.kind)).or_insert_with(|| {
                 all.push(site);
                 all.len() - 1
-            })
+            });
+            (id, constructor)
         };
-        let of_stack = stacks.samples.iter().map(|sample| sample.stack).map(id).collect();
-        Self { all, of_stack }
+        let (of_stack, constructors) = stacks.samples.iter().map(|sample| sample.stack).map(id).unzip();
+        Self { all, of_stack, constructors }
     }
 }
 

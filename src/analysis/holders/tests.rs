@@ -228,9 +228,56 @@ fn lost_blocks_and_the_members_of_a_cycle_come_apart_though_they_have_one_size()
         process.write(first, &[process.named("shop::line", 2048, &[first])]);
     }
     let found = all_lines(&process);
-    assert_eq!(found[0], "300 300 shop::a: lost a block allocated at shop::a");
+    assert_eq!(found[0], "300 0 shop::a: lost a block allocated at shop::a");
     assert!(["cycle ", "at shop::cart", "at shop::line"].iter().all(|it| found[1].contains(it)), "{found:?}");
-    assert_eq!(found[2..], ["100 100 shop::b: lost a block allocated at shop::b"]);
+    assert_eq!(found[2..], ["100 0 shop::b: lost a block allocated at shop::b"]);
+}
+
+#[test]
+fn leaks_that_share_a_helper_come_apart() {
+    let process = FakeProcess::default();
+    for (count, stack, size) in [(200, "shop::connect", 64), (100, "shop::grow", 96)] {
+        for _ in 0..count {
+            let first = process.named(stack, size, &[]);
+            process.write(first, &[process.named(stack, size, &[first]), notes(&process, 1)[0]]);
+        }
+    }
+    let expected = [
+        "225 200 shop::parse: cycle a block allocated at shop::connect",
+        "118 100 shop::parse: cycle a block allocated at shop::grow",
+    ];
+    assert_eq!(all_lines(&process), expected);
+}
+
+#[test]
+fn two_tables_that_grow_at_one_line_stay_apart_and_a_bounded_channel_is_no_vector() {
+    let process = FakeProcess::default();
+    let [first, second] = [300, 200].map(|count| table(&process, &notes(&process, count), &[]));
+    let slots = Vec::from_iter(notes(&process, 128).into_iter().flat_map(|note| [0, note, 0, 0]));
+    let channel = [512, 256, process.named("shop::open", 4096, &slots), 128];
+    process.write(STATICS, &[process.block(128, &[&first[..], &second, &channel].concat())]);
+    let sizes = Vec::from_iter(all_lines(&process).into_iter().map(|line| line[..7].to_owned()));
+    assert_eq!(sizes, ["305 300", "205 200", "132 128"]);
+}
+
+#[test]
+fn a_queue_that_is_consumed_during_the_scan_is_never_called_lost() {
+    for is_head_seen in [true, false] {
+        let mut process = FakeProcess::default();
+        let second = (0..200).fold(0, |next, _| process.named("shop::send", 1024, &[next]));
+        let (first, channel) = (process.named("shop::send", 1024, &[second]), process.block(64, &[]));
+        process.write(STATICS, &[channel]);
+        process.after_map = Some(Box::new(move |process, maps| {
+            if maps == 1 {
+                process.free(first);
+                process.write(first, &[0]);
+                process.write(channel, &[if is_head_seen { second } else { 0 }]);
+            }
+        }));
+        let found = all_lines(&process);
+        let words = if is_head_seen { "shop::send: static S0 > " } else { "pointers to it moved" };
+        assert!(found.len() == 1 && found[0].contains(words), "{found:?}");
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ use hashbrown::{HashMap, HashSet};
 
 use super::accumulation::{Point, State};
 use super::groups::{Forest, Group, Share};
+use super::pieces::{self, Leak};
 use super::sites::SiteId;
 use crate::scan::{Label, Node, NodeId};
 
@@ -43,9 +44,10 @@ pub(super) fn find<'a>(forest: &mut Forest<'a>, has_registers: bool) -> Vec<Poin
     let (cycles, trees): (Vec<_>, Vec<_>) =
         lost.into_iter().partition(|&id| forest.node(id).cycle_end.is_some());
     for (tops, state) in [(cycles, State::Cycle), (trees, State::Lost)] {
-        for (site, tops) in by_site(forest, tops) {
-            let (share, moved) =
-                (forest.share(&forest.below(&tops)), moved_bytes.get(&site).copied().unwrap_or(0));
+        for Leak { site, tops, .. } in pieces::sort(forest, tops) {
+            let share = forest.share(&forest.below(&tops));
+            let disturbed = tops.iter().map(|&id| forest.node(id).disturbed_bytes).sum();
+            let moved = moved_bytes.get(&site).copied().unwrap_or(0).max(disturbed);
             let entries = tops.iter().map(|&id| forest.node(id).heads).sum();
             let state = match site {
                 // It may be the allocator's, heaplens' own, or long since freed.
@@ -55,7 +57,7 @@ pub(super) fn find<'a>(forest: &mut Forest<'a>, has_registers: bool) -> Vec<Poin
                 Some(_) => state,
             };
             let stale = forest.below(stale_by_site.get(&site).map_or(&[], Vec::as_slice));
-            let point = Point { path: path(forest, &tops, &stale), share, entries, state };
+            let point = Point { path: pieces::path(forest, &tops, &stale), share, entries, state };
             points.extend(part_by_site(forest, point));
         }
     }
@@ -99,7 +101,7 @@ fn part_by_site<'a>(forest: &Forest<'a>, point: Point<'a>) -> Vec<Point<'a>> {
         let mut records = point.share.records.clone();
         records.retain(|(record, _)| forest.sites.of_stack[record.stack] == site);
         let path = vec![Group { site: Some(site), ..top.clone() }];
-        Point { path, share: Share { blocks, bytes, records }, entries: blocks, state: point.state }
+        Point { path, share: Share { blocks, bytes, records }, entries: 0, state: point.state }
     };
     sites.into_iter().map(part).collect()
 }
@@ -127,51 +129,4 @@ fn stale_tops(forest: &Forest<'_>, lost: &[NodeId]) -> Vec<NodeId> {
         }
     }
     stale
-}
-
-/// The largest of the cycles, or the topmost block. A cycle may have been entered at any of its blocks, so each hop is
-/// named from the blocks of its size in all of them. The newest are the likeliest to have a witness, and also to
-/// be among the `stale`.
-fn path(forest: &Forest<'_>, tops: &[NodeId], stale: &[NodeId]) -> Vec<Group> {
-    let hops = |&top: &NodeId| {
-        let up = |&id: &NodeId| (id != top && id != Node::TOP).then(|| forest.node(id).parent);
-        let mut hops = Vec::from_iter(std::iter::successors(forest.node(top).cycle_end.or(Some(top)), up));
-        hops.reverse();
-        hops
-    };
-    let all: Vec<NodeId> = tops.iter().flat_map(hops).collect();
-    let largest = tops.iter().max_by_key(|&&top| forest.group(top).total);
-    let named = |id: NodeId| {
-        let site_among = |nodes: &[NodeId]| {
-            let is_alike = |&other: &NodeId| forest.node(other).class == forest.node(id).class;
-            forest.site_of(&Vec::from_iter(nodes.iter().copied().filter(is_alike)))
-        };
-        let group = forest.group(id);
-        let size = group.bytes / group.blocks.max(1);
-        Group {
-            site: group.site.or_else(|| site_among(&all)).or_else(|| site_among(stale)),
-            heads: 1,
-            blocks: 1,
-            bytes: size,
-            ..group
-        }
-    };
-    let mut path: Vec<Group> = largest.map(hops).into_iter().flatten().map(named).collect();
-    // Two types of one size are mixed in the same nodes, so the second gets the name that the first did not.
-    for nth in 1..path.len() {
-        let taken = Vec::from_iter(path[..nth].iter().filter_map(|hop| hop.site));
-        if path[nth].site.is_some_and(|site| taken.contains(&site)) {
-            let alike = all.iter().copied().filter(|&id| forest.node(id).class == path[nth].class);
-            let sites = forest.share(&Vec::from_iter(alike)).sites(forest.sites);
-            let other = sites.into_iter().filter(|(site, _)| !taken.contains(site)).max_by_key(|it| it.1);
-            path[nth].site = other.map(|(site, _)| site).or(path[nth].site);
-        }
-    }
-    path.dedup_by_key(|hop| (hop.class, hop.site));
-    // The same cycle reads the same in each scan.
-    let line =
-        |hop: &Group| hop.site.map(|site| &forest.sites.all[site].frame).map(|at| (at.file.clone(), at.line));
-    let first = (0..path.len()).min_by_key(|&nth| (path[nth].site.is_none(), line(&path[nth])));
-    path.rotate_left(first.unwrap_or(0));
-    path
 }

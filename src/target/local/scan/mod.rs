@@ -60,8 +60,7 @@ impl Scanning for ThisProcess {
             heap = once().unwrap_or(heap);
         }
         if heap.scan.has_moved_container {
-            heap.stacks
-                .note("A container moved during the scan, so its entry may be split or unnamed. Ask again.");
+            heap.stacks.note("Much moved during the scan, so an entry may be split or unnamed. Ask again.");
         }
         if backend.feed() == Feed::Hooks {
             heap.stacks

@@ -125,6 +125,23 @@ impl Drop for Interruption {
     }
 }
 
+/// The kernel restarts a read that a signal cuts short, unless it is from a socket with a timeout.
+pub(super) fn has_timeout(file: c_int) -> bool {
+    let mut timeout = libc::timeval { tv_sec: 0, tv_usec: 0 };
+    let mut length = size_of_val(&timeout) as libc::socklen_t;
+    // SAFETY: only these two are written. For anything but a socket the call fails, and they stay as they are.
+    unsafe {
+        libc::getsockopt(
+            file,
+            libc::SOL_SOCKET,
+            libc::SO_RCVTIMEO,
+            (&raw mut timeout).cast(),
+            &raw mut length,
+        )
+    };
+    (timeout.tv_sec, timeout.tv_usec) != (0, 0)
+}
+
 pub(super) fn is_alive(id: i32) -> bool {
     send(id, 0)
 }

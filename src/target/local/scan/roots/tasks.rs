@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::interrupt::{Interruption, SignalStack};
+use super::interrupt::{Interruption, SignalStack, has_timeout};
 use crate::scan::{Hidden, Interrupt};
 use crate::target::local::own_threads;
 
@@ -147,14 +147,22 @@ impl State {
         const EPOLL_WAIT: libc::c_long = libc::SYS_epoll_pwait;
         const TOLERANT: [libc::c_long; 4] =
             [libc::SYS_futex, EPOLL_WAIT, libc::SYS_epoll_pwait, libc::SYS_epoll_pwait2];
+        // The kernel restarts a wait for a child, and `thread::sleep` goes on by itself.
+        const SLEEPS: [libc::c_long; 4] =
+            [libc::SYS_nanosleep, libc::SYS_clock_nanosleep, libc::SYS_wait4, libc::SYS_waitid];
+        const RECEIVES: [libc::c_long; 5] =
+            [libc::SYS_read, libc::SYS_recvfrom, libc::SYS_recvmsg, libc::SYS_accept, libc::SYS_accept4];
         match *self {
             Self::Running | Self::Blocked { call: None, .. } => true,
-            // `sigwait` would hand the signal to the application.
-            Self::Blocked { call: Some(libc::SYS_rt_sigtimedwait), .. } | Self::Absent => false,
             Self::Blocked { call: Some(call), .. } if TOLERANT.contains(&call) => {
                 interrupt >= Interrupt::Tolerant
             }
-            Self::Blocked { .. } | Self::Unknown => interrupt == Interrupt::All,
+            Self::Blocked { call: Some(call), ref arguments, .. } => {
+                let has_no_timeout = || arguments.first().is_some_and(|file| !has_timeout(file.get() as i32));
+                interrupt == Interrupt::All
+                    && (SLEEPS.contains(&call) || RECEIVES.contains(&call) && has_no_timeout())
+            }
+            Self::Unknown | Self::Absent => false,
         }
     }
 }

@@ -86,8 +86,25 @@ fn sleepers_are_woken_only_if_all_are_asked() {
             assert_eq!([register_count(&roots, "sleep"), register_count(&roots, "poll")], [6, 6]);
             assert_eq!(kind_at(&roots, threads[0].1), stack_of("sleep"));
         }
-        assert_eq!(list_at_rest(Interrupt::All).unread_threads, 0);
-        threads.into_iter().for_each(|(thread, ..)| thread.join().unwrap());
+        assert_eq!(list_at_rest(Interrupt::All).unread_threads, 1);
+        let [(sleeper, ..), _] = threads;
+        sleeper.join().unwrap();
+    });
+}
+
+#[test]
+fn a_read_is_interrupted_only_if_the_kernel_restarts_it() {
+    alone(|| {
+        for (name, timeout) in [("patient", None), ("hurried", Some(std::time::Duration::from_secs(1000)))] {
+            let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+            socket.set_read_timeout(timeout).unwrap();
+            start(name, libc::SYS_recvfrom, move || {
+                let _ = socket.recv(&mut [0]);
+                std::process::abort();
+            });
+        }
+        let roots = list_at_rest(Interrupt::All);
+        assert!(register_count(&roots, "patient") > 6 && register_count(&roots, "hurried") == 6);
     });
 }
 
