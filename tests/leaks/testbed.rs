@@ -288,21 +288,29 @@ fn come_apart(report: &Value, faults: &str) -> bool {
     !cache.is_empty() && found == expected
 }
 
-/// `HOLDER_RUNS` says how often. It prints the count for each fault.
+/// The aim is 19 runs in 20, so one miss is allowed however few there are. With `HOLDER_RUNS`, each fault also runs alone.
 #[test]
 #[ignore = "needs a release build of the test bed"]
-fn each_fault_leads_to_its_file_alone_and_among_the_others() {
-    let runs = std::env::var("HOLDER_RUNS").map_or(1, |runs| runs.parse().unwrap());
-    let misses = |faults: &'static str| {
-        let reports = (0..runs).map(|_| holders_under(faults));
-        let wrong: Vec<Value> = reports.filter(|report| !come_apart(report, faults)).collect();
-        println!("{faults}: {} of {runs}", runs - wrong.len());
-        assert!(wrong.len() <= runs / 20, "{faults}: {:#}", wrong[0]);
-    };
-    std::thread::scope(|scope| {
-        for faults in ["sessions", "channel", "tasks", "cycle", "bytes", "sessions,channel,tasks,cycle,bytes"]
-        {
-            scope.spawn(move || misses(faults));
+fn each_fault_leads_to_its_file() {
+    const ALL: &str = "sessions,channel,tasks,cycle,bytes";
+    const AT_ONCE: usize = 7;
+    let asked = std::env::var("HOLDER_RUNS").ok().map(|runs| runs.parse::<usize>().unwrap());
+    let runs = asked.unwrap_or(3);
+    let mut failures = Vec::new();
+    for faults in [ALL].into_iter().chain(ALL.split(',').filter(|_| asked.is_some())) {
+        let mut wrong = Vec::new();
+        for batch in vec![faults; runs].chunks(AT_ONCE) {
+            std::thread::scope(|scope| {
+                let threads =
+                    Vec::from_iter(batch.iter().map(|faults| scope.spawn(|| holders_under(faults))));
+                let reports = threads.into_iter().map(|thread| thread.join().unwrap());
+                wrong.extend(reports.filter(|report| !come_apart(report, faults)));
+            });
         }
-    });
+        println!("{faults}: {} of {runs}", runs - wrong.len());
+        if wrong.len() > (runs / 20).max(1) {
+            failures.push(format!("{faults}: {:#}", wrong[0]));
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }

@@ -48,7 +48,10 @@ impl Leak {
         let shares_a_site = piece.hop_sites.iter().any(|site| self.hop_sites.contains(site));
         let shares_a_size = piece.hop_classes.iter().any(|class| self.hop_classes.contains(class));
         let is_unnamed = self.hop_sites.is_empty() || piece.hop_sites.is_empty();
-        shares_a_site || self.site == piece.site && (self.site.is_none() || is_unnamed && shares_a_size)
+        let has_gaps = piece.hop_sites.len() < piece.hop_classes.len();
+        let has_its_sizes = piece.hop_classes.iter().all(|class| self.hop_classes.contains(class));
+        let is_alike = is_unnamed && shares_a_size || has_gaps && has_its_sizes;
+        shares_a_site || self.site == piece.site && (self.site.is_none() || is_alike)
     }
 }
 
