@@ -20,7 +20,7 @@ pub(crate) const DEAD_STACK: u64 = 0x14_0000;
 const AREA: u64 = 0x1000;
 const HEAP: u64 = 0x200_0000;
 
-type Change = Box<dyn Fn(&FakeProcess, usize)>;
+type Change<T> = Box<dyn Fn(&FakeProcess, T)>;
 
 #[derive(Default)]
 pub(crate) struct FakeProcess {
@@ -34,7 +34,9 @@ pub(crate) struct FakeProcess {
     pub(crate) unread_threads: Cell<usize>,
     pub(crate) worst_interrupt: Cell<Option<Interrupt>>,
     /// Runs after each map is made, with the number of maps before.
-    pub(crate) after_map: Option<Change>,
+    pub(crate) after_map: Option<Change<usize>>,
+    /// Runs before each read, with its address.
+    pub(crate) before_read: Option<Change<u64>>,
     maps: Cell<usize>,
 }
 
@@ -70,6 +72,7 @@ impl FakeProcess {
 
 impl Memory for FakeProcess {
     fn read(&self, address: u64, into: &mut [u64]) {
+        self.before_read.iter().for_each(|change| change(self, address));
         into.fill(0);
         let within: Range<u64> = address..address + 8 * into.len() as u64;
         for (at, word) in self.words.borrow().range(within) {

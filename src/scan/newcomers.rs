@@ -47,6 +47,7 @@ impl Traversal<'_> {
                     rank: Rank::Loose,
                     has_fields: false,
                     is_loose: false,
+                    is_index: false,
                     occupancy,
                 };
                 let seen_before = seen.len();

@@ -47,6 +47,17 @@ impl Occupancy {
         (!(capacity.is_power_of_two() && next >= capacity / 4 && near.any(is_its_pair))).then_some(vector)
     }
 
+    /// A table's buckets among its block's `first_words`, each with its offset.
+    pub(super) fn buckets(self, first_words: &[u64]) -> impl Iterator<Item = (u64, &[u64])> {
+        let (size, count) = match self {
+            Self::Table { control, buckets } if (control / buckets).is_multiple_of(8) => {
+                (control / buckets, buckets)
+            }
+            _ => (8, 0),
+        };
+        (0..count).map(move |nth| nth * size).zip(first_words.chunks(size as usize / 8))
+    }
+
     /// The pointer is to the control bytes, and the number of buckets less one comes after it.
     fn of_table(size: u64, control: u64, buckets: u64) -> Option<Self> {
         let end = control.checked_add(buckets)?.checked_add(GROUP_BYTES)?;

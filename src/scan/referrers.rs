@@ -22,7 +22,7 @@ const RECENT_TARGETS: usize = 256;
 
 /// Where a pointer is.
 #[derive(Clone, Copy)]
-pub(super) struct Source {
+struct Source {
     start: u64,
     /// Zero outside the heap.
     class: u16,
@@ -53,10 +53,10 @@ pub(super) fn class_of(size: u64) -> u16 {
 }
 
 impl Source {
-    pub(super) const ROOT: Self = Self { start: 0, class: 0, is_struct: false };
+    const ROOT: Self = Self { start: 0, class: 0, is_struct: false };
 
     #[inline]
-    pub(super) fn of(block: Block) -> Self {
+    fn of(block: Block) -> Self {
         Self { start: block.start, class: class_of(block.size), is_struct: block.size <= MAX_STRUCT_BYTES }
     }
 
@@ -115,8 +115,21 @@ impl Owners {
     }
 
     #[inline]
-    pub(super) fn include(&self, source: Source, location: u64, pointer: u64, target: Block) -> bool {
-        self.0[usize::from(source.kind(location, pointer, target))]
+    pub(super) fn include(&self, from: Option<Block>, location: u64, pointer: u64, target: Block) -> bool {
+        self.0[usize::from(from.map_or(Source::ROOT, Source::of).kind(location, pointer, target))]
+    }
+
+    /// Whether the kind that was `counted` for `target` owns, and this pointer's does not.
+    #[inline]
+    pub(super) fn is_beside_owner(
+        &self,
+        counted: u16,
+        from: Option<Block>,
+        location: u64,
+        pointer: u64,
+        target: Block,
+    ) -> bool {
+        self.0[usize::from(counted)] && !self.include(from, location, pointer, target)
     }
 }
 

@@ -11,7 +11,7 @@ pub(super) enum Rank {
     Static,
     /// From a single struct, to the start of a block that has several referrers. So are the next three.
     Shared,
-    /// From a block of its own size: along a list.
+    /// From a block of its own size, along a list. Or from a table of the list's members.
     Link,
     /// From one of many blocks, of which some are sure to have stale words.
     Crowd,

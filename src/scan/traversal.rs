@@ -4,13 +4,13 @@
 
 use std::ops::Range;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::limits::Pace;
 use super::occupancy::{Controls, Occupancy};
 use super::pending::Pending;
 use super::reader::Reader;
-use super::referrers::{MAX_STRUCT_BYTES, Owners, Source, class_of};
+use super::referrers::{MAX_STRUCT_BYTES, Owners, class_of};
 use super::states::{FETCH_WORDS, Flag, Rank, Referrers, State};
 use super::tree::{Label, NodeId, Step, Tree};
 use super::unknown_pointers::UnknownPointers;
@@ -54,13 +54,15 @@ pub(super) struct Referrer {
     pub(super) has_fields: bool,
     /// See [`Rank::Loose`].
     pub(super) is_loose: bool,
+    /// A table of a list's members, as an LRU cache has.
+    pub(super) is_index: bool,
     pub(super) occupancy: Option<Occupancy>,
 }
 
 impl Referrer {
     fn root(node: NodeId, rank: Rank) -> Self {
         let is_loose = rank == Rank::Loose;
-        Self { node, block: None, rank, has_fields: is_loose, is_loose, occupancy: None }
+        Self { node, block: None, rank, has_fields: is_loose, is_loose, is_index: false, occupancy: None }
     }
 }
 
@@ -196,7 +198,30 @@ impl<'a> Traversal<'a> {
             && block.size <= LARGE_BYTES
             && first_words.iter().filter_map(|&word| self.map.find(word)).nth(MAX_FIELDS).is_none();
         let is_loose = poll.is_some() || block.size > MAX_STRUCT_BYTES && !has_fields && occupancy.is_none();
-        Referrer { node: id, block: Some(block), rank, has_fields, is_loose, occupancy }
+        let is_index = occupancy.is_some_and(|it| self.is_index(block, it, first_words));
+        Referrer { node: id, block: Some(block), rank, has_fields, is_loose, is_index, occupancy }
+    }
+
+    /// Whether nearly each entry of a table leads to a list's member of its own, which stale words do not. A list that
+    /// is reordered during the scan cannot be walked from its ends, so its table must take it before they do.
+    fn is_index(&mut self, block: Block, table: Occupancy, first_words: &[u64]) -> bool {
+        const ENTRIES: Range<usize> = 8..256;
+        let (mut members, mut others) = (HashSet::new(), 0);
+        for (offset, words) in table.buckets(first_words) {
+            if members.len() == ENTRIES.end || others > ENTRIES.start + members.len() {
+                break;
+            }
+            if self.controls.is_spare(block, table, block.start + offset) {
+                continue;
+            }
+            let is_member = |it: &State| it.referrers() == Referrers::Neighbours;
+            let mut targets =
+                words.iter().filter_map(|&word| self.map.find(word).filter(|it| it.start == word));
+            let has_one = targets
+                .any(|it| self.states.get(it.id as usize).is_some_and(is_member) && members.insert(it.id));
+            others += usize::from(!has_one);
+        }
+        members.len() >= ENTRIES.start.max(3 * others)
     }
 
     #[inline(always)]
@@ -227,8 +252,17 @@ impl<'a> Traversal<'a> {
         target: Block,
         (address, words, index): (u64, &[u64], usize),
     ) {
-        let Some(&state) = self.states.get(target.id as usize) else { return };
+        let Some(state) = self.states.get_mut(target.id as usize) else { return };
         let (location, pointer) = (address + 8 * index as u64, words[index]);
+        // A block that was written since the referrers were counted has new stale words.
+        if state.rank().is_none()
+            && state.referrers() == Referrers::Sole
+            && from.rank < Rank::Spare
+            && self.owners.is_beside_owner(state.tag(), from.block, location, pointer, target)
+        {
+            state.set_referrers(Referrers::Owner);
+        }
+        let state = *state;
         if state.is(Flag::Done)
             && state.referrers() == Referrers::Sole
             && from.rank < Rank::Spare
@@ -321,6 +355,7 @@ impl<'a> Traversal<'a> {
             _ if from.block.is_none() && !from.is_loose => from.rank,
             _ if is_link && (from.rank == Rank::Link || self.tree.is_alone(from.node)) => Rank::Link,
             _ if is_link => Rank::Crowd,
+            Referrers::Neighbours if from.is_index => Rank::Link,
             Referrers::Neighbours if from.is_loose || !from.has_fields => Rank::IntoList,
             _ if from.is_loose && has_neighbour => Rank::IntoList,
             _ if pointer != target.start && !is_table => Rank::Interior,
@@ -340,7 +375,7 @@ impl<'a> Traversal<'a> {
         target: Block,
     ) -> bool {
         self.states[target.id as usize].referrers() == Referrers::Owner
-            && !self.owners.include(from.map_or(Source::ROOT, Source::of), location, pointer, target)
+            && !self.owners.include(from, location, pointer, target)
     }
 
     #[inline]

@@ -129,7 +129,7 @@ fn stuck_tasks_take_neither_the_shared_state_nor_a_cache_that_their_stale_words_
     let router = [48, 80, 96].into_iter().fold(app, |next, size| process.block(size, &[next]));
     process.write(STACK, &[entries[9], router]);
     let found = all_lines(&process);
-    assert!(found[0].starts_with("309 300 shop::parse: thread main > "), "{found:?}");
+    assert!(found[0].starts_with("313 300 shop::parse: thread main > "), "{found:?}");
     assert_eq!(found[1..], ["200 200 shop::subscribe: task shop::watch"]);
 }
 
@@ -148,8 +148,39 @@ fn stale_words_in_another_table_take_nothing_of_a_cache() {
         &[process.block(64, &[&table(&process, &entries, &[])[..], &entries[..1]].concat())],
     );
     let found = all_lines(&process);
-    assert!(found[0].starts_with("309 300 shop::parse: static S1 > "), "{found:?}");
+    assert!(found[0].starts_with("313 300 shop::parse: static S1 > "), "{found:?}");
     assert!(found[1].starts_with("105 200 shop::copy: static S0 > "), "{found:?}");
+}
+
+#[test]
+fn a_cache_whose_list_cannot_be_walked_from_its_ends_goes_to_its_table() {
+    let process = FakeProcess::default();
+    let buffer = process.named("shop::buffer", 32 << 10, &[]);
+    let nodes = Vec::from_iter((0..300).map(|_| process.named("shop::remember", 32, &[])));
+    for (nth, note) in notes(&process, 300).into_iter().enumerate() {
+        process.write(nodes[nth], &[nodes[(nth + 1) % 300], nodes[(nth + 299) % 300], note]);
+    }
+    process.write(buffer, &[nodes[70]]);
+    process.write(STATICS, &[buffer]);
+    process.write(STATICS + 64, &table(&process, &nodes[..3].repeat(100), &[]));
+    process.write(STATICS + 128, &table(&process, &nodes, &[]));
+    assert_eq!(all_lines(&process), ["314 300 shop::parse: static S2 > a table grown at shop::login"]);
+}
+
+#[test]
+fn a_stale_word_that_appears_during_the_scan_takes_nothing_from_an_owner() {
+    let mut process = FakeProcess::default();
+    let (busy, kept) = (process.named("shop::busy", 64, &[]), notes(&process, 200));
+    process.write(STATICS, &[busy]);
+    process.write(STATICS + 64, &table(&process, &kept, &[]));
+    let reads = std::cell::Cell::new(0);
+    process.before_read = Some(Box::new(move |process, address| {
+        // The statics are read last while referrers are counted.
+        if address == STATICS && reads.replace(reads.get() + 1) == 1 {
+            process.write(busy, &kept[..8]);
+        }
+    }));
+    assert_eq!(all_lines(&process), ["205 200 shop::parse: static S1 > a table grown at shop::login"]);
 }
 
 #[test]
