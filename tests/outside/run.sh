@@ -100,6 +100,8 @@ start_server "$bin/with_macro"
 expect GET "$folded" 200 'outside::hold_in_c;[^;]*strdup'
 expect GET /status 200 '"sampler": "jemalloc"'
 ! grep -q 'The samples add up' "$scratch/answer" || fail "blocks are counted twice, or not at all"
+# The scan reads jemalloc's own tables, which differ between its versions.
+expect GET '/holders?format=json' 200 '"function": "outside::hold_in_rust"'
 expect_whole_profiler
 start_server env MALLOC_CONF=prof:false "$bin/with_macro"
 expect GET /flamegraph 409 'out of MALLOC_CONF'
