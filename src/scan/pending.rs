@@ -71,7 +71,7 @@ impl Pending {
     fn take_run(&mut self, worst: Rank, states: &[State]) -> Option<()> {
         let is_waiting = |rank: &Rank| *rank <= worst && !self.runs[*rank as usize - 1].is_empty();
         // To stop for each node's own blocks would read a page for every one of them.
-        let goes_on = Some(self.rank).filter(|rank| matches!(rank, Rank::Shared | Rank::Link | Rank::Crowd));
+        let goes_on = Some(self.rank).filter(|rank| (Rank::Shared..=Rank::Crowd).contains(rank));
         let rank = goes_on.into_iter().chain(Rank::ALL).find(is_waiting)?;
         let runs = &mut self.runs[rank as usize - 1];
         let run = *runs.range(self.cursor..).next().or(runs.first())?;

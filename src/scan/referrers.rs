@@ -4,8 +4,11 @@
 //! targets were freed long ago, and the addresses now belong to other blocks, often to the very ones that leak. But a
 //! live block also has its true owner. So a stale pointer is next to never a block's only referrer, and an owning one
 //! often is. This pass counts that for each kind of pointer: the two sizes, and the place in the source.
+//!
+//! Where a few addresses are used over and over, each has stale pointers, and no owner is ever alone. There another
+//! sign is left: stale pointers of one kind meet at the same blocks, and owners of one kind do not.
 
-use super::limits::Pace;
+use super::limits::{Pace, Temporary};
 use super::reader::Reader;
 use super::states::{FETCH_WORDS, Flag, Referrers, State};
 use super::{Block, HeapMap, Limits, RootKind, Roots};
@@ -18,7 +21,10 @@ pub(super) const MAX_STRUCT_BYTES: u64 = 1024;
 const SOLE_ONE_IN: u32 = 4;
 /// A block that is freed during the pass may leave a stale pointer as its only referrer.
 const MIN_SOLE: u32 = 4;
+/// A kind is exclusive if it has so many pointers for each that repeats a target, and one more such number.
+const POINTERS_PER_REPEAT: u32 = 32;
 const RECENT_TARGETS: usize = 256;
+const RECENT_POINTERS: usize = 1 << 14;
 
 /// Where a pointer is.
 #[derive(Clone, Copy)]
@@ -29,14 +35,28 @@ struct Source {
     is_struct: bool,
 }
 
-/// The kinds of pointer that own.
-pub(super) struct Owners(Vec<bool>);
+/// What was learned of each kind of pointer.
+pub(super) struct Owners {
+    owns: Vec<bool>,
+    is_exclusive: Vec<bool>,
+}
+
+/// Of the pointers of one kind.
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    all: u32,
+    /// Those that are their target's only referrer.
+    sole: u32,
+    /// Those whose target has another of this kind.
+    repeats: u32,
+}
 
 struct Counter<'a> {
     map: &'a HeapMap,
     states: &'a mut [State],
-    /// For each kind: the blocks that it alone points to, and all that it points to.
-    counts: Vec<[u32; 2]>,
+    counts: Vec<Counts>,
+    /// Kinds and targets, where the target has several referrers. A busy address recurs before it is forgotten.
+    pointers: Vec<(u16, u32)>,
     /// A source that points to a block twice is one referrer.
     recent: [(u32, u32); RECENT_TARGETS],
     sources: u32,
@@ -82,9 +102,13 @@ impl Owners {
         states: &mut [State],
         limits: &dyn Limits,
     ) -> Result<Self> {
-        limits.reserve((KINDS * (size_of::<[u32; 2]>() + 1)) as u64)?;
-        let (counts, recent, mut pace) = (vec![[0; 2]; KINDS], [(0, 0); RECENT_TARGETS], Pace::new(limits));
-        let mut counter = Counter { map, states, counts, recent, sources: 0 };
+        limits.reserve(2 * KINDS as u64)?;
+        let for_counter = Temporary::new(limits);
+        for_counter
+            .reserve((KINDS * size_of::<Counts>() + RECENT_POINTERS * size_of::<(u16, u32)>()) as u64)?;
+        let (counts, pointers) = (vec![Counts::default(); KINDS], vec![(0, 0); RECENT_POINTERS]);
+        let (recent, mut pace) = ([(0, 0); RECENT_TARGETS], Pace::new(limits));
+        let mut counter = Counter { map, states, counts, pointers, recent, sources: 0 };
         for block in map.blocks() {
             let source = counter.begin(Source::of(block));
             for words in reader.new_page(block.start).unwrap_or_default().as_chunks().0 {
@@ -102,21 +126,28 @@ impl Owners {
                 pace.add(words.len())
             })?;
         }
-        let owns = |&[sole, all]: &[u32; 2]| sole >= MIN_SOLE && sole >= all / SOLE_ONE_IN;
-        let mut kinds: Vec<bool> = counter.counts.iter().map(owns).collect();
-        kinds[0] = false;
+        counter.counts[0] = Counts::default();
+        let kinds = |test: fn(&Counts) -> bool| Vec::from_iter(counter.counts.iter().map(test));
+        let owns = kinds(|it| it.sole >= MIN_SOLE && it.sole >= it.all / SOLE_ONE_IN);
+        let is_exclusive = kinds(|it| it.repeats < it.all / POINTERS_PER_REPEAT);
         for state in states {
-            if state.referrers() == Referrers::Several && kinds[usize::from(state.tag())] {
+            if state.referrers() == Referrers::Several && owns[usize::from(state.tag())] {
                 state.set_referrers(Referrers::Owner);
             }
             state.set(Flag::Done, false);
         }
-        Ok(Self(kinds))
+        Ok(Self { owns, is_exclusive })
     }
 
     #[inline]
     pub(super) fn include(&self, from: Option<Block>, location: u64, pointer: u64, target: Block) -> bool {
-        self.0[usize::from(from.map_or(Source::ROOT, Source::of).kind(location, pointer, target))]
+        self.owns[usize::from(from.map_or(Source::ROOT, Source::of).kind(location, pointer, target))]
+    }
+
+    /// Whether pointers of this kind each have a block to themselves.
+    #[inline]
+    pub(super) fn is_exclusive(&self, from: Block, location: u64, pointer: u64, target: Block) -> bool {
+        self.is_exclusive[usize::from(Source::of(from).kind(location, pointer, target))]
     }
 
     /// Whether the kind that was `counted` for `target` owns, and this pointer's does not.
@@ -129,7 +160,7 @@ impl Owners {
         pointer: u64,
         target: Block,
     ) -> bool {
-        self.0[usize::from(counted)] && !self.include(from, location, pointer, target)
+        self.owns[usize::from(counted)] && !self.include(from, location, pointer, target)
     }
 }
 
@@ -154,26 +185,30 @@ impl Counter<'_> {
             }
             let kind = source.kind(address + 8 * index as u64, word, target);
             let Some(state) = self.states.get_mut(target.id as usize) else { continue };
-            let (known, [sole, all]) = (usize::from(state.tag()), &mut self.counts[usize::from(kind)]);
-            *all = all.saturating_add(1);
+            let (known, counts) = (usize::from(state.tag()), &mut self.counts[usize::from(kind)]);
+            counts.all = counts.all.saturating_add(1);
             let is_neighbour = source.class == class_of(target.size);
             let had_neighbour = state.is(Flag::Head);
             state.set(Flag::Head, had_neighbour || is_neighbour);
             if !state.is(Flag::Done) {
-                *sole += 1;
+                counts.sole += 1;
                 state.set(Flag::Done, true);
                 state.set_tag(kind);
                 continue;
             }
+            let slot = (target.id as usize).wrapping_add(usize::from(kind)) % RECENT_POINTERS;
+            let last = std::mem::replace(&mut self.pointers[slot], (kind, target.id));
+            let is_repeat = usize::from(kind) == known || last == (kind, target.id);
+            counts.repeats = counts.repeats.saturating_add(is_repeat.into());
             if state.referrers() == Referrers::Sole {
                 state.set_referrers(Referrers::Several);
-                self.counts[known][0] -= 1;
+                self.counts[known].sole -= 1;
             }
             if had_neighbour && is_neighbour && source.is_struct {
                 state.set_referrers(Referrers::Neighbours);
             }
             // There is room for one kind, and the counts so far say which is the likelier owner.
-            if kind != 0 && (known == 0 || self.counts[usize::from(kind)][0] > self.counts[known][0]) {
+            if kind != 0 && (known == 0 || self.counts[usize::from(kind)].sole > self.counts[known].sole) {
                 state.set_tag(kind);
             }
         }

@@ -9,10 +9,12 @@ pub(super) enum Rank {
     /// The block's only referrer, or of a kind that often is.
     Owner = 1,
     Static,
-    /// From a single struct, to the start of a block that has several referrers. So are the next three.
+    /// From a single struct, to the start of a block that has several referrers. So are the next four.
     Shared,
     /// From a block of its own size, along a list. Or from a table of the list's members.
     Link,
+    /// From one of many blocks, and of a kind whose pointers each have a block to themselves.
+    Exclusive,
     /// From one of many blocks, of which some are sure to have stale words.
     Crowd,
     /// From memory that is full of unused words: a thread's, a task or a buffer.
@@ -32,11 +34,12 @@ pub(super) enum Rank {
 }
 
 impl Rank {
-    pub(super) const ALL: [Self; 12] = [
+    pub(super) const ALL: [Self; 13] = [
         Self::Owner,
         Self::Static,
         Self::Shared,
         Self::Link,
+        Self::Exclusive,
         Self::Crowd,
         Self::Loose,
         Self::Interior,

@@ -12,14 +12,12 @@ use super::pending::Pending;
 use super::reader::Reader;
 use super::referrers::{MAX_STRUCT_BYTES, Owners, class_of};
 use super::states::{FETCH_WORDS, Flag, Rank, Referrers, State};
-use super::tree::{Label, NodeId, Step, Tree};
+use super::tree::{LARGE_BYTES, Label, NodeId, Step, Tree};
 use super::unknown_pointers::UnknownPointers;
 use super::vtables::Vtables;
 use super::{Block, HeapMap, Limits, Memory, Registers, Root, RootKind, Roots};
 use crate::error::Result;
 
-/// A block of this size gets a node of its own wherever it is.
-const LARGE_BYTES: u64 = 16 << 10;
 /// In a smaller block, unused parts are too few to matter.
 const MIN_CONTAINER_BYTES: u64 = 4096;
 /// A single block with more pointers than this is an array, and its fields are not told apart.
@@ -281,6 +279,9 @@ impl<'a> Traversal<'a> {
             return;
         }
         match state.rank() {
+            Some(Rank::Link) if rank == Rank::Link && from.is_index => {
+                return self.tree.add_indexed(state.tag(), from.node);
+            }
             Some(Rank::Lost) if rank < Rank::Lost => self.take_back(target),
             Some(known)
                 if (Rank::Static..=Rank::IntoList).contains(&known)
@@ -361,6 +362,9 @@ impl<'a> Traversal<'a> {
             _ if pointer != target.start && !is_table => Rank::Interior,
             _ if from.is_loose => Rank::Loose,
             _ if from.has_fields => Rank::Shared,
+            _ if from.block.is_some_and(|it| self.owners.is_exclusive(it, location, pointer, target)) => {
+                Rank::Exclusive
+            }
             _ => Rank::Crowd,
         })
     }

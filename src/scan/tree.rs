@@ -8,13 +8,15 @@ use std::sync::Arc;
 use hashbrown::{HashMap, HashSet};
 
 use super::Limits;
-use super::referrers::MAX_STRUCT_BYTES;
+use super::referrers::{MAX_STRUCT_BYTES, class_of};
 use crate::error::Result;
 
 pub(crate) type NodeId = u16;
 
 /// Less than this is never reported by itself.
 pub(crate) const MIN_BYTES: u64 = 64 << 10;
+/// A block of this size gets a node of its own wherever it is.
+pub(super) const LARGE_BYTES: u64 = 16 << 10;
 /// Beyond this many nodes, only large and shared blocks get new ones.
 const MANY_NODES: usize = 20_000;
 /// Each of these may still get one child for the rest, and all must fit a [`NodeId`].
@@ -95,6 +97,8 @@ pub(super) struct Tree {
     recent: [(u64, (NodeId, bool)); 256],
     /// A single block's node, and another that points to it.
     other_parents: HashSet<(NodeId, NodeId)>,
+    /// For a list's node and a table's: the table's pointers to members that were reached before it.
+    indexed: HashMap<(NodeId, NodeId), u64>,
     reserved_steps: usize,
 }
 
@@ -136,9 +140,9 @@ impl Node {
 
 impl Tree {
     pub(super) fn new() -> Self {
-        let (steps, other_parents, reserved_steps) = Default::default();
+        let (steps, other_parents, indexed, reserved_steps) = Default::default();
         let (nodes, recent) = (vec![Node::new(Node::TOP, Label::Plain, 0)], [(u64::MAX, (0, false)); 256]);
-        let mut tree = Self { nodes, steps, recent, other_parents, reserved_steps };
+        let mut tree = Self { nodes, steps, recent, other_parents, indexed, reserved_steps };
         // These must be there even when the tree is full.
         for label in [Label::UnknownMemory, Label::Lost, Label::Spare, Label::Moved] {
             tree.root(label);
@@ -241,11 +245,13 @@ impl Tree {
         found
     }
 
-    /// An ancestor that was reached by the same two sizes. One size alone is too often the same by chance.
+    /// An ancestor that was reached by the same two sizes. One size alone is too often the same by chance. So are
+    /// two, above a large container, which would then lose its entries to whatever leads to it.
     fn repeated(&self, step: &Step) -> Option<NodeId> {
         let node = |id: NodeId| &self.nodes[usize::from(id)];
         let from = node(step.parent).class;
-        let ancestors = std::iter::successors(Some(step.parent), |&id| Some(node(id).parent));
+        let above = |&id: &NodeId| (node(id).class < class_of(LARGE_BYTES)).then_some(node(id).parent);
+        let ancestors = std::iter::successors(Some(step.parent), above);
         ancestors.take(MAX_PERIOD).take_while(|&id| from != 0 && id != Node::TOP).find(|&id| {
             node(id).class == step.class
                 && node(id).label == step.label
@@ -273,8 +279,31 @@ impl Tree {
         }
     }
 
+    /// `table` has an entry for a block of `list`.
+    pub(super) fn add_indexed(&mut self, list: NodeId, table: NodeId) {
+        if self.node(list).parent != table && self.indexed.len() < MAX_OTHER_PARENTS {
+            *self.indexed.entry((list, table)).or_default() += 1;
+        }
+    }
+
+    /// One stale word is enough to lead to a whole list. A table that has most of its members is no accident.
+    fn give_lists_to_tables(&mut self) {
+        let mut indexed = Vec::from_iter(self.indexed.drain());
+        indexed.sort_unstable();
+        for ((list, table), pointers) in indexed {
+            let parent = |id: &NodeId| self.nodes[usize::from(*id)].parent;
+            let mut above = std::iter::successors(Some(table), |id| (*id != Node::TOP).then(|| parent(id)));
+            let is_free = parent(&list) != Node::TOP && above.all(|id| id != list);
+            let node = self.node(list);
+            if is_free && 2 * pointers > node.blocks {
+                (node.parent, node.heads) = (table, pointers.min(node.blocks));
+            }
+        }
+    }
+
     /// Gives each single block the plainest of its paths: short, and not by way of one of many blocks.
     pub(super) fn finish(mut self) -> Vec<Node> {
+        self.give_lists_to_tables();
         let mut children = vec![Vec::new(); self.nodes.len()];
         let is_movable = |node: &Node| node.blocks == 1 && node.parent != Node::TOP;
         let mut others = Vec::from_iter(self.other_parents.drain());

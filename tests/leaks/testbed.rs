@@ -281,11 +281,13 @@ fn come_apart(report: &Value, faults: &str) -> bool {
         HELD.into_iter().find(is_its).map_or("wrong", |(name, ..)| name)
     };
     let large = report["holders"].as_array().unwrap().iter().filter(|holder| size(&holder["bytes"]) > 3.0);
-    let (cache, mut found): (Vec<_>, Vec<_>) = large.map(fault_of).partition(|&name| name == "cache");
+    let (cache, others): (Vec<_>, Vec<_>) = large.partition(|holder| fault_of(holder) == "cache");
+    let mut found = Vec::from_iter(others.into_iter().map(fault_of));
     let mut expected = Vec::from_iter(faults.split(','));
     found.sort_unstable();
     expected.sort_unstable();
-    !cache.is_empty() && found == expected
+    // Of its 23.4 MiB, what is replaced during the scan is not counted. More would be missing if a fault had taken it.
+    cache.iter().map(|holder| size(&holder["bytes"])).sum::<f64>() > 18.0 && found == expected
 }
 
 /// The aim is 19 runs in 20, so one miss is allowed however few there are. With `HOLDER_RUNS`, each fault also runs alone.

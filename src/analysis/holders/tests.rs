@@ -168,6 +168,46 @@ fn a_cache_whose_list_cannot_be_walked_from_its_ends_goes_to_its_table() {
 }
 
 #[test]
+fn a_cache_goes_to_its_table_though_stale_words_reach_both_ends_of_its_list_first() {
+    let process = FakeProcess::default();
+    let nodes = Vec::from_iter((0..302).map(|_| process.named("shop::remember", 32, &[])));
+    for pair in nodes.windows(2) {
+        process.write(pair[0] + 8, &[pair[1]]);
+        process.write(pair[1] + 16, &[pair[0]]);
+    }
+    let (ends, members) = ([nodes[0], nodes[301]], &nodes[1..301]);
+    members.iter().zip(notes(&process, 300)).for_each(|(&node, note)| process.write(node, &[note]));
+    let app = process.named("shop::main", 64, &[table(&process, members, &[]), ends].concat());
+    process.write(STATICS, &[process.named("shop::channel", 512, &ends)]);
+    process.write(STACK, &[app, process.block(8192, &[app])]);
+    let found = all_lines(&process);
+    assert!(found.len() == 1 && found[0].starts_with("314 300 shop::parse: thread main > "), "{found:?}");
+    assert!(found[0].ends_with("a table grown at shop::login"), "{found:?}");
+}
+
+#[test]
+fn a_cache_keeps_its_entries_when_each_has_stale_pointers_too() {
+    let process = FakeProcess::default();
+    let cached = notes(&process, 100);
+    let session = |nth: usize| process.named("shop::copy", 512, &[cached[nth % 100]]);
+    process.write(STATICS, &table(&process, &Vec::from_iter((0..400).map(session)), &[]));
+    process.write(STACK, &[process.block(64, &table(&process, &cached, &[]))]);
+    let found = all_lines(&process);
+    assert!(found[0].starts_with("205 400 shop::copy: static S0 > "), "{found:?}");
+    assert!(found[1].starts_with("105 100 shop::parse: thread main > "), "{found:?}");
+}
+
+#[test]
+fn a_large_table_keeps_its_entries_when_the_path_to_it_has_blocks_of_their_sizes() {
+    let process = FakeProcess::default();
+    let entry = |_| process.named("shop::copy", 64, &[process.named(NOTE, 256, &[])]);
+    let app = process.block(96, &table(&process, &Vec::from_iter((0..2000).map(entry)), &[]));
+    process.write(STATICS, &[process.block(64, &[process.block(256, &[app])])]);
+    let found = all_lines(&process);
+    assert!(found.len() == 1 && found[0].starts_with("645 2000 shop::parse: static S0 > "), "{found:?}");
+}
+
+#[test]
 fn a_stale_word_that_appears_during_the_scan_takes_nothing_from_an_owner() {
     let mut process = FakeProcess::default();
     let (busy, kept) = (process.named("shop::busy", 64, &[]), notes(&process, 200));
