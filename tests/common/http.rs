@@ -15,14 +15,23 @@ pub fn get(address: SocketAddr, path: &str) -> Answer {
     request(address, "GET", path, &[], b"")
 }
 
+pub fn get_without_timeout(address: SocketAddr, path: &str) -> Answer {
+    exchange(TcpStream::connect(address).unwrap(), "GET", path, &[], b"")
+}
+
 pub fn post(address: SocketAddr, path: &str) -> Answer {
     request(address, "POST", path, &[], b"")
 }
 
 /// Each header is a whole line, such as `Origin: http://a`.
 pub fn request(address: SocketAddr, method: &str, path: &str, headers: &[&str], body: &[u8]) -> Answer {
-    let mut socket = TcpStream::connect(address).unwrap();
+    let socket = TcpStream::connect(address).unwrap();
     socket.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+    exchange(socket, method, path, headers, body)
+}
+
+fn exchange(mut socket: TcpStream, method: &str, path: &str, headers: &[&str], body: &[u8]) -> Answer {
+    let address = socket.peer_addr().unwrap();
     let headers: String = headers.iter().flat_map(|header| [header, "\r\n"]).collect();
     let length = body.len();
     let head = format!(

@@ -9,7 +9,7 @@ use std::thread;
 
 use fastrand::Rng;
 
-use crate::common::{folded_total, get, output_of, own_process};
+use crate::common::{folded_total, get_without_timeout, output_of, own_process};
 use crate::server;
 
 const GRAPHS: usize = 20;
@@ -143,7 +143,8 @@ fn check() {
     let [kept, moving, lost] = thread::spawn(|| build(for_graphs)).join().unwrap();
     let address = server();
     start_movers(&mut dice);
-    let folded = get(address, "/holders?format=folded&all_frames").text();
+    // A scan does not interrupt a read with a timeout, and a few lost graphs might all be in that thread's registers.
+    let folded = get_without_timeout(address, "/holders?format=folded&all_frames").text();
     let moves = MOVES.load(Ordering::Relaxed);
     let under = |root: &str, function: &str| {
         let stacks: Vec<&str> = folded.lines().filter(|line| line.starts_with(root)).collect();
