@@ -11,7 +11,7 @@
 //!   a few table lookups and never during a walk.
 //! - Cumulative totals only grow between two calls of [`clear`], in sum and for each site while it stays.
 //! - A sample that finds the table full is counted as missed, never dropped in silence.
-//! - A [witness](crate::witness) is listed with a weight of zero, and is in no total.
+//! - A [witness] is listed with a weight of zero, and is in no total.
 //! - A forked child goes on with its parent's samples, as it does with the blocks.
 //! - The [peak](crate::peak) is the highest that the live bytes have been since the last [`clear`] or fork.
 

@@ -1,7 +1,7 @@
 //! Witnesses: blocks that are recorded for their names alone.
 //!
 //! A table that holds 100 MiB may itself be small, and is then seldom sampled. So the countdown also ends once in
-//! every [`LARGE`] bytes. At such a stop, a block of a kind that is new or rare goes into the ledger with a weight
+//! every `LARGE` bytes. At such a stop, a block of a kind that is new or rare goes into the ledger with a weight
 //! of zero.
 //!
 //! # Invariants
