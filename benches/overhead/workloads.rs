@@ -55,6 +55,8 @@ fn allocate_unsampled(gibibytes: usize, threads: usize, count: usize) {
     #[allow(unsafe_code)]
     // SAFETY: `prof.reset` takes a `size_t`.
     unsafe { tikv_jemalloc_ctl::raw::write(b"prof.reset\0", 50_usize) }.unwrap();
+    // A process's first allocations are each looked at for witnesses, which is paid once.
+    (0..1 << 17).for_each(|_| drop(black_box(Vec::<u8>::with_capacity(64))));
     let all_have_started = std::sync::Barrier::new(threads);
     std::thread::scope(|scope| {
         for _ in 0..threads {
