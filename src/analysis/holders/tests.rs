@@ -64,6 +64,14 @@ fn notes(process: &FakeProcess, count: usize) -> Vec<u64> {
     (0..count).map(|_| process.named(NOTE, 1024, &[])).collect()
 }
 
+/// A node's second word points to the next, and its third to the one before.
+fn link_both_ways(process: &FakeProcess, nodes: &[u64]) {
+    for pair in nodes.windows(2) {
+        process.write(pair[0] + 8, &[pair[1]]);
+        process.write(pair[1] + 16, &[pair[0]]);
+    }
+}
+
 /// As hashbrown lays it out, with eight bytes to a bucket. Gives the words that point to it.
 fn table(process: &FakeProcess, full: &[u64], removed: &[u64]) -> [u64; 2] {
     let buckets = (full.len() + removed.len()).next_power_of_two().max(512);
@@ -116,10 +124,7 @@ fn a_list_is_one_hop_and_a_stale_pointer_into_its_middle_takes_none_of_it() {
 fn stuck_tasks_take_neither_the_shared_state_nor_a_cache_that_their_stale_words_point_into() {
     let process = FakeProcess::default();
     let entries = Vec::from_iter((0..300).map(|_| process.named("shop::put", 32, &notes(&process, 1))));
-    for pair in entries.windows(2) {
-        process.write(pair[0] + 8, &[pair[1]]);
-        process.write(pair[1] + 16, &[pair[0]]);
-    }
+    link_both_ways(&process, &entries);
     let app = process.named("shop::main", 64, &[&table(&process, &entries, &[])[..], &entries[..1]].concat());
     process.write(CONSTANTS, &[[CODE; 7].as_slice(), &[960, 32, 40]].concat());
     let task = |next, nth: usize| {
@@ -138,10 +143,7 @@ fn stale_words_in_another_table_take_nothing_of_a_cache() {
     let process = FakeProcess::default();
     let sessions = Vec::from_iter((0..100).map(|_| process.named("shop::copy", 1024, &[])));
     let entries = Vec::from_iter((0..300).map(|_| process.named("shop::put", 32, &notes(&process, 1))));
-    for pair in entries.windows(2) {
-        process.write(pair[0] + 8, &[pair[1]]);
-        process.write(pair[1] + 16, &[pair[0]]);
-    }
+    link_both_ways(&process, &entries);
     process.write(STATICS, &table(&process, &[&sessions, &entries[100..200]].concat(), &[]));
     process.write(
         STATICS + 64,
@@ -171,10 +173,7 @@ fn a_cache_whose_list_cannot_be_walked_from_its_ends_goes_to_its_table() {
 fn a_cache_goes_to_its_table_though_stale_words_reach_both_ends_of_its_list_first() {
     let process = FakeProcess::default();
     let nodes = Vec::from_iter((0..302).map(|_| process.named("shop::remember", 32, &[])));
-    for pair in nodes.windows(2) {
-        process.write(pair[0] + 8, &[pair[1]]);
-        process.write(pair[1] + 16, &[pair[0]]);
-    }
+    link_both_ways(&process, &nodes);
     let (ends, members) = ([nodes[0], nodes[301]], &nodes[1..301]);
     members.iter().zip(notes(&process, 300)).for_each(|(&node, note)| process.write(node, &[note]));
     let app = process.named("shop::main", 64, &[table(&process, members, &[]), ends].concat());
