@@ -33,9 +33,11 @@ impl FreeLists {
         Self { is_scrambled: minor >= 32, bins, counter_bytes }
     }
 
-    /// Of the chunk that a cache is in. No chunk has that size if there are no caches.
-    pub(super) fn cache_chunk_bytes(self) -> u64 {
-        (self.bins * (self.counter_bytes + 8) + CHUNK_HEADER).next_multiple_of(16)
+    /// Of the chunk that a cache is in. A free chunk is handed out whole if its rest is too small to be one.
+    pub(super) fn cache_chunk_sizes(self) -> [u64; 2] {
+        let bytes = (self.bins * (self.counter_bytes + 8) + CHUNK_HEADER).next_multiple_of(16);
+        // No chunk has a size of zero.
+        if self.bins == 0 { [0; 2] } else { [bytes, bytes + 16] }
     }
 
     /// What the link in the block at `start` leads to.
@@ -76,7 +78,7 @@ impl FreeLists {
         memory: &dyn Memory,
         map: &mut HeapMap,
     ) -> Option<Block> {
-        let cache = block_at(map, start, self.cache_chunk_bytes())?;
+        let cache = self.cache_chunk_sizes().into_iter().find_map(|size| block_at(map, start, size))?;
         let head = |bin| start + self.bins * self.counter_bytes + bin * 8;
         let is_link = |word: u64| word < ADDRESS_LIMIT && word.is_multiple_of(16);
         (0..SMALL_BINS).all(|bin| is_link(earlier.word(head(bin)))).then_some(())?;

@@ -65,13 +65,13 @@ pub(crate) fn map(
     let lists = FreeLists::of_version(start.minor_version);
     let mut follower = Follower::new(memory, let_threads_run, limits)?;
     let (mut builder, mut possible_caches) = (Builder::new(limits), Vec::new());
-    let cache_bytes = lists.cache_chunk_bytes();
+    let cache_sizes = lists.cache_chunk_sizes();
     for part in parts(start, heaps, limits)? {
         match part {
             Part::Heap(heap) => follower.follow(&heap, &mut |chunks| {
                 chunks.iter().try_for_each(|chunk| {
                     let block = chunk.start() + BEFORE_BLOCK;
-                    if chunk.size == cache_bytes && chunk.is_used {
+                    if cache_sizes.contains(&chunk.size) && chunk.is_used {
                         push(&mut possible_caches, Hidden::new(block), limits)?;
                     }
                     builder.add_chunk(block, chunk.size, chunk.is_used)
