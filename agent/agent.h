@@ -1,41 +1,45 @@
-/* The agent: the only code of heaplens inside a program that `heaplens run` starts.
+/* The agent: the only code of heaplens inside a program under `heaplens run` or `heaplens attach`.
  *
- * It holds none of the program's descriptors, leaves nothing in its environment, and waits for
- * heaplens only with a timeout. src/cli/remote/protocol.rs is the other side of what is here. */
+ * It is the recorder, and the C that puts it in front of malloc. It has no thread, holds none of the program's
+ * descriptors, leaves nothing in its environment, and waits for heaplens only with a timeout. */
 #pragma once
 #define _GNU_SOURCE
 
+#include <link.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
 
 #define EXPORT __attribute__((visibility("default")))
+#pragma GCC visibility push(hidden)
 
-/* From the variable HEAPLENS_AGENT. */
+/* recorder/src/agent/mod.rs explains these. */
+struct sock_filter;
+extern const volatile uint64_t heaplens_limit;
+extern const volatile uint8_t heaplens_filter[1 << 20];
+bool heaplens_start(int file, bool is_before_main, size_t (*usable_size)(void *), const uint64_t *facts, size_t count);
+void *heaplens_allocate(uint64_t *position, void *(*function)(void *), void *context, void *old, size_t size);
+void heaplens_forget(uint64_t *position, void *block);
+void heaplens_catch_up(uint64_t *position);
+void heaplens_leave(void);
+bool heaplens_is_recording(void);
+void heaplens_confine(bool ends);
+bool heaplens_filter_allows(const struct sock_filter *filter, size_t length, long number, const long *arguments);
+
+/* From the variable HEAPLENS_AGENT. All zero under `attach`. src/cli/remote/protocol.rs is the other side. */
 struct settings {
     pid_t program;
-    pid_t helper;
-    uid_t helper_user;
     int reports_exit;
+    int follows_execs;
     char channel[64];
 };
 extern struct settings settings;
 
-/* The helper asks, on the agent's socket. */
-enum operation { DESCRIBE, READ_STATS, DUMP, START_SAMPLING, STOP_SAMPLING, OPEN_MAPS, READ_SIZE_CLASS };
-struct request {
-    uint64_t operation;
-    uint64_t argument;
-};
-#define REPLY_VALUES 16
-struct reply {
-    uint64_t error;
-    uint64_t values[REPLY_VALUES];
-};
-
 /* The agent tells, on the helper's socket. */
 #define NOTICE_EXEC "exec"
+#define NOTICE_SPAWN "born"
+#define NOTICE_LOAD "load"
 #define NOTICE_EXIT "exit"
 #define NOTICE_DAEMON "away"
 
@@ -45,45 +49,93 @@ struct reply {
 #define SETTINGS_PREFIX "HEAPLENS_AGENT="
 
 /* lifecycle.c */
-bool is_profiled_process(void);
+void start_if_preloaded(void);
+bool is_first_process(void);
 bool has_prefix(const char *text, const char *prefix);
 int open_notice(const char *kind);
 
 /* channel.c */
-#define AGENT_SOCKET "agent"
-#define HELPER_SOCKET "helper"
-int channel_listen(const char *side);
-int channel_connect(const char *side);
-int channel_accept(int listener);
+int channel_connect(void);
 bool channel_send(int socket, const void *bytes, size_t length, int attached);
 ssize_t channel_receive(int socket, void *bytes, size_t length, int *attached);
 int move_out_of_the_way(int descriptor);
 
+/* modules.c */
+struct module {
+    uintptr_t bias, start, end;
+    const char *path;
+    const ElfW(Phdr) *headers;
+    size_t header_count;
+    ElfW(Sym) *symbols;
+    const char *names;
+    const uint16_t *versions;
+    const uint32_t *hash, *gnu_hash;
+    struct {
+        const ElfW(Rela) *first;
+        size_t bytes;
+    } relocations[2];
+};
+void for_each_module(bool (*visit)(const struct module *module, void *context), void *context);
+bool find_module(const void *address, struct module *found);
+size_t count_symbols(const struct module *module);
+void *find_in(const struct module *module, const char *name);
+void *find_next(const char *name);
+void *find_first(const char *name);
+
+/* redirect.c */
+struct redirection {
+    void *from, *to;
+};
+bool redirect(const struct module *definer, const struct redirection *all, size_t count, bool spares_definer);
+
 /* allocator.c */
-uint64_t allocator_read(const char *name, size_t size);
-int allocator_write(const char *name, void *value, size_t size);
-void allocator_probe(void);
-bool allocator_sample_this_thread(bool wanted);
-void allocator_pause_sampling(void);
-int allocator_answer(struct request request, struct reply *reply);
+struct allocator {
+    void (*free)(void *);
+    void *(*malloc)(size_t);
+    void *(*calloc)(size_t, size_t);
+    void *(*realloc)(void *, size_t);
+    void *(*memalign)(size_t, size_t);
+    void *(*aligned_alloc)(size_t, size_t);
+    int (*posix_memalign)(void **, size_t, size_t);
+    void *(*valloc)(size_t);
+    void *(*pvalloc)(size_t);
+    size_t (*malloc_usable_size)(void *);
+    int (*mallctl)(const char *, void *, size_t *, void *, size_t);
+    void *(*mallocx)(size_t, int);
+    void *(*rallocx)(void *, size_t, int);
+    size_t (*xallocx)(void *, size_t, size_t, int);
+    void (*dallocx)(void *, int);
+    void (*sdallocx)(void *, size_t, int);
+};
+/* What the hooks call. */
+extern struct allocator next;
+void allocator_find(bool is_preloaded);
+bool allocator_redirect(bool is_preloaded);
+bool allocator_record(int journal, bool is_preloaded);
 
-/* statistics.c */
-int statistics_read(uint64_t *values);
-void statistics_read_size_class(unsigned bin, uint64_t *values);
+/* hooks.c, and operators.c for C++ */
+extern const struct allocator HOOKS;
+void hooks_check_results(void);
+bool hooks_install_in_jemalloc(void);
+void hooks_aside(void (*work)(void));
+void hooks_after_fork(void);
+size_t operators_list(const struct module *definer, struct redirection *into);
+#define MAX_OPERATORS 32
 
-/* thread.c */
-void thread_start(void);
-bool thread_stop(void);
-bool thread_is_running(void);
+/* sandbox.c */
+bool sandbox_allows_notices(void);
+bool sandbox_allows_another_agent(void);
 
-/* The C library's own version of a function that the agent stands in front of. It is looked up at load,
- * because dlsym is not safe after fork, and also on demand, for constructors that run before ours. */
-#define DECLARE_NEXT(name)                                       \
-    static __typeof__(name) *next_##name(void) {                 \
-        static __typeof__(name) *found;                          \
-        if (!found) found = dlsym(RTLD_NEXT, #name);             \
-        return found;                                            \
-    }                                                            \
-    __attribute__((constructor)) static void find_##name(void) { \
-        if (!next_##name()) dlerror();                           \
-    }
+#pragma GCC visibility pop
+
+/* The next definition of a function that the agent stands in front of. It is looked up at load, because that is not
+ * safe after fork, and also on demand, for constructors that run before ours. */
+#define DECLARE_NEXT(name)                                         \
+    static __typeof__(name) *next_##name(void) {                   \
+        static __typeof__(name) *found;                            \
+        static bool was_sought;                                    \
+        if (!was_sought) found = find_next(#name);                 \
+        was_sought = true;                                         \
+        return found;                                              \
+    }                                                              \
+    __attribute__((constructor)) static void look_up_##name(void) { next_##name(); }

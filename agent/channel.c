@@ -1,4 +1,4 @@
-/* Abstract Unix sockets, which need no writable directory. They have no permissions either, so each side
+/* The helper's abstract Unix socket, which needs no writable directory. It has no permissions either, so each side
  * asks the kernel who the other is. All of this is safe in a signal handler. */
 #include "agent.h"
 
@@ -18,11 +18,6 @@ union attachment {
     char space[CMSG_SPACE(sizeof(int))];
 };
 
-static socklen_t address_of(const char *side, struct sockaddr_un *address) {
-    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-    return stpcpy(stpcpy(address->sun_path + 1, settings.channel), side) - (char *)address;
-}
-
 static bool limit_waits(int socket) {
     return setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &TIMEOUT, sizeof TIMEOUT) == 0 &&
            setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &TIMEOUT, sizeof TIMEOUT) == 0;
@@ -35,12 +30,6 @@ static struct ucred peer_of(int socket) {
     return peer;
 }
 
-static int keep_if(bool is_good, int socket) {
-    if (is_good) return socket;
-    close(socket);
-    return -1;
-}
-
 /* Programs count on the low numbers, and shells name them outright. */
 int move_out_of_the_way(int descriptor) {
     int moved = descriptor < 0 ? -1 : fcntl(descriptor, F_DUPFD_CLOEXEC, 900);
@@ -49,37 +38,16 @@ int move_out_of_the_way(int descriptor) {
     return moved;
 }
 
-static int new_socket(void) {
-    return move_out_of_the_way(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-}
-
-int channel_listen(const char *side) {
-    struct sockaddr_un address;
-    socklen_t size = address_of(side, &address);
-    int socket = new_socket();
-    if (socket < 0) return -1;
-    return keep_if(bind(socket, (struct sockaddr *)&address, size) == 0 && listen(socket, 64) == 0, socket);
-}
-
-/* This very process opened both listeners: the helper's while it was still `heaplens run`. */
-int channel_connect(const char *side) {
-    struct sockaddr_un address;
-    socklen_t size = address_of(side, &address);
-    int socket = new_socket();
-    if (socket < 0) return -1;
-    bool is_connected = limit_waits(socket) && connect(socket, (struct sockaddr *)&address, size) == 0;
-    return keep_if(is_connected && peer_of(socket).pid == settings.program, socket);
-}
-
-/* Anyone but the helper is turned away, with errno EACCES. */
-int channel_accept(int listener) {
-    int socket = move_out_of_the_way(accept4(listener, NULL, NULL, SOCK_CLOEXEC));
-    if (socket < 0) return -1;
-    struct ucred peer = peer_of(socket);
-    bool is_helper = peer.pid == settings.helper && (peer.uid == settings.helper_user || peer.uid == geteuid());
-    socket = keep_if(is_helper && limit_waits(socket), socket);
-    errno = EACCES;
-    return socket;
+/* The first process opened the helper's listener, while it was still `heaplens run`. */
+int channel_connect(void) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    socklen_t size = stpcpy(address.sun_path + 1, settings.channel) - (char *)&address;
+    int connection = move_out_of_the_way(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    if (connection < 0) return -1;
+    bool is_connected = limit_waits(connection) && connect(connection, (struct sockaddr *)&address, size) == 0;
+    if (is_connected && peer_of(connection).pid == settings.program) return connection;
+    close(connection);
+    return -1;
 }
 
 /* `attached` is a descriptor to pass along, or -1. */

@@ -1,21 +1,21 @@
-/* Follows the profiled process through exec. Its children exec without the agent.
+/* Follows the first process through exec, and with `--children all` the others too.
  *
  * The helper looks at the next program, and answers with a copy of the agent and the entries that load it.
  * With no answer, the exec goes ahead unchanged. Nothing here allocates. */
 #include "agent.h"
 
 #include <alloca.h>
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <spawn.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #define MAX_ANSWER_BYTES 8192
-#define MAX_NUMBER 12
+#define ROOM_FOR_NUMBER "//////////"
 
 /* glibc declares it only from 2.34. */
 int execveat(int directory, const char *path, char *const argv[], char *const envp[], int flags);
@@ -24,6 +24,8 @@ DECLARE_NEXT(execve)
 DECLARE_NEXT(execvpe)
 DECLARE_NEXT(fexecve)
 DECLARE_NEXT(execveat)
+DECLARE_NEXT(posix_spawn)
+DECLARE_NEXT(posix_spawnp)
 
 struct call {
     enum { BY_PATH, BY_SEARCH, BY_DESCRIPTOR, BY_DIRECTORY } kind;
@@ -31,9 +33,19 @@ struct call {
     const char *path;
     char *const *argv;
     int flags;
+    /* It starts a child, and does not replace this process. */
+    const struct spawn {
+        pid_t *child;
+        const posix_spawn_file_actions_t *actions;
+        const posix_spawnattr_t *attributes;
+    } *spawn;
 };
 
 static int perform(struct call call, char *const envp[]) {
+    if (call.spawn) {
+        __typeof__(posix_spawn) *spawn = call.kind == BY_SEARCH ? next_posix_spawnp() : next_posix_spawn();
+        return spawn(call.spawn->child, call.path, call.spawn->actions, call.spawn->attributes, call.argv, envp);
+    }
     switch (call.kind) {
     case BY_PATH: return next_execve()(call.path, call.argv, envp);
     case BY_SEARCH: return next_execvpe()(call.path, call.argv, envp);
@@ -45,11 +57,14 @@ static int perform(struct call call, char *const envp[]) {
     }
 }
 
-static void append_number(char *text, int number) {
-    char digits[MAX_NUMBER] = {0}, *first = digits + sizeof digits - 1;
-    do *--first = '0' + number % 10;
+static void write_number_before(char *end, int number) {
+    do *--end = '0' + number % 10;
     while (number /= 10);
-    strcat(text, first);
+}
+
+/* Slashes stand in for the digits that a number does not need. */
+static void append_number(char *path, int number) {
+    write_number_before(stpcpy(path + strlen(path), ROOM_FOR_NUMBER), number);
 }
 
 static bool send_text(int socket, const char *text) {
@@ -60,7 +75,7 @@ static bool send_text(int socket, const char *text) {
 static bool send_base(int socket, struct call call) {
     char base[PATH_MAX] = "";
     if (call.kind >= BY_DESCRIPTOR && call.descriptor >= 0) {
-        append_number(strcpy(base, "/proc/"), settings.program);
+        append_number(strcpy(base, "/proc/"), getpid());
         append_number(strcat(base, "/fd/"), call.descriptor);
     } else if (!getcwd(base, sizeof base)) {
         base[0] = '\0';
@@ -77,55 +92,75 @@ static const char *search_path(struct call call) {
     return "PATH=/bin:/usr/bin";
 }
 
-/* Fills `answer` and returns the agent's descriptor, or -1. */
-static int ask_helper(struct call call, char *const envp[], char *answer, char **added) {
-    int socket = open_notice(NOTICE_EXEC);
-    if (socket < 0) return -1;
+/* The texts of an answer: the added entries, and the agent's path as it is in the last of them. */
+#define ANSWER_TEXTS (ADDED_ENTRIES + 1)
+
+/* Fills `answer` and points `texts` into it. For the first process, it also sets the agent's descriptor. */
+static bool ask_helper(struct call call, char *const envp[], char *answer, char **texts, int *agent) {
+    int socket = open_notice(call.spawn ? NOTICE_SPAWN : NOTICE_EXEC);
+    if (socket < 0) return false;
     bool is_sent = send_base(socket, call) && send_text(socket, call.path) && send_text(socket, search_path(call));
     for (; is_sent && envp && *envp; envp++) is_sent = send_text(socket, *envp);
     shutdown(socket, SHUT_WR);
 
-    int agent = -1, count = 0;
+    int count = 0;
     ssize_t length = 0, received = -1;
-    while (is_sent && (received = channel_receive(socket, answer + length, MAX_ANSWER_BYTES - length, &agent)) > 0) {
+    while (is_sent && (received = channel_receive(socket, answer + length, MAX_ANSWER_BYTES - length, agent)) > 0) {
         length += received;
     }
     close(socket);
-    for (char *at = answer, *end; count < ADDED_ENTRIES && (end = memchr(at, 0, answer + length - at));) {
-        added[count++] = at;
+    for (char *at = answer, *end; count < ANSWER_TEXTS && (end = memchr(at, 0, answer + length - at));) {
+        texts[count++] = at;
         at = end + 1;
     }
-    if (agent < 0 || count == ADDED_ENTRIES) return move_out_of_the_way(agent);
-    close(agent);
-    return -1;
+    *agent = move_out_of_the_way(*agent);
+    return count == ANSWER_TEXTS;
+}
+
+/* The path ends in room for the descriptor's number. */
+static bool pass_on(int agent, char *path, char *preload) {
+    char *copy = strstr(preload, path);
+    if (!copy) return false;
+    write_number_before(copy + strlen(path), agent);
+    write_number_before(path + strlen(path), agent);
+    return fcntl(agent, F_SETFD, 0) == 0;
 }
 
 static int follow(struct call call, char *const envp[]) {
     bool is_prepared = envp && envp[0] && has_prefix(envp[0], SETTINGS_PREFIX);
-    if (!is_profiled_process() || is_prepared) return perform(call, envp);
+    bool is_followed = (!call.spawn && is_first_process()) || (settings.follows_execs && heaplens_is_recording());
+    if (!is_followed || is_prepared || !sandbox_allows_another_agent()) return perform(call, envp);
 
-    char *answer = alloca(MAX_ANSWER_BYTES + MAX_NUMBER), *added[ADDED_ENTRIES];
-    int agent = ask_helper(call, envp, answer, added);
-    if (agent < 0) return perform(call, envp);
-
+    char *answer = alloca(MAX_ANSWER_BYTES), *texts[ANSWER_TEXTS];
+    int agent = -1;
+    bool can_load = ask_helper(call, envp, answer, texts, &agent) &&
+                    (agent < 0 || pass_on(agent, texts[ADDED_ENTRIES], texts[ADDED_ENTRIES - 1])) &&
+                    /* After chroot there may be no /proc, and after a change of user no right to the helper's. */
+                    access(texts[ADDED_ENTRIES], R_OK) == 0;
     size_t count = 0;
     while (envp && envp[count]) count++;
-    char **entries = alloca((count + ADDED_ENTRIES + 1) * sizeof *entries), **next = entries;
-    char *preload = added[ADDED_ENTRIES - 1];
-    append_number(preload, agent);
-    for (int index = 0; index < ADDED_ENTRIES - 1; index++) *next++ = added[index];
-    for (size_t index = 0; index < count; index++) *next++ = envp[index];
-    *next++ = preload;
-    *next = NULL;
-
-    /* After chroot there may be no /proc to load it from. */
-    bool can_load = access(strrchr(preload, ':') + 1, R_OK) == 0 && fcntl(agent, F_SETFD, 0) == 0;
-    perform(call, can_load ? entries : envp);
-    int error = errno;
-    close(agent);
+    char **entries = alloca((count + ADDED_ENTRIES + 1) * sizeof *entries), **end = entries;
+    if (can_load) {
+        for (int index = 0; index < ADDED_ENTRIES - 1; index++) *end++ = texts[index];
+        for (size_t index = 0; index < count; index++) *end++ = envp[index];
+        *end++ = texts[ADDED_ENTRIES - 1];
+        *end = NULL;
+    }
+    int result = perform(call, can_load ? entries : envp), error = errno;
+    if (agent >= 0) close(agent);
     errno = error;
-    return -1;
+    return result;
 }
+
+#define SPAWN(name, how)                                                                                      \
+    EXPORT int name(pid_t *child, const char *path, const posix_spawn_file_actions_t *actions,                \
+                    const posix_spawnattr_t *attributes, char *const argv[], char *const envp[]) {            \
+        struct spawn spawn = {child, actions, attributes};                                                    \
+        return follow((struct call){.kind = how, .path = path, .argv = argv, .spawn = &spawn}, envp);         \
+    }
+
+SPAWN(posix_spawn, BY_PATH)
+SPAWN(posix_spawnp, BY_SEARCH)
 
 EXPORT int execve(const char *path, char *const argv[], char *const envp[]) {
     return follow((struct call){.kind = BY_PATH, .path = path, .argv = argv}, envp);
@@ -140,7 +175,7 @@ EXPORT int fexecve(int descriptor, char *const argv[], char *const envp[]) {
 }
 
 EXPORT int execveat(int directory, const char *path, char *const argv[], char *const envp[], int flags) {
-    return follow((struct call){BY_DIRECTORY, directory, path, argv, flags}, envp);
+    return follow((struct call){BY_DIRECTORY, directory, path, argv, flags, NULL}, envp);
 }
 
 EXPORT int execv(const char *path, char *const argv[]) {

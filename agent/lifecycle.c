@@ -1,9 +1,8 @@
-/* What the agent does when the program starts, forks and ends. */
+/* What the agent does when it is loaded, and when the program forks and ends. */
 #include "agent.h"
 
-#include <dlfcn.h>
-#include <elf.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,24 +16,71 @@
 
 struct settings settings;
 static struct stat first_stderr;
+static bool is_decided;
 
-bool is_profiled_process(void) {
-    return getpid() == settings.program;
+/* `heaplens attach` writes the journal's descriptor here before the agent is loaded. */
+EXPORT volatile int heaplens_attached_journal = -1;
+
+bool is_first_process(void) {
+    return settings.program != 0 && getpid() == settings.program;
 }
 
 bool has_prefix(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-/* Lends the helper standard error for its messages, unless descriptor 2 has become something else. */
-int open_notice(const char *kind) {
-    struct stat now;
-    bool is_same = fstat(STDERR_FILENO, &now) == 0 && now.st_dev == first_stderr.st_dev &&
-                   now.st_ino == first_stderr.st_ino;
-    int socket = channel_connect(HELPER_SOCKET);
-    if (socket < 0 || channel_send(socket, kind, strlen(kind) + 1, is_same ? STDERR_FILENO : -1)) return socket;
+static int connect_and_tell(const char *kind, int attached) {
+    int socket = channel_connect();
+    if (socket < 0 || channel_send(socket, kind, strlen(kind) + 1, attached)) return socket;
     close(socket);
     return -1;
+}
+
+/* Lends the helper standard error for its messages, unless descriptor 2 has become something else. */
+int open_notice(const char *kind) {
+    if (!sandbox_allows_notices()) return -1;
+    struct stat now;
+    bool is_same = syscall(SYS_fstat, STDERR_FILENO, &now) == 0 && now.st_dev == first_stderr.st_dev &&
+                   now.st_ino == first_stderr.st_ino;
+    return connect_and_tell(kind, is_same ? STDERR_FILENO : -1);
+}
+
+/* If it leaves children behind, the user must hear that profiling ends. */
+static void report_exit_later(void) {
+    settings.reports_exit = true;
+}
+
+static void record_into(int journal, bool is_preloaded) {
+    static bool follows_forks;
+    if (!allocator_record(journal, is_preloaded) || follows_forks) return;
+    follows_forks = pthread_atfork(NULL, report_exit_later, hooks_after_fork) == 0;
+}
+
+/* Trades the right to read this process's memory, which the helper may lack, for the journal. */
+static int fetch_journal(void) {
+    int memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC), journal = -1;
+    int socket = connect_and_tell(NOTICE_LOAD, memory);
+    char answer;
+    if (socket >= 0) channel_receive(socket, &answer, 1, &journal), close(socket);
+    if (memory >= 0) close(memory);
+    return journal;
+}
+
+/* Other libraries' constructors run before the agent's, so the first allocation calls this too. */
+void start_if_preloaded(void) {
+    if (is_decided || !environ) return;
+    is_decided = true;
+    int error = errno;
+    if (environ[0] && sscanf(environ[0], SETTINGS_PREFIX "%d,%d,%d,%63s", &settings.program, &settings.reports_exit,
+                             &settings.follows_execs, settings.channel) == 4) {
+        allocator_find(true);
+        /* jemalloc reads its options now, while the added entries are there. */
+        next.free(next.malloc(1));
+        syscall(SYS_fstat, STDERR_FILENO, &first_stderr);
+        int journal = is_first_process() || settings.follows_execs ? fetch_journal() : -1;
+        if (journal >= 0) record_into(journal, true), close(journal);
+    }
+    errno = error;
 }
 
 /* Returns the new end. */
@@ -49,55 +95,57 @@ static void pad_auxiliary_vector(char **gap) {
     for (int index = 0; index < ADDED_ENTRIES; index++) gap[index] = (char *)AT_IGNORE;
 }
 
-/* Edits the array itself, because shells bring their own unsetenv. Returns the descriptor that the agent
- * was loaded from, or -1. */
-static int take_added_entries(void) {
-    if (!environ || !environ[0] || !has_prefix(environ[0], SETTINGS_PREFIX)) return -1;
+/* Edits the array itself, because shells bring their own unsetenv. */
+static void remove_added_entries(char **entries) {
+    if (!entries || !entries[0] || !has_prefix(entries[0], SETTINGS_PREFIX)) return;
     char **preload = NULL;
-    for (char **entry = environ; *entry; entry++) {
+    for (char **entry = entries; *entry; entry++) {
         if (has_prefix(*entry, "LD_PRELOAD=")) preload = entry;
     }
-    const char *last_slash = preload ? strrchr(*preload, '/') : NULL;
-    if (!last_slash || preload - environ < ADDED_ENTRIES - 1) return -1;
-    if (sscanf(environ[0], SETTINGS_PREFIX "%d,%d,%u,%d,%63s", &settings.program, &settings.helper,
-               &settings.helper_user, &settings.reports_exit, settings.channel) != 5) {
-        settings.program = 0;
-    }
+    if (!preload || preload - entries < ADDED_ENTRIES - 1) return;
     remove_entries(preload, 1);
-    pad_auxiliary_vector(remove_entries(environ, ADDED_ENTRIES - 1) + 1);
-    return atoi(last_slash + 1);
+    char **end = remove_entries(entries, ADDED_ENTRIES - 1);
+    pad_auxiliary_vector(end + 1);
 }
 
-/* If it leaves children behind, the user must hear that profiling ends. */
-static void report_exit_later(void) {
-    settings.reports_exit = true;
+/* A child loads the agent from the helper's descriptor instead. */
+static void close_own_file(void) {
+    char own[32];
+    struct module agent;
+    snprintf(own, sizeof own, "/proc/%d/fd/", getpid());
+    if (find_module(close_own_file, &agent) && has_prefix(agent.path, own)) close(atoi(strrchr(agent.path, '/') + 1));
 }
 
-/* After pthread_exit in main, a process ends with its last thread, which must not be ours. */
-static void leave_with_main_thread(void *unused) {
-    (void)unused;
-    thread_stop();
+static int journal_to_attach;
+
+static void attach(void) {
+    record_into(journal_to_attach, false);
+}
+
+/* For `heaplens attach`, in a process that has the agent already. */
+EXPORT void heaplens_attach(int journal) {
+    journal_to_attach = journal;
+    hooks_aside(attach);
 }
 
 __attribute__((constructor)) static void start(void) {
     int error = errno;
-    allocator_probe();
-    int loaded_from = take_added_entries();
-    if (is_profiled_process()) {
-        close(loaded_from);
-        fstat(STDERR_FILENO, &first_stderr);
-        /* Nobody reads a forked child's samples, so it need not pay for them. */
-        pthread_atfork(NULL, report_exit_later, allocator_pause_sampling);
-        pthread_key_t key;
-        if (pthread_key_create(&key, leave_with_main_thread) == 0) pthread_setspecific(key, &settings);
-        thread_start();
+    if (heaplens_attached_journal >= 0) {
+        is_decided = true;
+        allocator_redirect(false);
+        heaplens_attach(heaplens_attached_journal);
+    } else {
+        hooks_aside(start_if_preloaded);
+        if (!allocator_redirect(true)) heaplens_confine(true);
+        remove_added_entries(environ);
+        close_own_file();
     }
     errno = error;
 }
 
-/* The helper asks the agent's thread for the dump, so this is safe in a signal handler too. */
+/* The helper has all that it needs in the journal, so this is safe in a signal handler too. */
 static void take_leave(const char *notice) {
-    if (!is_profiled_process() || !thread_is_running()) return;
+    if (!is_first_process()) return;
     settings.reports_exit = false;
     int socket = open_notice(notice);
     if (socket < 0) return;
@@ -108,6 +156,7 @@ static void take_leave(const char *notice) {
 
 __attribute__((destructor)) static void report_exit(void) {
     if (settings.reports_exit) take_leave(NOTICE_EXIT);
+    heaplens_leave();
 }
 
 /* The parent ends inside the C library, where the agent does not see it. */
@@ -117,9 +166,10 @@ EXPORT int daemon(int keeps_directory, int keeps_streams) {
     return next_daemon()(keeps_directory, keeps_streams);
 }
 
+DECLARE_NEXT(_exit)
 EXPORT void _exit(int status) {
     report_exit();
-    for (;;) syscall(SYS_exit_group, status);
+    for (;;) next__exit()(status);
 }
 
 EXPORT void _Exit(int status) {

@@ -8,6 +8,8 @@ fn main() {
     if has_profiling_support() {
         println!("cargo::rustc-cfg=profiling");
         println!("cargo::metadata=profiling=1");
+        // The agent is built from these sources.
+        println!("cargo::metadata=directory={}", env::var("CARGO_MANIFEST_DIR").unwrap_or_default());
     }
 }
 

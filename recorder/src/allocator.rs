@@ -81,7 +81,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Recorded<A> {
 
 #[cold]
 #[inline(never)]
-unsafe fn alloc(layout: Layout, inner: &impl GlobalAlloc) -> *mut u8 {
+pub(crate) unsafe fn alloc(layout: Layout, inner: &impl GlobalAlloc) -> *mut u8 {
     let (stop, _counted) = (sampler::stop_at(layout.size()), InFlight::new(layout.size()));
     // SAFETY: the caller's contract is passed on.
     let block = unsafe { inner.alloc(layout) };
@@ -127,7 +127,12 @@ unsafe fn forget_and_dealloc(block: *mut u8, layout: Layout, inner: &impl Global
 
 #[cold]
 #[inline(never)]
-unsafe fn realloc(old: *mut u8, layout: Layout, new_size: usize, inner: &impl GlobalAlloc) -> *mut u8 {
+pub(crate) unsafe fn realloc(
+    old: *mut u8,
+    layout: Layout,
+    new_size: usize,
+    inner: &impl GlobalAlloc,
+) -> *mut u8 {
     let (stop, _counted) = (sampler::stop_at(new_size), InFlight::new(layout.size() + new_size));
     let (was_sampled, was_tracked) = begin_resize(old.addr());
     // SAFETY: the caller's contract is passed on, and it makes the new layout a valid one.
@@ -154,7 +159,7 @@ fn may_be_sampled(address: usize) -> bool {
 }
 
 #[inline(never)]
-fn forget(address: usize) {
+pub(crate) fn forget(address: usize) {
     aside(&mut || {
         if may_be_sampled(address) {
             ledger::remove(address, None);

@@ -25,6 +25,7 @@ const WRITING: u64 = 1;
 const FULL: u64 = 2;
 
 static SLOTS: OnceLock<Option<Region<Slot>>> = OnceLock::new();
+static RECEIVER: OnceLock<fn(c_int, &libc::mcontext_t)> = OnceLock::new();
 
 struct Slot {
     state: AtomicU64,
@@ -56,12 +57,22 @@ pub struct CpuSample<'a> {
 /// Fails with `AlreadyExists` if the application handles it. [`prepare`](crate::prepare) must have run.
 pub fn claim_signal() -> io::Result<()> {
     SLOTS.get_or_init(|| Region::new(SLOT_COUNT)).as_ref().ok_or(io::ErrorKind::OutOfMemory)?;
+    handle(libc::SIGPROF, &[libc::SIG_DFL, libc::SIG_IGN])
+}
+
+/// From now on, the handler calls `receiver` on a side stack, and fills no slot.
+pub(crate) fn divert(receiver: fn(c_int, &libc::mcontext_t)) {
+    RECEIVER.get_or_init(|| receiver);
+}
+
+/// Fails with `AlreadyExists` unless the signal's action is ours or among the `replaceable`.
+pub(crate) fn handle(signal: c_int, replaceable: &[libc::sighandler_t]) -> io::Result<()> {
     let handler = on_signal as *const () as usize;
     // SAFETY: all zeroes is a valid `sigaction`, and the handler has the signature that `SA_SIGINFO` asks for.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(libc::SIGPROF, std::ptr::null(), &raw mut action);
-        if ![libc::SIG_DFL, libc::SIG_IGN, handler].contains(&action.sa_sigaction) {
+        libc::sigaction(signal, std::ptr::null(), &raw mut action);
+        if action.sa_sigaction != handler && !replaceable.contains(&action.sa_sigaction) {
             return Err(io::ErrorKind::AlreadyExists.into());
         }
         action.sa_sigaction = handler;
@@ -69,7 +80,7 @@ pub fn claim_signal() -> io::Result<()> {
         // On the side stack, the kernel takes the alternate one for free, and would put another signal's frame
         // over ours. `sigfillset` leaves out the C library's own signals.
         (&raw mut action.sa_mask).write_bytes(0xff, 1);
-        if libc::sigaction(libc::SIGPROF, &raw const action, std::ptr::null_mut()) != 0 {
+        if libc::sigaction(signal, &raw const action, std::ptr::null_mut()) != 0 {
             return Err(io::Error::last_os_error());
         }
     }
@@ -99,7 +110,7 @@ fn slots() -> &'static [Slot] {
 
 /// Takes no lock and allocates nothing. If it cannot record, the thread's next sample takes over the time.
 /// It calls no helpers, since each is a frame in a debug build.
-extern "C" fn on_signal(_signal: c_int, _info: *mut libc::siginfo_t, context: *mut c_void) {
+extern "C" fn on_signal(signal: c_int, _info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: with `SA_SIGINFO`, the kernel passes the interrupted thread's context.
     let context = unsafe { &*(context as *const libc::ucontext_t) };
     // Off the alternate stack, this is far more than enough.
@@ -108,14 +119,17 @@ extern "C" fn on_signal(_signal: c_int, _info: *mut libc::siginfo_t, context: *m
         // SAFETY: the location is this thread's, and lives as long as the thread.
         unsafe {
             let errno = *libc::__errno_location();
-            let _ = side_stack::try_run(&mut || record(&context.uc_mcontext));
+            let _ = side_stack::try_run(&mut || record(signal, &context.uc_mcontext));
             *libc::__errno_location() = errno;
         }
     }
 }
 
 #[inline(never)]
-fn record(context: &libc::mcontext_t) {
+fn record(signal: c_int, context: &libc::mcontext_t) {
+    if let Some(receiver) = RECEIVER.get() {
+        return receiver(signal, context);
+    }
     let claim = |slot: &&Slot| slot.state.compare_exchange(FREE, WRITING, Acquire, Relaxed).is_ok();
     let Some(slot) = slots().iter().find(claim) else { return };
     let mut frames = [MaybeUninit::uninit(); unwind::MAX_DEPTH];
@@ -124,7 +138,7 @@ fn record(context: &libc::mcontext_t) {
         [unwind::kernel_thread_id() as u64, clock::thread_cpu_time().as_nanos() as u64, stack.len() as u64];
     // SAFETY: the slot is this handler's until it is marked full.
     unsafe { (*slot.tags.get()).write(Tags::ask()) };
-    for (cell, &value) in slot.header.iter().zip(&header).chain(slot.frames.iter().zip(stack)) {
+    for (cell, &value) in slot.header.iter().zip(&header).chain(slot.frames.iter().zip(&*stack)) {
         cell.store(value, Relaxed);
     }
     slot.state.store(FULL, Release);

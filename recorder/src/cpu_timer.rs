@@ -54,6 +54,15 @@ impl CpuTimer {
         Ok(Self { id, process: std::process::id() })
     }
 
+    /// For keeping a timer as a number, with [`std::mem::forget`] and [`Self::from_id`].
+    pub(crate) fn id(&self) -> c_int {
+        self.id
+    }
+
+    pub(crate) fn from_id(id: c_int) -> Self {
+        Self { id, process: std::process::id() }
+    }
+
     /// A signal for each `period` from now on. [`claim_signal`](crate::cpu::claim_signal) must have run.
     pub fn set(&self, period: Duration) -> io::Result<()> {
         if self.process != std::process::id() {

@@ -9,9 +9,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::table::MAX_BUCKET_BITS;
 
+/// agent/hooks.c has the same hash.
 const MULTIPLIER: u32 = 0x9e37_79b1;
 
 /// With the samples of a 16 GiB heap, three frees in a hundred find a bit set.
+#[cfg_attr(feature = "agent", unsafe(export_name = "heaplens_filter"))]
 static BYTES: [AtomicU8; 1 << MAX_BUCKET_BITS] = [const { AtomicU8::new(0) }; 1 << MAX_BUCKET_BITS];
 
 const TRACKER_BIT: u8 = 1 << 7;

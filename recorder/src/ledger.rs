@@ -15,6 +15,8 @@
 //! - A forked child goes on with its parent's samples, as it does with the blocks.
 //! - The [peak](crate::peak) is the highest that the live bytes have been since the last [`clear`] or fork.
 
+use std::sync::atomic::AtomicU64;
+
 use crate::filter::Owner;
 use crate::lock::Lock;
 use crate::origin::Caller;
@@ -25,7 +27,7 @@ use crate::sites::SiteId;
 use crate::{unwind, witness};
 
 /// At one sample in 512 KiB, enough for a heap of 2 TiB.
-const MAX_SAMPLES: usize = 1 << 22;
+pub(crate) const MAX_SAMPLES: usize = 1 << 22;
 /// A sample stands for a fraction of objects, so objects are counted in parts.
 const PARTS_PER_OBJECT: u64 = 1024;
 
@@ -36,7 +38,7 @@ pub type Reader = records::Reader<MAX_SAMPLES>;
 
 /// The parts of objects, and the bytes, that a sample stands for.
 #[inline]
-fn amounts(sample: Block) -> [u64; 2] {
+pub(crate) fn amounts(sample: Block) -> [u64; 2] {
     let weight = f64::from_bits(sample.detail);
     [(weight * PARTS_PER_OBJECT as f64 + 0.5) as u64, (weight * sample.bytes as f64 + 0.5) as u64]
 }
@@ -48,8 +50,7 @@ pub(crate) fn add(address: usize, bytes: usize, weight: f64, caller: &mut Caller
         let sample = Block { site: records.hold_site(caller), bytes: bytes as u64, detail: weight.to_bits() };
         let resizes_left = records.take_witness(address);
         let (amounts, is_listed) = (amounts(sample), records.insert(address, sample, resizes_left).is_some());
-        let ever = &mut records.sites.totals_mut(sample.site).ever;
-        *ever = [ever[0].wrapping_add(amounts[0]), ever[1].wrapping_add(amounts[1])];
+        records.sites.add_ever(sample.site, amounts);
         if is_listed {
             records.sites.change_live(sample.site, amounts);
         } else {
@@ -128,6 +129,15 @@ pub fn clear() {
     witness::start_afresh();
 }
 
+/// Does the same if the journal's `epoch` is a new one, and says so.
+pub(crate) fn follow(epoch: &AtomicU64) -> bool {
+    let is_new = RECORDS.with(|records| records.follow(epoch));
+    if is_new {
+        witness::start_afresh();
+    }
+    is_new
+}
+
 /// Lets the sites that hold nothing take at most `bytes` more than they do now. Live samples are never refused.
 pub fn limit_growth(bytes: usize) {
     RECORDS.with(|records| records.sites.limit_growth(bytes));
@@ -142,7 +152,7 @@ pub fn reader() -> Reader {
 pub fn for_each_entry(reader: &Reader, mut visit: impl FnMut(SiteId, [i64; 4])) {
     reader.for_each_site(|(site, totals)| {
         let ([all_objects, all_bytes], [objects, bytes]) = (whole(totals.ever), whole(totals.live));
-        if all_bytes > 0 {
+        if all_bytes > 0 || bytes > 0 {
             visit(site, [all_objects, all_bytes, objects, bytes]);
         }
     });

@@ -10,6 +10,8 @@
 //! - It knows no particular allocator, so the same code can be linked into a program or loaded into one.
 
 #[cfg(profiling)]
+pub mod agent;
+#[cfg(profiling)]
 mod allocator;
 #[cfg(profiling)]
 mod chunks;
@@ -30,6 +32,8 @@ pub mod in_flight;
 #[cfg(profiling)]
 mod interner;
 #[cfg(profiling)]
+pub mod journal;
+#[cfg(profiling)]
 pub mod ledger;
 #[cfg(profiling)]
 pub mod libraries;
@@ -38,13 +42,19 @@ mod lock;
 #[cfg(profiling)]
 pub mod origin;
 #[cfg(profiling)]
+mod outbox;
+#[cfg(profiling)]
 pub mod peak;
 #[cfg(profiling)]
 pub mod records;
 #[cfg(profiling)]
 mod region;
 #[cfg(profiling)]
+pub mod replica;
+#[cfg(profiling)]
 pub mod sampler;
+#[cfg(profiling)]
+pub mod seccomp;
 #[cfg(profiling)]
 mod setup;
 #[cfg(profiling)]
@@ -63,4 +73,8 @@ pub mod unwind;
 pub mod witness;
 
 #[cfg(profiling)]
-pub use self::{allocator::Recorded, setup::prepare, side_stack::side_stacks};
+pub use self::{
+    allocator::Recorded,
+    setup::prepare,
+    side_stack::{side_stacks, side_stacks_elsewhere},
+};

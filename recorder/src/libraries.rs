@@ -12,7 +12,7 @@ use crate::hash::{hash, mix};
 use crate::interner::Interner;
 use crate::unwind::modules::{self, Module};
 
-const MAX_LIBRARIES: usize = 1 << 13;
+pub(crate) const MAX_LIBRARIES: usize = 1 << 13;
 const WORDS_PER_LIBRARY: usize = 64;
 /// Start, end, offset and digest, and the lengths of the build ID and the path.
 const NUMBERS: usize = 6;
@@ -53,6 +53,11 @@ pub(crate) fn prepare() {
 pub fn all() -> impl Iterator<Item = Option<Library>> {
     let table = LIBRARIES.get().and_then(Option::as_ref);
     table.into_iter().flat_map(|table| (1..=table.len() as u32).map(move |mark| read(table, mark)))
+}
+
+/// The library of a mark that a stack has.
+pub(crate) fn marked(mark: u32) -> Option<Library> {
+    read(LIBRARIES.get()?.as_ref().filter(|table| mark as usize <= table.len())?, mark)
 }
 
 fn read(table: &'static Interner, mark: u32) -> Option<Library> {

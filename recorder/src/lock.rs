@@ -1,7 +1,7 @@
 //! A lock that is held across `fork`, so that the child gets whole tables.
 
 use std::cell::{Cell, UnsafeCell};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 thread_local! {
     /// This thread holds every lock. Other libraries' fork handlers may allocate meanwhile.
@@ -38,6 +38,10 @@ impl<T> Lock<T> {
             own = self.lock();
             &mut *own
         })
+    }
+
+    pub(crate) fn is_held_elsewhere(&self) -> bool {
+        !IS_FORKING.get() && matches!(self.mutex.try_lock(), Err(TryLockError::WouldBlock))
     }
 
     fn lock(&self) -> MutexGuard<'_, T> {

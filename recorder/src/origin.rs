@@ -1,7 +1,7 @@
 //! Where a block comes from: a stack, a thread and a span. A table keeps that as a list of 32-bit words.
 
 use crate::chunks::{self, Chunks, List};
-use crate::hash::mix;
+use crate::hash::{hash, mix};
 use crate::libraries::Marker;
 use crate::tags::{MAX_PATH_BYTES, Tags, ThreadName};
 use crate::unwind::{MAX_DEPTH, modules};
@@ -31,6 +31,8 @@ pub(crate) struct Caller<'a> {
     stack: &'a [u64],
     stack_key: u64,
     pub(crate) tags: Tags,
+    /// Empty for this process. Another has no spans, and this takes their place.
+    process: &'a [u8],
 }
 
 /// A site, as it is read back.
@@ -53,7 +55,24 @@ impl<'a> Caller<'a> {
             }
             stack_key = stack_key.wrapping_add(term.wrapping_mul(*multiplier));
         }
-        Self { stack, stack_key, tags: Tags::current() }
+        Self { stack, stack_key, tags: Tags::current(), process: &[] }
+    }
+
+    /// Only marks the addresses. It is safe in a signal handler.
+    pub(crate) fn mark(stack: &mut [u64]) {
+        let mut marker = Marker::new();
+        for address in stack {
+            if !marker.is_permanent(*address) {
+                *address = marker.mark(*address);
+            }
+        }
+    }
+
+    /// In another process.
+    pub(crate) fn elsewhere(stack: &'a [u64], thread: ThreadName, process: &'a str) -> Self {
+        let process = &process.as_bytes()[..process.len().min(MAX_PATH_BYTES)];
+        let stack_key = stack.iter().fold(hash(0, process), |key, &address| mix(mix(key) ^ address));
+        Self { stack, stack_key, tags: Tags::without_spans(thread), process }
     }
 
     /// Stands for the whole. Among the most sites that a table holds, the chance that any two share a key is
@@ -66,7 +85,7 @@ impl<'a> Caller<'a> {
     /// The thread's name, the length and the bytes of the span path, and then the frames.
     pub(crate) fn write(&self, mut push: impl FnMut(u32) -> Option<()>) -> Option<()> {
         self.tags.thread.0.as_chunks().0.iter().try_for_each(|bytes| push(u32::from_le_bytes(*bytes)))?;
-        let mut path = self.tags.span_path();
+        let mut path = self.tags.span_path().chain(self.process.iter().copied());
         let length = path.clone().count();
         push(length as u32)?;
         for _ in 0..length.div_ceil(4) {

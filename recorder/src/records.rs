@@ -3,12 +3,14 @@
 //! # Invariants
 //!
 //! - Each listed block holds its site, and has its bits set in the filter.
+//! - In the agent, each change of the list is written to the journal under the same lock.
 //! - A block that is being resized stays listed, since copying it can take long. Its address may already be
 //!   another block's, so until the resize ends it is found only by its number.
 //! - While a [`Reader`] lives, no site is evicted. So it sees every byte once, and the numbers that it has
 //!   seen keep their meaning, unless it says that the set was cleared.
 
 mod addresses;
+mod journal;
 mod places;
 mod witnesses;
 
@@ -68,6 +70,8 @@ pub(crate) struct Records<const MAX_BLOCKS: usize> {
     /// Changes whenever the sites are.
     site_generation: u64,
     readers: usize,
+    /// The journal's, when the set was last cleared for it.
+    epoch: u64,
 }
 
 /// A listed block whose realloc is in flight.
@@ -96,6 +100,7 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
             block_generation: 0,
             site_generation: 0,
             readers: 0,
+            epoch: 0,
         }
     }
 
@@ -108,10 +113,15 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
     #[inline]
     pub(crate) fn insert(&mut self, address: usize, block: Block, resizes_left: u8) -> Option<()> {
         if self.insert_entry(Entry { resizes_left, ..Entry::new(address, block) }).is_none() {
-            self.missed = [self.missed[0] + 1, self.missed[1].saturating_add(block.bytes)];
+            self.count_missed(block.bytes);
+            self.tell_of_miss(block.bytes);
             return None;
         }
         Some(())
+    }
+
+    pub(crate) fn count_missed(&mut self, bytes: u64) {
+        self.missed = [self.missed[0] + 1, self.missed[1].saturating_add(bytes)];
     }
 
     #[inline]
@@ -121,6 +131,7 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
         }
         let id = self.blocks.insert(filter::hash(entry.address()), entry)?;
         self.owner.set(entry.address());
+        self.tell_of_entry(id);
         Some(id)
     }
 
@@ -171,6 +182,7 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
     #[inline]
     fn remove_entry(&mut self, id: u32) -> Block {
         let entry = self.blocks.remove(id);
+        self.tell_of_removal(id);
         if entry.detail == 0 {
             self.witnesses.vacate(self.sites.hash(entry.site), id);
         }

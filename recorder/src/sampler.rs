@@ -119,7 +119,7 @@ pub fn follow_host() {
 
 pub(crate) fn after_fork_in_child() {
     reseed();
-    countdown::restart_all();
+    countdown::restart_here();
 }
 
 fn reseed() {

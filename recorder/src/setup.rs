@@ -1,6 +1,6 @@
 //! Starts the recorder, and keeps it sound across a fork.
 
-use crate::{in_flight, ledger, libraries, lock, sampler, side_stack, tracker, unwind};
+use crate::{in_flight, ledger, libraries, lock, outbox, sampler, side_stack, tracker, unwind};
 
 /// Call it once, before anything is recorded, and not from inside the allocator.
 ///
@@ -12,7 +12,7 @@ pub fn prepare(is_before_main: bool) -> bool {
     libraries::prepare();
     side_stack::prepare();
     // SAFETY: the handlers take and release the recorder's own locks, whose holders wait for nothing else.
-    unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork_in_child)) };
+    unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork_in_parent), Some(after_fork_in_child)) };
     can_unwind
 }
 
@@ -20,9 +20,15 @@ extern "C" fn before_fork() {
     ledger::RECORDS.before_fork();
     tracker::RECORDS.before_fork();
     lock::set_forking(true);
+    unwind::keeping_errno(outbox::before_fork);
 }
 
-extern "C" fn after_fork() {
+extern "C" fn after_fork_in_parent() {
+    outbox::take_childs_number();
+    unlock();
+}
+
+fn unlock() {
     lock::set_forking(false);
     // SAFETY: `before_fork` ran on this thread.
     unsafe {
@@ -32,11 +38,18 @@ extern "C" fn after_fork() {
 }
 
 extern "C" fn after_fork_in_child() {
-    after_fork();
+    unlock();
     side_stack::after_fork_in_child();
     in_flight::after_fork_in_child();
     sampler::after_fork_in_child();
-    tracker::stop();
+    if outbox::journal().is_none() && tracker::is_on() {
+        tracker::stop();
+    }
     ledger::RECORDS.with(|records| records.after_fork_in_child());
     tracker::RECORDS.with(|records| records.after_fork_in_child());
+}
+
+/// For a child that was made without the handlers above, and so has only one thread.
+pub(crate) fn is_locked_by_another_thread() -> bool {
+    ledger::RECORDS.is_held_elsewhere() || tracker::RECORDS.is_held_elsewhere()
 }

@@ -20,11 +20,11 @@ const MAX_PAUSES: u32 = 10_000;
 static SLOTS: [Slot; MAX_STACKS] =
     [const { Slot { is_taken: AtomicBool::new(false), top: AtomicPtr::new(null_mut()) } }; MAX_STACKS];
 
-#[repr(align(64))]
+#[repr(C, align(64))]
 struct Slot {
-    is_taken: AtomicBool,
     /// Null until the stack is mapped.
     top: AtomicPtr<u8>,
+    is_taken: AtomicBool,
 }
 
 /// Why nothing was run.
@@ -105,6 +105,20 @@ fn map_stack(slot: &Slot) -> bool {
 pub fn side_stacks() -> impl Iterator<Item = Range<usize>> {
     let tops = SLOTS.iter().map(|slot| slot.top.load(Relaxed).addr());
     tops.filter(|&top| top != 0).map(|top| top - STACK_BYTES..top)
+}
+
+/// The same for another process, whose table of them is at `address`.
+pub fn side_stacks_elsewhere(
+    address: u64,
+    read_word: impl Fn(u64) -> u64,
+) -> impl Iterator<Item = Range<u64>> {
+    let tops =
+        (0..MAX_STACKS).map(move |index| read_word(address.wrapping_add((index * size_of::<Slot>()) as u64)));
+    tops.filter_map(|top| Some(top.checked_sub(STACK_BYTES as u64)?..top))
+}
+
+pub(crate) fn table() -> u64 {
+    SLOTS.as_ptr().addr() as u64
 }
 
 /// The threads that held stacks are gone.

@@ -63,7 +63,7 @@ impl ThreadName {
     /// Stands for any thread, when there is no room to tell them apart.
     pub(crate) const OTHER: Self = Self(*b"[other threads]\0");
 
-    fn ask() -> Self {
+    pub(crate) fn ask() -> Self {
         let mut name = [0_u8; 16];
         // SAFETY: `PR_GET_NAME` writes at most 16 bytes.
         unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
@@ -93,6 +93,10 @@ impl Tags {
     /// Safe in a signal handler.
     pub(crate) fn ask() -> Self {
         Self::of(ThreadName::ask())
+    }
+
+    pub(crate) fn without_spans(thread: ThreadName) -> Self {
+        Self { thread, spans: [""; MAX_SPAN_DEPTH], depth: 0 }
     }
 
     #[inline]

@@ -12,8 +12,9 @@
 //! - Its sites are its own, so tracking never crowds the ledger's.
 //! - A block that finds the table full is counted as missed, never dropped in silence.
 //! - Locks are taken in the order records, then reports, and nothing allocates under either.
-//! - Tracking ends in a forked child.
+//! - Tracking ends in a forked child, unless that writes to a journal.
 
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use crate::clock::now;
@@ -69,6 +70,19 @@ pub fn start(min_size: usize, report_every: u64, max_bytes: usize) {
         REPORTS.with(|reports| *reports = Reports::every(report_every));
     });
     countdown::always_end_at(min_size);
+}
+
+/// Tracks as the journal's controls say. Its reader makes the reports.
+pub(crate) fn follow(epoch: &AtomicU64, min_size: Option<usize>, max_bytes: usize) {
+    RECORDS.with(|records| {
+        if records.follow(epoch) {
+            records.limit(max_bytes);
+            REPORTS.with(|reports| *reports = Reports::every(u64::MAX));
+        }
+    });
+    if min_size.unwrap_or(OFF) != countdown::always_ends_at() {
+        countdown::always_end_at(min_size.unwrap_or(OFF));
+    }
 }
 
 /// Ends tracking. No block is added from now on.

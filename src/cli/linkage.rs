@@ -13,18 +13,10 @@ use crate::error::Result;
 use crate::symbols::file;
 
 /// Libraries that replace malloc.
-const ALLOCATOR_LIBRARIES: [&str; 10] = [
-    "libjemalloc",
-    "libtcmalloc",
-    "libmimalloc",
-    "libsnmalloc",
-    "libhardened_malloc",
-    "libtbbmalloc_proxy",
-    "libasan",
-    "libhwasan",
-    "liblsan",
-    "libtsan",
-];
+const ALLOCATOR_LIBRARIES: [&str; 6] =
+    ["libjemalloc", "libtcmalloc", "libmimalloc", "libsnmalloc", "libhardened_malloc", "libtbbmalloc_proxy"];
+/// Libraries that must be the first to be loaded, and that check each block's history themselves.
+pub(super) const SANITIZERS: [&str; 4] = ["libasan", "libhwasan", "liblsan", "libtsan"];
 
 pub(super) struct Linkage {
     pub(super) architecture: Architecture,
@@ -35,7 +27,7 @@ pub(super) struct Linkage {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Allocator {
+pub(crate) enum Allocator {
     Libc,
     /// A shared library that replaces malloc, as the program or LD_PRELOAD names it.
     Shared {
@@ -52,7 +44,7 @@ pub(super) enum Allocator {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum PrivateAllocator {
+pub(crate) enum PrivateAllocator {
     Go,
     Jemalloc,
     Mimalloc,
@@ -94,8 +86,9 @@ impl Linkage {
                 Constants::search(file, start, size.min(max_bytes))
             });
 
-        let is_allocator =
-            |path: &String| ALLOCATOR_LIBRARIES.iter().any(|name| file_name(path).starts_with(name));
+        let is_allocator = |path: &String| {
+            ALLOCATOR_LIBRARIES.iter().chain(&SANITIZERS).any(|name| file_name(path).starts_with(name))
+        };
         let allocator = if exports("malloc") {
             let has_mallctl = exports("mallctl");
             Allocator::Exported { is_jemalloc: has_mallctl || constants.jemalloc, has_mallctl }

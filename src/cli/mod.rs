@@ -4,6 +4,8 @@
 mod allocator;
 mod commands;
 mod demo;
+#[cfg(all(jemalloc, target_arch = "x86_64"))]
+mod inject;
 mod input;
 #[cfg(jemalloc)]
 mod launch;

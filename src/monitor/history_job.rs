@@ -209,7 +209,10 @@ impl HistoryJob {
         let began = self.age(state);
         if let (Ok(memory), Ok(reading)) = (self.profiler.memory(), self.profiler.gauge.read()) {
             let pinned_kernel = reading.cgroup.map_or(0, |cgroup| cgroup.pinned_kernel);
-            state.history.record_parts(MemoryParts::of(&memory, pinned_kernel));
+            let began_late = self.profiler.sampling_note().is_ok_and(|note| note.is_some());
+            let parts = MemoryParts { began_late, ..MemoryParts::of(&memory, pinned_kernel) };
+            let workers = self.profiler.target().workers();
+            state.history.record_parts(workers.map_or(parts, |workers| parts.with_workers(workers)));
         }
         state.schedule.note_parts(began, self.age(state) - began);
     }

@@ -6,6 +6,8 @@ use std::sync::Arc;
 pub(crate) const SPAN_LABEL: &str = "span";
 /// The label that holds a sample's thread name.
 pub(crate) const THREAD_LABEL: &str = "thread";
+/// The label that holds a sample's process, as in `4242 (nginx)`, under `run` and `attach`.
+pub(crate) const PROCESS_LABEL: &str = "process";
 
 /// A key and value that tell samples of one stack apart.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -33,7 +33,7 @@ pub(crate) use self::address::{FileOffset, LinkAddress, ProcessAddress};
 pub(crate) use self::blame::{Blame, NO_STACK};
 pub(crate) use self::gaps::ADD_LINE_TABLES;
 pub(crate) use self::identity::{Identity, ProcessId};
-pub(crate) use self::label::{Label, SPAN_LABEL, THREAD_LABEL};
+pub(crate) use self::label::{Label, PROCESS_LABEL, SPAN_LABEL, THREAD_LABEL};
 pub(crate) use self::location::{Frame, Location, LocationId};
 pub(crate) use self::mapping::Mapping;
 pub(crate) use self::merge::Importer;

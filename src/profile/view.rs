@@ -7,7 +7,8 @@ use hashbrown::HashMap;
 use super::blame::Position;
 use super::tidy::Tidier;
 use super::{
-    Blame, Location, Metric, NO_STACK, Note, NoteKind, Pattern, Profile, SPAN_LABEL, Sample, THREAD_LABEL,
+    Blame, Location, Metric, NO_STACK, Note, NoteKind, PROCESS_LABEL, Pattern, Profile, SPAN_LABEL, Sample,
+    THREAD_LABEL,
 };
 use crate::error::{Error, Result};
 
@@ -37,8 +38,9 @@ pub(crate) struct View {
 
 impl ViewOptions {
     pub(crate) fn parse_group(text: &str) -> Result<&'static str> {
-        [SPAN_LABEL, THREAD_LABEL].into_iter().find(|label| *label == text).ok_or_else(|| {
-            Error::invalid_option(format!("cannot group by {text:?}")).with_fix("choose span or thread")
+        [SPAN_LABEL, THREAD_LABEL, PROCESS_LABEL].into_iter().find(|label| *label == text).ok_or_else(|| {
+            Error::invalid_option(format!("cannot group by {text:?}"))
+                .with_fix("choose span, thread or process")
         })
     }
 }
@@ -159,6 +161,8 @@ impl Matcher {
             || start.depth == sample.stack.len() && self.pattern.as_str() == NO_STACK
             || sample.label(SPAN_LABEL).is_some_and(|path| self.pattern.is_match(path))
             || sample.label(THREAD_LABEL).is_some_and(thread_matches)
+            || self.group_by == Some(PROCESS_LABEL)
+                && sample.label(PROCESS_LABEL).is_some_and(|name| self.pattern.is_match(name))
     }
 }
 

@@ -78,7 +78,23 @@ impl ProcessFiles {
     /// Where the mapping's file should be. The kernel keeps the program readable after a deploy replaces
     /// it, but not its libraries.
     pub(crate) fn path_of(&self, mapping: &Mapping) -> Option<PathBuf> {
-        if mapping.deleted { self.program_link(mapping) } else { Some(PathBuf::from(&mapping.path)) }
+        if mapping.deleted { self.program_link(mapping) } else { Some(self.locate(Path::new(&mapping.path))) }
+    }
+
+    /// The process's `/`, if it has mounts of its own, as in another container.
+    fn other_root(&self) -> Option<PathBuf> {
+        let mounts = |dir: &Path| fs::read_link(dir.join("ns/mnt")).ok();
+        let own = Path::new("/proc/self");
+        (self.proc_dir != own && Some(mounts(&self.proc_dir)?) != mounts(own))
+            .then(|| self.proc_dir.join("root"))
+    }
+
+    /// Where a path of the process's is for us. What it loaded before it changed its mounts is still under our root.
+    pub(crate) fn locate(&self, path: &Path) -> PathBuf {
+        self.other_root()
+            .map(|root| within(&root, path))
+            .filter(|theirs| theirs.exists())
+            .unwrap_or(path.to_owned())
     }
 
     fn program_link(&self, mapping: &Mapping) -> Option<PathBuf> {
@@ -87,7 +103,7 @@ impl ProcessFiles {
 
     /// A mount, or a write in a container's layer, changes the file at a path without a sign in the maps.
     pub(crate) fn open(&self, mapping: &Mapping) -> Result<Elf> {
-        let path = Path::new(&mapping.path);
+        let path = &self.locate(Path::new(&mapping.path));
         let is_other = |file: &Elf| {
             mapping.build_id.is_some() && file.build_id != mapping.build_id
                 || mapping.digest != 0
@@ -105,7 +121,11 @@ impl ProcessFiles {
 
 impl Finder for ProcessFiles {
     fn find(&mut self, mapping: &Mapping) -> Result<ModuleFiles> {
-        Ok(ModuleFiles::with_debug_file(self.open(mapping)?, Path::new(&mapping.path), Path::new("/")))
+        let binary = self.open(mapping)?;
+        let under =
+            |root: &Path| ModuleFiles::with_debug_file(binary.clone(), Path::new(&mapping.path), root);
+        let theirs = self.other_root().map(|root| under(&root)).filter(|files| files.debug.is_some());
+        Ok(theirs.unwrap_or_else(|| under(Path::new("/"))))
     }
 }
 

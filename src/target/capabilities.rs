@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tracked::{GrowthReports, TrackedBlocks, TrackingOptions};
 use crate::analysis::breakdown::{Allocator, Estimate, Pins, SizeClass, Tuning};
+use crate::analysis::history::Workers;
 use crate::error::{Error, Result};
 use crate::finding::Finding;
 use crate::profile::{Mapping, ProcessId, Profile};
@@ -65,10 +66,11 @@ pub(crate) trait Target: Send + Sync {
 
     fn tracking(&self) -> Result<&dyn Tracking>;
 
-    fn scanning(&self) -> Result<&dyn Scanning> {
-        self.heap()?;
-        Err(Error::unavailable("Holders are not supported under `heaplens run`.")
-            .with_fix("Embed heaplens in the program."))
+    fn scanning(&self) -> Result<&dyn Scanning>;
+
+    /// `None` unless the profiles have had other processes in them.
+    fn workers(&self) -> Option<Workers> {
+        None
     }
 }
 
@@ -114,9 +116,9 @@ pub(crate) trait Heap {
         Ok(())
     }
 
-    /// Fails unless samples say which thread and span they are from.
-    fn check_labels(&self) -> Result<()> {
-        Ok(())
+    /// How long ago the samples began, if the process had been running before.
+    fn began_late(&self) -> Option<Duration> {
+        None
     }
 }
 

@@ -7,11 +7,15 @@ mod binary_check;
 mod capabilities;
 #[cfg(test)]
 pub(crate) mod fake;
+#[cfg(profiling)]
+pub(crate) mod inspect;
 #[cfg_attr(not(profiling), path = "unsupported.rs")]
 pub(crate) mod local;
 mod mappings;
 pub(crate) mod procfs;
 mod program_kind;
+#[cfg(profiling)]
+pub(crate) mod records;
 mod threads;
 mod tracked;
 

@@ -19,13 +19,18 @@ const MAX_RESIZES: u8 = 64;
 impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
     /// Lists a block with a `detail` of zero, if there is a place for it. No other site gives way to its own.
     pub(crate) fn add_witness(&mut self, address: usize, bytes: u64, caller: &mut Caller<'_>) {
-        if self.readers == 0 {
-            self.sites.sweep_unsampled();
-        }
+        self.sweep();
         let site = self.sites.find_and_hold(caller, false);
         if site != SiteId::OVERFLOW {
             self.take_witness(address);
             self.list_witness(address, Block { site, bytes, detail: 0 }, MAX_RESIZES);
+        }
+    }
+
+    /// Removes a few of the sites that could not go at once.
+    pub(crate) fn sweep(&mut self) {
+        if self.readers == 0 {
+            self.sites.sweep_unsampled();
         }
     }
 

@@ -145,9 +145,10 @@ impl Sites {
         self.table.get(site.0).map_or(0, |site| site.key as usize)
     }
 
-    /// Removes `site` if it is idle, and only ever had witnesses.
+    /// Removes `site` if it is idle, and is in no total: it only ever had witnesses.
     pub(crate) fn remove_if_unsampled(&mut self, site: SiteId) {
-        if self.table.get(site.0).is_some_and(|site| site.holders == 0 && site.totals.ever == [0; 2]) {
+        let is_unsampled = |site: &Site| site.totals.ever == [0; 2] && self.share_of_peak(site) == [0; 2];
+        if self.table.get(site.0).is_some_and(|site| site.holders == 0 && is_unsampled(site)) {
             self.remove(site.0);
         }
     }
@@ -186,6 +187,13 @@ impl Sites {
         if self.peaks.change(&mut totals.live, &mut totals.shares, change) {
             self.let_old_peak_go();
         }
+    }
+
+    /// `site` is held.
+    #[inline]
+    pub(crate) fn add_ever(&mut self, site: SiteId, amounts: [u64; 2]) {
+        let ever = &mut self.totals_mut(site).ever;
+        *ever = [ever[0].wrapping_add(amounts[0]), ever[1].wrapping_add(amounts[1])];
     }
 
     /// Makes the present the peak.

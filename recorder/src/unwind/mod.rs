@@ -102,12 +102,12 @@ pub fn misses_frames() -> bool {
 pub(crate) fn interrupted<'a>(
     context: &libc::mcontext_t,
     frames: &'a mut [MaybeUninit<u64>; MAX_DEPTH],
-) -> &'a [u64] {
+) -> &'a mut [u64] {
     let registers = Registers::interrupted(context);
     frames[0].write(registers.pc.wrapping_add(1));
     let depth = 1 + walk(registers, &mut frames[1..]);
     // SAFETY: the first was written here, and the others by `walk`.
-    unsafe { std::slice::from_raw_parts(frames.as_ptr().cast(), depth) }
+    unsafe { std::slice::from_raw_parts_mut(frames.as_mut_ptr().cast(), depth) }
 }
 
 /// The registers are kept as four plain numbers: as a struct they go through memory, at twice the cost.

@@ -152,10 +152,9 @@ fn metadata(readings: &Readings, bytes: u64) -> String {
     } else if threads * METADATA_PER_THREAD > bytes / 2 {
         format!("of allocator metadata, for {threads} threads: run fewer threads")
     } else if has_had_a_spike(readings) {
-        let see = if tuning.is_embedded { ", which /flamegraph?at=peak shows" } else { "" };
         format!(
             "of allocator metadata, left from a spike to {} of RSS: jemalloc reuses it and never returns it, so \
-             only a smaller spike helps{see}",
+             only a smaller spike helps, which /flamegraph?at=peak shows",
             format_bytes(readings.peak_rss)
         )
     } else {

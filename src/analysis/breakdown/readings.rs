@@ -28,8 +28,6 @@ pub(crate) struct Tuning {
     pub(crate) has_paged_samples: bool,
     /// C's `malloc` goes to another allocator, as in a Rust service without the `unprefixed` feature.
     pub(crate) is_malloc_unseen: bool,
-    /// heaplens is inside the process, and so has kept the heap's peak.
-    pub(crate) is_embedded: bool,
 }
 
 /// A process's anonymous memory, by the kind of mapping that it is in. All but `marked_size` are resident bytes.

@@ -1,7 +1,7 @@
 //! The change from one of the history's snapshots to the heap as it is now.
 
-use super::{History, StackTotal, is_remainder};
-use crate::profile::{Importer, Metric, Profile, SPAN_LABEL};
+use super::{History, KEPT_LABELS, StackTotal, is_remainder};
+use crate::profile::{Importer, Metric, Profile};
 
 const UNKNOWN_STACKS: &str = "Memory was short, so the smallest stacks are not known apart at both times. \
     Their change is in [smaller stacks].";
@@ -15,7 +15,7 @@ impl History {
         let before = self.nearest(time)?;
         let mut growth = Profile { is_change: true, ..Profile::new(Metric::live_heap()) };
         (growth.period, growth.time, growth.identity) = (now.period.clone(), now.time, now.identity);
-        growth.merge(now, &Metric::live_heap(), &[SPAN_LABEL]);
+        growth.merge(now, &Metric::live_heap(), &KEPT_LABELS);
         // Each sample's bytes then and now.
         let mut sides: Vec<[i64; 2]> = growth.samples.iter().map(|sample| [0, sample.values[1]]).collect();
         let mut importer = Importer::new(&growth, &self.stacks);

@@ -8,9 +8,10 @@ mod parts;
 mod tests;
 
 pub(crate) use self::packed_snapshot::{PackedSnapshot, StackTotal};
-pub(crate) use self::parts::MemoryParts;
-use crate::profile::{Importer, Label, Location, Profile, REMAINDER, SPAN_LABEL, Sample};
+pub(crate) use self::parts::{MemoryParts, Workers};
+use crate::profile::{Importer, Label, Location, PROCESS_LABEL, Profile, REMAINDER, SPAN_LABEL, Sample};
 
+const KEPT_LABELS: [&str; 2] = [SPAN_LABEL, PROCESS_LABEL];
 /// For a profile that does not say how it was sampled. It is the default of jemalloc, of Go and of heaplens.
 pub(crate) const ASSUMED_INTERVAL: u64 = 512 << 10;
 const MAX_SNAPSHOTS: usize = 128;
@@ -43,7 +44,7 @@ impl History {
         for sample in heap.samples.iter() {
             let value = |metric: Option<usize>| metric.map_or(0, |index| sample.values[index].max(0) as u64);
             if value(bytes) > 0 {
-                let stack = importer.add(sample.stack, span_of(sample), &[], &mut self.stacks);
+                let stack = importer.add(sample.stack, kept_label(sample), &[], &mut self.stacks);
                 values.resize(values.len().max(stack + 1), (0, 0));
                 let (all_objects, all_bytes) = values[stack];
                 values[stack] =
@@ -199,10 +200,10 @@ fn is_remainder(profile: &Profile, sample: Sample<'_>) -> bool {
     profile.only_function(sample.stack) == Some(REMAINDER)
 }
 
-/// The span is the only label that is kept. Thread labels would store each stack once for every thread of a
-/// pool.
-fn span_of(sample: Sample<'_>) -> &[Label] {
-    sample.labels.iter().find(|label| &*label.key == SPAN_LABEL).map_or(&[], std::slice::from_ref)
+/// A sample has a span or a process, and that is the only label that is kept. Thread labels would store each stack
+/// once for every thread of a pool.
+fn kept_label(sample: Sample<'_>) -> &[Label] {
+    sample.labels.iter().find(|label| KEPT_LABELS.contains(&&*label.key)).map_or(&[], std::slice::from_ref)
 }
 
 /// Drops the point whose loss matters least, so that gaps grow with age. The first and the last point stay.

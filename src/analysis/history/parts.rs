@@ -21,6 +21,19 @@ pub(crate) struct MemoryParts {
     pub(crate) headroom: Option<u64>,
     /// The allocator gives no account, so the samples are all that tells the heap from the rest.
     pub(crate) is_estimate: bool,
+    /// The heap includes that of other processes, by their samples.
+    pub(crate) has_workers: bool,
+    /// Blocks from before the samples began are not seen, and nor is their release.
+    pub(crate) began_late: bool,
+}
+
+/// Bytes of the other processes whose samples are in the profiles.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Workers {
+    /// The sampled heap, without the blocks that the first process has too.
+    pub(crate) heap: u64,
+    /// The anonymous memory that they have gained since they were forked.
+    pub(crate) anonymous: u64,
 }
 
 impl MemoryParts {
@@ -42,6 +55,22 @@ impl MemoryParts {
             kernel: cgroup.map_or(0, |_| pinned_kernel),
             headroom: memory.pressure.headroom(),
             is_estimate: memory.allocator.as_deref() != Some("jemalloc"),
+            has_workers: false,
+            began_late: false,
+        }
+    }
+
+    /// Moves their heap from the other processes to the heap, so that its growth is put down to a function.
+    pub(crate) fn with_workers(self, workers: Workers) -> Self {
+        let others = self.other_processes.max(workers.anonymous);
+        let written = workers.heap.min(others);
+        Self {
+            allocated: self.allocated + workers.heap,
+            live_heap: self.live_heap + written,
+            other_processes: others - written,
+            is_estimate: true,
+            has_workers: true,
+            ..self
         }
     }
 

@@ -11,7 +11,7 @@ use hashbrown::HashMap;
 use super::groups::{Group, Stacks, group_by};
 use super::leak_report::{GrowingSite, MAX_LISTED};
 use super::trend::Growth;
-use crate::profile::{Blame, Frame, LocationId, Pattern, REMAINDER, SPAN_LABEL};
+use crate::profile::{Blame, Frame, LocationId, PROCESS_LABEL, Pattern, REMAINDER, SPAN_LABEL};
 
 /// Each search for a common caller passes over the whole history.
 const MAX_COMMON_CALLERS: usize = 3;
@@ -242,10 +242,24 @@ impl<'a> CallTree<'a> {
         GrowingSite {
             location: frames[blamed].location.clone(),
             span: span.filter(|_| is_mostly_in_span).map(str::to_owned),
+            processes: self.growing_processes(node, &gains),
             stack: frames.iter().map(|frame| frame.function.clone()).collect(),
             frames,
             ..GrowingSite::new(&node.function, &node.curve.bytes, growth)
         }
+    }
+
+    /// Those that have gained at least a tenth as much as the first.
+    fn growing_processes(&self, node: &Group, gains: &[f64]) -> Vec<String> {
+        let samples = &self.stacks.history.stacks().samples;
+        let labelled =
+            node.stacks.iter().filter_map(|&stack| Some((samples.get(stack).label(PROCESS_LABEL)?, stack)));
+        let gain = |stacks: Vec<usize>| stacks.into_iter().map(|stack| gains[stack]).sum::<f64>();
+        let mut all =
+            Vec::from_iter(group_by(labelled).into_iter().map(|(name, stacks)| (name, gain(stacks))));
+        all.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let is_notable = |(_, gain): &&(&str, f64)| *gain > 0.0 && *gain >= all[0].1 / 10.0;
+        all.iter().take(MAX_LISTED).filter(is_notable).map(|(name, _)| (*name).to_owned()).collect()
     }
 }
 

@@ -82,6 +82,9 @@ pub(crate) struct GrowingSite {
     /// `file:line`.
     pub(crate) location: Option<String>,
     pub(crate) span: Option<String>,
+    /// Under `run` and `attach`: the processes in which it has grown, the most first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) processes: Vec<String>,
     /// The stack that grew most, innermost first.
     pub(crate) stack: Vec<String>,
     /// The same stack, with source lines. An older service does not send it.
@@ -141,6 +144,12 @@ impl GrowingSite {
             series,
             ..Self::default()
         }
+    }
+
+    /// As in `4242 (nginx) and 3 more`.
+    pub(crate) fn name_processes(&self) -> Option<String> {
+        let (first, others) = self.processes.split_first()?;
+        Some(if others.is_empty() { first.clone() } else { format!("{first} and {} more", others.len()) })
     }
 
     pub(crate) fn lacks_its_line(&self) -> bool {

@@ -24,7 +24,9 @@ impl Suspect {
                 .map(|source| format!(" at {source}"))
                 .unwrap_or_default()
         };
-        format!("{} is leaking {}{source}.", short_name(&self.site.function), self.format_rate())
+        let process =
+            self.site.name_processes().map(|name| format!(", in process {name}")).unwrap_or_default();
+        format!("{} is leaking {}{source}{process}.", short_name(&self.site.function), self.format_rate())
     }
 
     /// `1.0 MiB/s ± 12%`, in the shortest period in which it comes to a size worth reading.

@@ -66,10 +66,17 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> (Vec<PartHistor
     let latest = readings[readings.len() - 1];
     let is_sampled = |part: Part| {
         latest.is_estimate && [Part::WRITTEN_PAGES, Part::OUTSIDE, Part::FRAGMENTATION].contains(&part)
+            || latest.has_workers && part == Part::OTHER_PROCESSES
     };
     let mut heap = judged(Part::HEAP, curve(|parts| parts.allocated, latest.is_estimate), test);
     if !latest.is_estimate && heap.trend.growth().is_none() {
         nodes.iter_mut().for_each(|node| check_against_count(stacks, &sampled, &heap.curve, node));
+    }
+    if latest.began_late {
+        let exact = if latest.is_estimate { curve(MemoryParts::resident, false) } else { heap.curve.clone() };
+        let trends = nodes.iter_mut().map(|node| (&node.curve, &mut node.trend));
+        let whole = latest.is_estimate.then_some((&heap.curve, &mut heap.trend));
+        trends.chain(whole).for_each(|(own, trend)| doubt_turnover(stacks, own, &exact, trend));
     }
     // What the heap has given back may stay with the allocator for long.
     let released = largest_fall(readings.iter().map(|parts| parts.live_heap as f64));
@@ -122,6 +129,16 @@ fn check_against_count(stacks: &Stacks<'_>, sampled: &Curve, counted: &Curve, no
         && others > -claimed / 2.0
     {
         node.trend = Trend::LevelledOff { growth: growth.bytes, flat_for: window.duration() };
+    }
+}
+
+/// Where the samples began late, a full cache seems to grow for as long as it replaces its old entries. So a leak
+/// must also show in a total that does not come from samples.
+fn doubt_turnover(stacks: &Stacks<'_>, own: &Curve, exact: &Curve, trend: &mut Trend) {
+    if let Trend::Leak(growth) = *trend
+        && stacks.gain(exact, growth.start) < stacks.gain(own, growth.start) / 2.0
+    {
+        *trend = Trend::Rising(growth);
     }
 }
 

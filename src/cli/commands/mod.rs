@@ -1,6 +1,7 @@
 //! One file or folder a subcommand, and the flags that several share.
 
 mod at_args;
+mod attach;
 mod completions;
 mod convert;
 mod diff;
@@ -10,6 +11,10 @@ mod healthcheck;
 mod holders;
 mod leaks;
 mod memory;
+#[cfg(jemalloc)]
+mod outlets;
+#[cfg(jemalloc)]
+mod profile_file;
 mod run;
 mod serve;
 mod site_args;
@@ -30,6 +35,7 @@ Examples:
   heaplens serve --demo                             a service that leaks, to try things on
   heaplens top http://127.0.0.1:9334                what allocated the memory in use
   heaplens holders http://127.0.0.1:9334            what keeps it alive
+  heaplens attach 4242 --for 2m                     what leaks in a process that is running
   heaplens flame jeprof.1234.0.f.heap -o heap.svg   draw any jemalloc dump
   heaplens diff http://127.0.0.1:9334 --wait 60s    what grows in the next minute";
 
@@ -53,6 +59,7 @@ enum Command {
     Memory(memory::Args),
     Track(track::Args),
     Run(run::Args),
+    Attach(attach::Args),
     Doctor(doctor::Args),
     Completions(completions::Args),
     #[command(hide = true)]
@@ -72,6 +79,7 @@ pub fn main() -> ExitCode {
         Command::Memory(args) => memory::run(args),
         Command::Track(args) => track::run(args),
         Command::Run(args) => run::run(args),
+        Command::Attach(args) => attach::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Completions(args) => completions::run(args, Cli::command()),
         Command::Healthcheck(args) => healthcheck::run(args),

@@ -1,6 +1,5 @@
 //! What std does not tell about files, or do with them.
 
-use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
@@ -8,7 +7,7 @@ use std::path::Path;
 use rustix::fs::{Access, MemfdFlags, SealFlags, access, fcntl_add_seals, getxattr, memfd_create};
 
 /// A file in memory that nobody can change.
-pub(crate) fn sealed_file(name: &CStr, content: &[u8]) -> io::Result<File> {
+pub(crate) fn sealed_file(name: &str, content: &[u8]) -> io::Result<File> {
     let mut file = File::from(memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
     file.write_all(content)?;
     fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL)?;

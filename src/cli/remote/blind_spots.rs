@@ -1,19 +1,95 @@
-//! Memory that a profile of one process's malloc does not show.
+//! Memory that a profile of malloc does not show.
 
 use std::fs;
 use std::os::unix::process::parent_id;
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::cli::linkage::PrivateAllocator;
+use super::stat::{Stat, anonymous_bytes, proc_dir, status_field};
+use super::{Mode, Remote};
+use crate::analysis::breakdown;
+use crate::cli::linkage::{Allocator, PrivateAllocator};
 use crate::error::Error;
 use crate::finding::{Finding, Severity};
 use crate::symbols::Elf;
-use crate::target::{AllocatorStats, ProgramKind};
-use crate::units::{KIB, MIB, format_bytes};
+use crate::sync::lock;
+use crate::target::procfs::read_mappings;
+use crate::target::{AllocatorStats, ProgramKind, Statistics};
+use crate::units::{MIB, format_bytes};
 
 const MAX_NAMED: usize = 5;
-const PROFILE_A_CHILD: &str =
-    "To profile a child, have the wrapper `exec` it, or put `heaplens run --` directly before it.";
+const PROFILE_A_CHILD: &str = "To profile them too, use `heaplens run --children all`.";
+
+impl Remote {
+    pub(super) fn blind_spots(&self) -> Vec<Finding> {
+        let journal = self.file.journal;
+        let confined = (journal.is_confined.load(Relaxed) != 0).then(|| {
+            let cause = "A process's seccomp filter forbids calls that heaplens needs, so its stacks are cut short or it is not profiled.";
+            Finding::new(Severity::Warning, cause, "Allow rt_sigprocmask, mmap and mremap in it.")
+        });
+        let lost = (lock(&self.samples).losses > 0).then(|| {
+            let cause = "heaplens was stopped or starved for too long, so the samples began anew.";
+            Finding::new(Severity::Warning, cause, "Do not suspend it, and give it CPU time.")
+        });
+        [self.unseen_memory(), self.unfollowed_children(), confined, lost].into_iter().flatten().collect()
+    }
+
+    /// The findings without which a profile would mislead.
+    pub(super) fn omissions(&self) -> Vec<Finding> {
+        self.blind_spots().into_iter().filter(Finding::is_worth_a_warning).collect()
+    }
+
+    /// What else a profile of a program that is about to exit leaves out.
+    pub(crate) fn omission_at_exit(&self) -> Option<Finding> {
+        let is_followed = matches!(self.mode, Mode::Run { follows_execs: true, .. });
+        ended_children(&self.proc_dir).filter(|_| !is_followed && !self.family().has_had_sampled_workers)
+    }
+
+    /// What the program's file shows that profiles will miss.
+    pub(crate) fn caveat(&self) -> Option<Finding> {
+        match lock(&self.program).latest_allocator() {
+            Some(Allocator::Private(allocator)) => Some(private_allocator(*allocator)),
+            _ => None,
+        }
+    }
+
+    /// Why the memory that matters is not in the profile, if it is not.
+    pub(super) fn unseen_memory(&self) -> Option<Finding> {
+        self.caveat().or_else(|| outside_malloc(&self.proc_dir, &Statistics::read(self).ok()?))
+    }
+
+    pub(crate) fn has_children(&self) -> bool {
+        !children_of(&[self.pid]).is_empty()
+    }
+
+    /// It matters most when one of them holds more than the first process.
+    fn unfollowed_children(&self) -> Option<Finding> {
+        let members =
+            Vec::from_iter(self.family().workers().into_iter().map(|(_, pid)| pid).chain([self.pid]));
+        let describe = |child: u32| {
+            let dir = proc_dir(child);
+            Some((anonymous_bytes(&dir)?, format!("{child} ({})", status_field(&dir, "Name")?)))
+        };
+        let mut children = Vec::from_iter(children_of(&members).into_iter().filter_map(describe));
+        children.sort_by(|a, b| b.cmp(a));
+        // A fresh fork, such as one that saves a database, holds as much as its parent and is no cause for alarm.
+        let holds_more = children.first()?.0 > (anonymous_bytes(&self.proc_dir)? / 4 * 5).max(8 * MIB);
+        let with_size = |(bytes, name): &(u64, String)| format!("{name} with {}", format_bytes(*bytes));
+        let mut names = Vec::from_iter(children.iter().take(MAX_NAMED).map(with_size));
+        if children.len() > MAX_NAMED {
+            names.push(format!("and {} more", children.len() - MAX_NAMED));
+        }
+        let fix = match self.mode {
+            Mode::Attach => "Attach to the one that grows.",
+            Mode::Run { follows_execs: true, .. } => {
+                "Put `heaplens run --` directly before one, and it says why."
+            }
+            Mode::Run { .. } => PROFILE_A_CHILD,
+        };
+        let severity = if holds_more { Severity::Warning } else { Severity::Hint };
+        Some(Finding::new(severity, format!("These children are not profiled: {}.", names.join(", ")), fix))
+    }
+}
 
 /// Why there is no profile at all.
 pub(super) fn obstacle(error: &Error) -> Finding {
@@ -23,7 +99,7 @@ pub(super) fn obstacle(error: &Error) -> Finding {
     Finding::new(Severity::Error, format!("There are no profiles: {cause}."), fix)
 }
 
-pub(super) fn private_allocator(allocator: PrivateAllocator) -> Finding {
+fn private_allocator(allocator: PrivateAllocator) -> Finding {
     let name = match allocator {
         PrivateAllocator::Go => "Go's",
         PrivateAllocator::Jemalloc => "jemalloc",
@@ -42,10 +118,20 @@ pub(super) fn private_allocator(allocator: PrivateAllocator) -> Finding {
     )
 }
 
-pub(super) fn outside_malloc(proc_dir: &Path, stats: &AllocatorStats) -> Option<Finding> {
-    let outside = anonymous_bytes(proc_dir)?.saturating_sub(stats.resident);
+fn outside_malloc(proc_dir: &Path, stats: &AllocatorStats) -> Option<Finding> {
+    let of_malloc = match stats.allocator {
+        breakdown::Allocator::Jemalloc => stats.resident,
+        breakdown::Allocator::Glibc if !stats.is_incomplete => {
+            // Reading the mappings is slow, and most often the samples explain enough.
+            (anonymous_bytes(proc_dir)? > (2 * stats.resident).max(16 * MIB)).then_some(())?;
+            let mappings = read_mappings(proc_dir, None).ok()?;
+            mappings.brk + mappings.thread_arenas + stats.mapped
+        }
+        _ => return None,
+    };
+    let outside = anonymous_bytes(proc_dir)?.saturating_sub(of_malloc);
     let kind = || Elf::open(&proc_dir.join("exe")).map_or(ProgramKind::Other, |file| ProgramKind::of(&file));
-    (outside > stats.resident.max(16 * MIB)).then(|| {
+    (outside > of_malloc.max(16 * MIB)).then(|| {
         Finding::new(
             Severity::Warning,
             format!(
@@ -74,61 +160,22 @@ fn how_to_see_memory_outside_malloc(kind: ProgramKind) -> &'static str {
     }
 }
 
-/// Says which process is profiled, when there are several. It matters most when a child holds more.
-pub(super) fn children(proc_dir: &Path, pid: u32) -> Option<Finding> {
-    let pids =
-        fs::read_dir("/proc").ok()?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());
+/// The living children of `parents` that are not among them.
+fn children_of(parents: &[u32]) -> Vec<u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
     // Under PID 1, the helper's parent is the program's child.
-    let mut children: Vec<(u64, String)> = pids
-        .filter(|&child| child != parent_id() && child != std::process::id())
-        .filter_map(|child| {
-            let dir = Path::new("/proc").join(child.to_string());
-            status_field(&dir, "PPid").filter(|parent| parent.parse() == Ok(pid))?;
-            Some((anonymous_bytes(&dir)?, format!("{child} ({})", status_field(&dir, "Name")?)))
-        })
-        .collect();
-    children.sort_by(|a, b| b.cmp(a));
-    // A fresh fork, such as one that saves a database, holds as much as its parent and is no cause for alarm.
-    let holds_more = children.first()?.0 > (anonymous_bytes(proc_dir)? / 4 * 5).max(8 * MIB);
-    let mut names: Vec<String> = children
-        .iter()
-        .take(MAX_NAMED)
-        .map(|(bytes, name)| format!("{name} with {}", format_bytes(*bytes)))
-        .collect();
-    if children.len() > MAX_NAMED {
-        names.push(format!("and {} more", children.len() - MAX_NAMED));
-    }
-    Some(Finding::new(
-        if holds_more { Severity::Warning } else { Severity::Hint },
-        format!(
-            "Only process {pid} ({}) is profiled, and not its children: {}.",
-            status_field(proc_dir, "Name")?,
-            names.join(", ")
-        ),
-        PROFILE_A_CHILD,
-    ))
+    let others =
+        pids.filter(|pid| ![parent_id(), std::process::id()].contains(pid) && !parents.contains(pid));
+    others.filter(|&pid| Stat::of_living(pid).is_some_and(|stat| parents.contains(&stat.parent))).collect()
 }
 
 /// For a wrapper such as `timeout`. Page faults are all that the kernel keeps of a child's use of memory.
-pub(super) fn ended_children(proc_dir: &Path) -> Option<Finding> {
+fn ended_children(proc_dir: &Path) -> Option<Finding> {
     const MIN_FAULTS: u64 = 2000;
-    let stat = fs::read(proc_dir.join("stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let mut faults =
-        stat.rsplit_once(')')?.1.split_whitespace().skip(7).map(|field| field.parse::<u64>().ok());
-    let (own, of_children) = (faults.next()??, faults.next()??);
+    let [own, of_children] = Stat::read(proc_dir)?.page_faults;
     (of_children > own.max(MIN_FAULTS)).then(|| {
         let cause = "The program's children touched more memory than it did, and they are not profiled.";
         Finding::new(Severity::Warning, cause, PROFILE_A_CHILD)
     })
-}
-
-fn anonymous_bytes(proc_dir: &Path) -> Option<u64> {
-    Some(status_field(proc_dir, "RssAnon")?.strip_suffix(" kB")?.parse::<u64>().ok()? * KIB)
-}
-
-pub(super) fn status_field(proc_dir: &Path, name: &str) -> Option<String> {
-    let status = fs::read(proc_dir.join("status")).ok()?;
-    let value = |line: &str| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().to_owned());
-    String::from_utf8_lossy(&status).lines().find_map(value)
 }

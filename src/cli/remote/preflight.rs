@@ -7,13 +7,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use memchr::memmem;
-use object::Architecture;
+use object::read::elf::ElfFile64;
+use object::{Architecture, Endianness, Object, ObjectSymbol, ReadCache};
 
-use super::preload::AGENT_WITH_JEMALLOC;
 use super::protocol::Exec;
+use super::stat::proc_dir;
 use crate::cli::launch;
-use crate::cli::linkage::{Allocator, Linkage, file_name};
+use crate::cli::linkage::{Allocator, Linkage, SANITIZERS, file_name};
 use crate::error::{Error, Result};
 
 const THIS_ARCHITECTURE: Architecture =
@@ -23,8 +23,15 @@ const MAX_INTERPRETERS: usize = 5;
 /// The program is waiting, so not all of a huge file is searched.
 const MAX_SEARCHED_BYTES: u64 = 32 << 20;
 
-/// An error is a reason not to load the agent.
-pub(super) fn inspect(file: &Path, exec: &Exec) -> Result<Allocator> {
+pub(super) struct Inspection {
+    pub(super) allocator: Allocator,
+    /// As from glibc 2.34 on.
+    pub(super) has_threads_in_libc: bool,
+}
+
+/// An error is a reason not to load the agent. Process `pid` is about to start `file`.
+pub(super) fn inspect(file: &Path, exec: &Exec, pid: u32) -> Result<Inspection> {
+    check_root(pid)?;
     let mut file = file.to_owned();
     for _ in 0..MAX_INTERPRETERS {
         match interpreter_of(&file).map_err(|cause| unreadable(&file, &cause))? {
@@ -40,10 +47,22 @@ pub(super) fn inspect(file: &Path, exec: &Exec) -> Result<Allocator> {
             .ok()
             .filter(|linkage| linkage.architecture == THIS_ARCHITECTURE)
             .ok_or_else(|| refusal("is not a 64-bit program for this processor", "use a build that is"))?;
-        check_loader(&linkage)?;
-        check_allocator(&linkage.allocator).map(|()| linkage.allocator)
+        let has_threads_in_libc = check_loader(&linkage)?;
+        check_allocator(&linkage.allocator)
+            .map(|()| Inspection { allocator: linkage.allocator, has_threads_in_libc })
     };
     check().map_err(|error: Error| Error { cause: format!("{} {}", file.display(), error.cause), ..error })
+}
+
+fn check_root(pid: u32) -> Result<()> {
+    let identity = |path: &Path| fs::metadata(path).map(|root| (root.dev(), root.ino()));
+    match (identity(&proc_dir(pid).join("root")), identity(Path::new("/"))) {
+        (Ok(theirs), Ok(ours)) if theirs != ours => {
+            Err(Error::unavailable("the process has changed its root directory")
+                .with_fix("start `heaplens run` inside the new root"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// `cause` completes a sentence that starts with the program's name.
@@ -88,8 +107,9 @@ fn interpreter_of(file: &Path) -> io::Result<Option<PathBuf>> {
     })
 }
 
-/// A loader that cannot satisfy the agent would refuse to start the program at all.
-fn check_loader(linkage: &Linkage) -> Result<()> {
+/// A loader that cannot satisfy the agent would refuse to start the program at all. Says whether its libc has
+/// the functions for threads.
+fn check_loader(linkage: &Linkage) -> Result<bool> {
     let Some(loader) = &linkage.loader else {
         return Err(refusal(
             "is statically linked, so its malloc cannot be replaced",
@@ -104,44 +124,27 @@ fn check_loader(linkage: &Linkage) -> Result<()> {
         return Err(refusal("does not use glibc's loader, which the agent needs", "use a glibc build"));
     }
     // With Nix, one machine has several.
-    let libc = fs::canonicalize(loader).and_then(|loader| fs::read(loader.with_file_name("libc.so.6")));
-    let lacks_a_version = |libc: Vec<u8>| {
-        glibc_versions(AGENT_WITH_JEMALLOC).any(|version| memmem::find(&libc, version).is_none())
+    let libc = fs::canonicalize(loader).and_then(|loader| File::open(loader.with_file_name("libc.so.6")));
+    let defines = |libc: File| {
+        let cache = ReadCache::new(libc);
+        let file = ElfFile64::<Endianness, _>::parse(&cache).ok()?;
+        let has =
+            |name| file.dynamic_symbols().any(|symbol| !symbol.is_undefined() && symbol.name() == Ok(name));
+        Some([has("secure_getenv"), has("pthread_key_create")])
     };
-    if libc.is_ok_and(lacks_a_version) {
-        return Err(refusal(
-            "uses an older glibc than heaplens was built for",
-            "build heaplens against that one",
-        ));
-    }
-    Ok(())
-}
-
-/// Each `GLIBC_2.34` and the like, with its closing zero.
-fn glibc_versions(object: &[u8]) -> impl Iterator<Item = &[u8]> {
-    memmem::find_iter(object, "GLIBC_2.")
-        .filter_map(|start| object[start..].split_inclusive(|&byte| byte == 0).next())
+    let [is_2_17, has_threads] = libc.ok().and_then(defines).unwrap_or([true; 2]);
+    is_2_17.then_some(has_threads).ok_or_else(|| refusal("uses a glibc before 2.17", "run it on a newer one"))
 }
 
 fn check_allocator(allocator: &Allocator) -> Result<()> {
-    const WITHOUT_IT: &str = "run it without that library";
     match allocator {
         Allocator::Exported { has_mallctl: false, .. } => Err(refusal(
             "has a private allocator built in, in place of malloc",
             "build it with the system allocator",
         )),
-        Allocator::Shared { path, is_jemalloc: true } if lacks_profiling(Path::new(path)) => {
-            Err(refusal(format!("uses a {} that was built without profiling", file_name(path)), WITHOUT_IT))
-        }
-        Allocator::Shared { path, is_jemalloc: false } => {
-            Err(refusal(format!("uses its own allocator, {}", file_name(path)), WITHOUT_IT))
+        Allocator::Shared { path, .. } if SANITIZERS.iter().any(|name| file_name(path).starts_with(name)) => {
+            Err(refusal(format!("uses a sanitizer, {}", file_name(path)), "use a build without it"))
         }
         _ => Ok(()),
     }
-}
-
-/// Such a jemalloc complains of our options. Where only the loader can find it, the agent tells later.
-fn lacks_profiling(jemalloc: &Path) -> bool {
-    jemalloc.is_absolute()
-        && fs::read(jemalloc).is_ok_and(|bytes| memmem::find(&bytes, b"heap_v2/").is_none())
 }

@@ -1,14 +1,13 @@
-//! The channel between the helper and the agent. agent/agent.h is the other side of what is here.
+//! The helper's socket, on which agents give notice. agent/agent.h is the other side of what is here.
 //!
-//! Each side listens on an abstract socket, and each exchange is a connection of its own, so there is no
-//! state to lose across exec. The helper sends requests; the profiled process sends notices.
+//! Each notice is a connection of its own, so there is no state to lose across exec.
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -16,10 +15,14 @@ use std::path::PathBuf;
 use std::process;
 use std::time::Duration;
 
+use memchr::memmem;
+
 use crate::cli::launch::{self, socket};
 
 /// Far more than the kernel lets an environment hold.
 const MAX_NOTICE_BYTES: u64 = 16 << 20;
+/// For a descriptor that only the receiver knows. Its digits take the place of the last slashes.
+pub(super) const ROOM_FOR_NUMBER: &str = "//////////";
 const NOTICE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
@@ -29,35 +32,20 @@ pub(crate) struct Channel {
     pub(crate) key: u64,
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Request {
-    Describe,
-    ReadStats,
-    Dump,
-    StartSampling { lg_interval: Option<u32> },
-    StopSampling,
-    OpenMaps,
-    ReadSizeClass { index: u64 },
-}
-
-pub(super) type Values = [u64; 16];
-
-pub(super) struct Reply {
-    /// An errno, or zero.
-    pub(super) error: i32,
-    pub(super) values: Values,
-    pub(super) file: Option<File>,
-}
-
 /// The profiled process waits until this is dropped, or for two seconds of silence.
 pub(crate) struct Notice {
     pub(crate) event: Event,
+    pub(crate) pid: u32,
     stream: UnixStream,
     stderr: Option<File>,
 }
 
 pub(crate) enum Event {
     Exec(Exec),
+    /// It starts a child with `posix_spawn`.
+    Spawn(Exec),
+    /// Its agent asks for the journal, and lends its memory.
+    Load(Option<File>),
     Exit,
     /// It calls `daemon`, in which it forks and exits.
     Daemon,
@@ -75,9 +63,11 @@ pub(crate) struct Exec {
 
 /// What makes the next program load the agent.
 pub(crate) struct Preload {
-    pub(crate) agent: OwnedFd,
-    /// The last is LD_PRELOAD, and lacks only the number of the agent's descriptor.
-    pub(crate) entries: Vec<OsString>,
+    /// If the program is to inherit it, `path` ends in [`ROOM_FOR_NUMBER`].
+    pub(super) agent: Option<OwnedFd>,
+    /// The last is LD_PRELOAD, which has `path` in it.
+    pub(super) entries: Vec<OsString>,
+    pub(super) path: OsString,
 }
 
 impl Channel {
@@ -85,86 +75,68 @@ impl Channel {
         Self { program: process::id(), key: RandomState::new().hash_one(0) }
     }
 
-    fn name(&self, side: &str) -> String {
-        format!("heaplens-{}-{:016x}-{side}", self.program, self.key)
+    fn name(&self) -> String {
+        format!("heaplens-{}-{:016x}-helper", self.program, self.key)
     }
 
     /// The environment entry that tells the agent whom to trust.
-    pub(super) fn settings(&self, reports_exit: bool) -> String {
-        let (helper, user) = (process::id(), rustix::process::geteuid().as_raw());
+    pub(super) fn settings(&self, reports_exit: bool, follows_execs: bool) -> String {
         format!(
-            "HEAPLENS_AGENT={},{helper},{user},{},{}",
+            "HEAPLENS_AGENT={},{},{},{}",
             self.program,
             u8::from(reports_exit),
-            self.name("")
+            u8::from(follows_execs),
+            self.name()
         )
     }
 
-    fn connect(&self, side: &str, timeout: Duration) -> io::Result<UnixStream> {
-        self.admit(socket::connect(&self.name(side), timeout)?)
-    }
-
-    /// The profiled process opens both listeners, so it is the peer of every connection that we accept or make.
-    fn admit(&self, stream: UnixStream) -> io::Result<UnixStream> {
-        if socket::peer_pid(&stream)? == self.program {
-            Ok(stream)
-        } else {
-            Err(io::ErrorKind::ConnectionRefused.into())
-        }
-    }
-
-    pub(super) fn request(&self, request: Request, timeout: Duration) -> io::Result<Reply> {
-        let words: [u64; 2] = match request {
-            Request::Describe => [0, 0],
-            Request::ReadStats => [1, 0],
-            Request::Dump => [2, 0],
-            Request::StartSampling { lg_interval } => [3, lg_interval.map_or(u64::MAX, u64::from)],
-            Request::StopSampling => [4, 0],
-            Request::OpenMaps => [5, 0],
-            Request::ReadSizeClass { index } => [6, index],
-        };
-        let mut stream = self.connect("agent", timeout)?;
-        stream.write_all(words.map(u64::to_ne_bytes).as_flattened())?;
-        let mut reply = [[0; 8]; 17];
-        let (length, file) = socket::receive(&stream, reply.as_flattened_mut())?;
-        stream.read_exact(&mut reply.as_flattened_mut()[length..])?;
-        let [error, values @ ..] = reply.map(u64::from_ne_bytes);
-        Ok(Reply { error: error as i32, values, file: file.map(File::from) })
-    }
-
     pub(crate) fn listen_for_notices(&self) -> io::Result<UnixListener> {
-        UnixListener::bind_addr(&SocketAddr::from_abstract_name(self.name("helper"))?)
+        UnixListener::bind_addr(&SocketAddr::from_abstract_name(self.name())?)
     }
 
-    pub(crate) fn read_notice(&self, stream: UnixStream) -> io::Result<Notice> {
-        let stream = self.admit(stream)?;
+    /// Only the first process and those that `is_admitted` get an answer.
+    pub(crate) fn read_notice(
+        &self,
+        stream: UnixStream,
+        is_admitted: impl Fn(u32) -> bool,
+    ) -> io::Result<Notice> {
+        let pid = socket::peer_pid(&stream)?;
+        if pid != self.program && !is_admitted(pid) {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
         socket::set_timeouts(&stream, NOTICE_TIMEOUT)?;
         let mut kind = [0; 5];
-        let (_, stderr) = socket::receive(&stream, &mut kind)?;
+        let mut lent = socket::receive(&stream, &mut kind)?.1.map(File::from);
+        let read_exec = || -> io::Result<Exec> {
+            let mut texts = read_texts(&stream, Vec::new())?.into_iter();
+            let mut next = || texts.next().ok_or(io::ErrorKind::UnexpectedEof);
+            let (base, path, search) = (next()?.into(), next()?.into(), next()?);
+            Ok(Exec { base, path, search, environment: texts.collect() })
+        };
         let event = match &kind {
             b"exit\0" => Event::Exit,
             b"away\0" => Event::Daemon,
-            b"exec\0" => {
-                let mut texts = read_texts(&stream, Vec::new())?.into_iter();
-                let mut next = || texts.next().ok_or(io::ErrorKind::UnexpectedEof);
-                let (base, path, search) = (next()?.into(), next()?.into(), next()?);
-                Event::Exec(Exec { base, path, search, environment: texts.collect() })
-            }
+            b"load\0" => Event::Load(lent.take()),
+            b"exec\0" => Event::Exec(read_exec()?),
+            b"born\0" => Event::Spawn(read_exec()?),
             _ => return Err(io::ErrorKind::InvalidData.into()),
         };
-        Ok(Notice { event, stream, stderr: stderr.map(File::from) })
+        Ok(Notice { event, pid, stream, stderr: lent })
     }
 
     /// The notice of the first exec. The agent sends those that follow.
     pub(crate) fn announce(&self, exec: &Exec) -> io::Result<Option<Preload>> {
-        let mut stream = self.connect("helper", NOTICE_TIMEOUT)?;
+        let mut stream = socket::connect(&self.name(), NOTICE_TIMEOUT)?;
         socket::send(&stream, b"exec\0", io::stderr().as_fd())?;
         let head = [exec.base.clone().into(), exec.path.clone().into(), exec.search.clone()];
         stream.write_all(&joined(head.iter().chain(&exec.environment)))?;
         stream.shutdown(Shutdown::Write)?;
         let mut first = vec![0];
         match socket::receive(&stream, &mut first)? {
-            (_, Some(agent)) => Ok(Some(Preload { agent, entries: read_texts(&stream, first)? })),
+            (_, agent @ Some(_)) => {
+                let mut entries = read_texts(&stream, first)?;
+                Ok(entries.pop().map(|path| Preload { agent, entries, path }))
+            }
             (0, None) => Err(io::Error::other("it ended at once, perhaps at a limit that ulimit set")),
             (_, None) => Ok(None),
         }
@@ -181,7 +153,15 @@ impl Notice {
     }
 
     pub(crate) fn answer(&self, preload: &Preload) -> io::Result<()> {
-        socket::send(&self.stream, &joined(&preload.entries), preload.agent.as_fd())
+        let texts = joined(preload.entries.iter().chain([&preload.path]));
+        match &preload.agent {
+            Some(agent) => socket::send(&self.stream, &texts, agent.as_fd()),
+            None => (&self.stream).write_all(&texts),
+        }
+    }
+
+    pub(crate) fn hand_over(&self, journal: BorrowedFd<'_>) -> io::Result<()> {
+        socket::send(&self.stream, b".", journal)
     }
 
     /// Tells the user why the exec goes ahead without the agent.
@@ -200,8 +180,13 @@ impl Preload {
     /// Of two entries with one name, getenv takes the first and the dynamic loader the last. So the program's
     /// own entries stay as they are, and the agent has only to remove ours.
     pub(crate) fn around(mut self, environment: &[OsString]) -> io::Result<Vec<OsString>> {
-        let mut preload = self.entries.pop().ok_or(io::ErrorKind::UnexpectedEof)?;
-        preload.push(launch::inheritable(self.agent)?.to_string());
+        let (mut preload, agent) =
+            self.entries.pop().map(OsString::into_vec).zip(self.agent).ok_or(io::ErrorKind::UnexpectedEof)?;
+        let number = launch::inheritable(agent)?.to_string();
+        let end =
+            memmem::find(&preload, self.path.as_bytes()).ok_or(io::ErrorKind::InvalidData)? + self.path.len();
+        preload[end - number.len()..end].copy_from_slice(number.as_bytes());
+        let preload = OsString::from_vec(preload);
         Ok([&self.entries, environment, &[preload]].concat())
     }
 }

@@ -1,75 +1,212 @@
-//! The account that the program's jemalloc gives, by way of agent/statistics.c.
+//! The first process's account of its memory. Nothing in it can be asked, so jemalloc's records are added up from
+//! outside. Of other allocators, only the samples are known.
 
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::Remote;
-use super::process::being_dumped;
-use crate::analysis::breakdown::{Pins, SizeClass, Tuning};
+use heaplens_recorder::journal::Set;
+use heaplens_recorder::records::Block;
+
+use super::{Remote, jemalloc};
+use crate::analysis::breakdown::{Allocator, Estimate, Pins, SizeClass, Tuning};
 use crate::error::{Error, Result};
-use crate::format::heap_v2;
+use crate::scan::Limits;
+use crate::scan::heap_map::jemalloc::Walker;
+use crate::scan::heap_map::jemalloc::usage::Usage;
+use crate::sync::lock;
+use crate::target::inspect::memory::{KernelMemory, page_size};
+use crate::target::inspect::writable::Writable;
+use crate::target::records::samples::{self, Sample};
 use crate::target::{AllocatorStats, Statistics};
-use crate::units::MIB;
 
-/// A larger dump would hold up `/status` and `/metrics`.
-const MAX_QUICK_DUMP_BYTES: u64 = 8 * MIB;
+/// Walks take at most this part of the time. In between, the samples say what has changed.
+const WALK_PART: u32 = 20;
+/// A walk that is quicker is simply done again.
+const BRIEF_WALK: Duration = Duration::from_millis(20);
+/// glibc gives no smaller block a mapping of its own, unless it is told to.
+const MIN_MAPPED_BYTES: u64 = 128 << 10;
+const HEADER_BYTES: u64 = 8;
+
+#[derive(Clone)]
+pub(super) struct LastWalk {
+    walker: Arc<Walker>,
+    usage: Usage,
+    /// The sampled total at that time.
+    sampled: u64,
+    ended: Instant,
+    took: Duration,
+}
+
+/// A walk keeps nothing but sums.
+struct Unlimited;
+
+impl Limits for Unlimited {
+    fn reserve(&self, _bytes: u64) -> Result<()> {
+        Ok(())
+    }
+
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A copy of the first process's listed blocks.
+pub(super) struct OwnBlocks(Vec<(usize, Block)>);
+
+impl OwnBlocks {
+    pub(super) fn for_each(&self, visit: &mut dyn FnMut((usize, Block))) {
+        self.0.iter().copied().for_each(visit);
+    }
+
+    fn live(&self) -> (Estimate, u64) {
+        samples::live(&|visit| self.for_each(visit))
+    }
+}
+
+impl Remote {
+    /// Those that were among the first `count` that the family listed.
+    pub(super) fn own_blocks(&self, count: u64) -> OwnBlocks {
+        let family = self.family();
+        let all =
+            family.first_member().into_iter().flat_map(|first| first.blocks[Set::Sampled as usize].values());
+        OwnBlocks(
+            all.filter(|listed| listed.serial < count)
+                .map(|listed| (listed.address as usize, listed.block))
+                .collect(),
+        )
+    }
+
+    pub(super) fn open_memory(&self) -> Result<KernelMemory> {
+        let program = lock(&self.program);
+        let [memory, pagemap] =
+            [&program.memory, &program.pagemap].map(|file| file.as_ref()?.try_clone().ok());
+        let refusal = || {
+            Error::unavailable(format!("The memory of process {} cannot be read.", self.pid))
+                .with_fix("Mount /proc, and let the program's user read its file.")
+        };
+        Ok(KernelMemory::new(Some(memory.ok_or_else(refusal)?), pagemap))
+    }
+
+    pub(super) fn writable(&self) -> Writable {
+        Writable::read(&self.read_maps()[..]).unwrap_or_default()
+    }
+
+    fn walk(&self, sampled: u64) -> Result<LastWalk> {
+        let last = lock(&self.last_walk).clone();
+        let is_recent =
+            |last: &LastWalk| last.took > BRIEF_WALK && last.ended.elapsed() < last.took * WALK_PART;
+        if let Some(last) = last.clone().filter(is_recent) {
+            return Ok(last);
+        }
+        let (facts, memory) =
+            (self.current()?.1.jemalloc.ok_or_else(jemalloc::unknown_layout)?, self.open_memory()?);
+        let locate = || jemalloc::locate(&facts, &self.writable(), &memory, &Unlimited).map(Arc::new);
+        let (walker, began) = (last.map_or_else(locate, |last| Ok(last.walker))?, Instant::now());
+        let usage = walker.usage(&memory, &Unlimited)?;
+        // The agent's two blocks are always there, so the process has ended.
+        (usage.active > 0).then_some(()).ok_or_else(jemalloc::unknown_layout)?;
+        Ok(lock(&self.last_walk)
+            .insert(LastWalk { walker, usage, sampled, ended: Instant::now(), took: began.elapsed() })
+            .clone())
+    }
+}
 
 impl Statistics for Remote {
     fn read(&self) -> Result<AllocatorStats> {
-        let [
+        let (facts, blocks) = (self.current()?.1, self.own_blocks(u64::MAX));
+        let ((Estimate { bytes: allocated, margin }, count), samples) = (blocks.live(), *lock(&self.samples));
+        let tuning = Tuning { sample_interval: samples.settings.interval, ..Tuning::default() };
+        let sampled = AllocatorStats {
             allocated,
-            active,
-            resident,
-            mapped,
-            dirty,
-            muzzy,
-            cached,
-            free_slots,
-            large_blocks,
-            all_large,
-            options @ ..,
-        ] = self.statistics_values()?;
-        let [arenas, has_background_thread, decay_ms, max_cached_size, pads_large_blocks, sample_interval] =
-            options;
-        let tuning = Tuning {
-            variable: "MALLOC_CONF",
-            arenas,
-            has_background_thread: has_background_thread != 0,
-            decay_ms: decay_ms as i64,
-            max_cached_size,
-            pads_large_blocks: pads_large_blocks != 0,
-            sample_interval,
-            has_paged_samples: sample_interval != 0,
-            is_malloc_unseen: false,
-            is_embedded: false,
-        };
-        Ok(AllocatorStats {
-            allocated,
-            active,
-            resident,
-            mapped,
-            dirty,
-            muzzy,
-            cached,
-            free_slots,
-            large_blocks,
-            huge_blocks: all_large.saturating_sub(large_blocks),
+            margin,
+            is_incomplete: samples.has_gap,
             tuning,
             ..AllocatorStats::default()
+        };
+        Ok(
+            match (
+                facts.allocator,
+                facts.jemalloc.and_then(|facts| Some((facts, self.walk(allocated).ok()?))),
+            ) {
+                (_, Some((facts, walk))) => of_jemalloc(
+                    &walk,
+                    allocated,
+                    Tuning { sample_interval: tuning.sample_interval, ..facts.tuning },
+                ),
+                (Allocator::Glibc, _) => of_glibc(sampled, &blocks, count),
+                (Allocator::Mimalloc, _) => {
+                    let tuning = Tuning { decay_ms: 1000, ..tuning };
+                    AllocatorStats { allocator: Allocator::Mimalloc, mapped: allocated, tuning, ..sampled }
+                }
+                _ => AllocatorStats { allocator: Allocator::Unknown, ..sampled },
+            },
+        )
+    }
+
+    fn unwritten(&self) -> Option<Estimate> {
+        (!lock(&self.samples).has_gap && lock(&self.program).pagemap.is_some()).then_some(())?;
+        let (blocks, memory, page) = (self.own_blocks(u64::MAX), self.open_memory().ok()?, page_size());
+        samples::unwritten(&|visit| blocks.for_each(visit), |Sample { address, bytes, .. }| {
+            let pages = (address as u64).next_multiple_of(page)..(address as u64 + bytes) / page * page;
+            let mut absent = pages.end.saturating_sub(pages.start);
+            if absent > 0 {
+                memory.for_each_present(pages, &mut |part| absent -= part.end - part.start);
+            }
+            Some(absent)
         })
     }
 
     fn size_classes(&self) -> Result<Vec<SizeClass>> {
-        let class = |[size, used, free]: [u64; 3]| SizeClass { size, used, free, sites: Vec::new() };
-        Ok(self.size_class_values()?.into_iter().map(class).collect())
+        let class = |&[size, used, free]: &[u64; 3]| SizeClass { size, used, free, sites: Vec::new() };
+        Ok(lock(&self.last_walk).iter().flat_map(|walk| &walk.usage.small).map(class).collect())
     }
 
-    fn pins(&self, all: &[SizeClass], sizes: &[u64], budget: Option<u64>) -> Result<Pins> {
-        if self.last_dump_size.load(Ordering::Relaxed) > MAX_QUICK_DUMP_BYTES {
-            return Err(Error::busy("a dump of this heap takes too long")
-                .with_fix("`heaplens top` has each site's bytes and objects"));
-        }
-        self.check_budget_for_dump(budget)?;
-        let dump = self.dump_in_turn(self.turn.try_lock().map_err(|_| being_dumped())?)?;
-        Ok(Pins::by_mean_size(&heap_v2::read(&dump)?, all, sizes))
+    fn pins(&self, _all: &[SizeClass], sizes: &[u64], budget: Option<u64>) -> Result<Pins> {
+        // The view comes first, so that the blocks' sites stay.
+        let (view, blocks, memory) = (self.view()?, self.own_blocks(u64::MAX), self.open_memory()?);
+        let walker = lock(&self.last_walk).as_ref().ok_or_else(jemalloc::unknown_layout)?.walker.clone();
+        let slots = walker.slab_slots(&memory, &Unlimited)?;
+        samples::pins(&view.ledger, &|visit| blocks.for_each(visit), Some(&slots), sizes, budget)
+    }
+}
+
+/// `sampled` is the sampled total now.
+fn of_jemalloc(walk: &LastWalk, sampled: u64, tuning: Tuning) -> AllocatorStats {
+    let Usage { ref small, large, huge, active, dirty, muzzy, cached, metadata } = walk.usage;
+    let updated = |bytes: u64| (bytes + sampled).saturating_sub(walk.sampled);
+    let [in_slabs, free_slots] = [1, 2].map(|column| small.iter().map(|class| class[column]).sum::<u64>());
+    AllocatorStats {
+        allocated: updated(in_slabs + large + huge),
+        active: updated(active),
+        resident: updated(active) + dirty + metadata,
+        mapped: updated(active) + dirty + muzzy + metadata,
+        dirty,
+        muzzy,
+        cached,
+        free_slots,
+        large_blocks: large,
+        huge_blocks: huge,
+        tuning,
+        ..AllocatorStats::default()
+    }
+}
+
+/// What glibc's arenas hold beyond the sampled blocks is free space.
+fn of_glibc(sampled: AllocatorStats, blocks: &OwnBlocks, count: u64) -> AllocatorStats {
+    let mut mapped = 0;
+    samples::for_each_sample(&|visit| blocks.for_each(visit), |Sample { address, bytes, weight, .. }| {
+        let is_mapped = bytes >= MIN_MAPPED_BYTES && (address as u64 + bytes).is_multiple_of(page_size());
+        mapped += if is_mapped { (weight * bytes as f64) as u64 } else { 0 };
+    });
+    let resident = sampled.allocated + count * HEADER_BYTES;
+    AllocatorStats {
+        allocator: Allocator::Glibc,
+        active: sampled.allocated,
+        resident,
+        mapped,
+        huge_blocks: mapped,
+        // Blocks that the samples lack cannot be told from free space.
+        in_arenas: if sampled.is_incomplete { u64::MAX } else { resident.saturating_sub(mapped) },
+        ..sampled
     }
 }

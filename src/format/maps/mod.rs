@@ -47,6 +47,12 @@ pub(crate) fn loads(text: &str) -> Vec<Load> {
     reader.finish()
 }
 
+/// Any line, executable or not.
+#[allow(dead_code, reason = "only the command reads another process")]
+pub(crate) fn parse_line(line: &str) -> Option<Mapping> {
+    Region::parse(line).map(|region| region.mapping)
+}
+
 /// Memory that code may have been copied to. The kernel shows huge pages as deleted files.
 pub(crate) fn is_anonymous(Mapping { path, deleted, .. }: &Mapping) -> bool {
     let is_listed = || ["hugepage", "hugetlb", "/dev/zero", "/SYSV"].iter().any(|name| path.contains(name));

@@ -70,7 +70,7 @@ fn with_default_metric(mut profile: Profile, metric: &str) -> Result<Profile> {
         return Err(Error::unavailable(
             "only live memory is known of this process, not all that it ever allocated",
         )
-        .with_fix("use /debug/pprof/heap, or give `heaplens run` MALLOC_CONF=prof_accum:true"));
+        .with_fix("use /debug/pprof/heap"));
     }
     profile.default_metric = Some(metric.to_owned());
     Ok(profile)

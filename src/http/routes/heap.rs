@@ -16,9 +16,6 @@ pub(super) fn dump(app: &App, _call: &Call) -> Result<Reply> {
 
 pub(super) fn flamegraph(app: &App, call: &Call) -> Result<Reply> {
     let mut graph = Graph::asked_by(&call.params)?;
-    if graph.options.group_by.is_some() {
-        app.monitor.target().heap()?.check_labels()?;
-    }
     let profile =
         match (call.params.parsed("since", units::parse_duration)?, call.params.parsed("at", At::parse)?) {
             (Some(_), Some(_)) => {

@@ -187,7 +187,8 @@ impl Profiler {
             return Ok(Some(sampling_is_off().to_string()));
         }
         let start = self.last_switch(self.target.process()?).filter(|switch| switch.last_heap.is_none());
-        let ago = start.map(|start| format_duration(self.clock.since(start.at)));
+        let since_start = start.map(|start| self.clock.since(start.at));
+        let ago = since_start.into_iter().chain(self.target.heap()?.began_late()).min().map(format_duration);
         Ok(ago.map(|ago| format!("Sampling began {ago} ago; older blocks are not seen.")))
     }
 

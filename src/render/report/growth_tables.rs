@@ -94,6 +94,9 @@ fn site_details(row: &Row<'_>) -> Markup {
                     @if let Some(name) = &site.span {
                         " " span class="tag" { "span " (name) }
                     }
+                    @if let Some(name) = site.name_processes() {
+                        " " span class="tag" { "process " (name) }
+                    }
                 }
             }
             @if site.part.is_none() {

@@ -16,7 +16,6 @@ mod samples;
 mod scan;
 mod self_check;
 pub(crate) mod setup;
-mod site_reader;
 mod size_classes;
 mod statistics;
 mod tracking;

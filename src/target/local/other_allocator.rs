@@ -10,10 +10,10 @@ use crate::analysis::breakdown::Allocator;
 use crate::error::Result;
 use crate::finding::{Finding, Severity};
 use crate::target::Sampling;
+use crate::target::records::options::parse_options;
 
 /// The same settings mean the same on every allocator. `MALLOC_CONF` is left to whatever jemalloc may be C's `malloc`.
 const VARIABLE: &str = "_RJEM_MALLOC_CONF";
-const DEFAULT_INTERVAL: u64 = 512 << 10;
 
 pub(super) enum OtherAllocator {
     Sampled(Allocator),
@@ -31,15 +31,6 @@ impl OtherAllocator {
         sampler::start(Host { usable_size, settings: None }, settings);
         Self::Sampled(allocator)
     }
-}
-
-/// `None` for `prof:false`. As in jemalloc, the last value counts, and one that cannot be used is passed over.
-fn parse_options(options: &str) -> Option<Settings> {
-    let values = |name| options.split(',').rev().filter_map(move |option| option.strip_prefix(name));
-    let flag = |name| values(name).find_map(|value| value.parse().ok()).unwrap_or(true);
-    let exponent = values("lg_prof_sample:").find_map(|value| value.parse::<u32>().ok());
-    let interval = exponent.map_or(DEFAULT_INTERVAL, |exponent| 1 << exponent.min(62));
-    flag("prof:").then(|| Settings { is_active: flag("prof_active:"), interval })
 }
 
 impl Backend for OtherAllocator {
@@ -102,22 +93,5 @@ impl Backend for OtherAllocator {
         sampler::set(Settings { interval, ..sampler::settings() });
         ledger::clear();
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn options_read_as_in_jemalloc() {
-        let settings = |is_active, interval| Some(Settings { is_active, interval });
-        assert_eq!(parse_options(""), settings(true, 1 << 19));
-        assert_eq!(
-            parse_options("lg_prof_sample:9,narenas:2,lg_prof_sample:17,lg_prof_sample:x"),
-            settings(true, 1 << 17)
-        );
-        assert_eq!(parse_options("prof:false,prof_active:false,prof:true"), settings(false, 1 << 19));
-        assert_eq!(parse_options("prof:false"), None);
     }
 }

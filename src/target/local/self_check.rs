@@ -5,9 +5,9 @@ use std::env;
 use heaplens_recorder::{in_flight, ledger, unwind};
 
 use super::backend::Backend;
-use super::heap::{self, MISSED_SAMPLES};
 use crate::finding::{Finding, Severity};
 use crate::profile::sampling;
+use crate::target::records::ledger_view::{MISSED_SAMPLES, has_missed_samples, sampled_bytes};
 use crate::units::{MIB, format_bytes};
 
 /// Twice the 95% margin, since the check is made again and again and must not cry wolf.
@@ -39,15 +39,16 @@ pub(super) fn unwinding() -> Vec<Finding> {
 
 /// Holds the sampled total against the allocator's own. `has_gap` says that older blocks may be unsampled.
 pub(super) fn totals(backend: &dyn Backend, has_gap: bool) -> Option<Finding> {
-    if heap::has_missed_samples(&ledger::reader()) {
+    if has_missed_samples(&ledger::reader()) {
         let (cause, fix) = MISSED_SAMPLES;
         return Some(Finding::new(Severity::Warning, cause, fix));
     }
     // Calls from C are not counted as in flight, so a difference must also repeat.
     let mut differences = (0..3).map(|_| {
-        let ((ever_before, live_before), flying_before) = (heap::sampled_bytes(), in_flight::bytes());
+        let ((ever_before, live_before), flying_before) =
+            (sampled_bytes(&ledger::reader()), in_flight::bytes());
         let counted = backend.live_bytes()?;
-        let (flying_after, (ever, sampled)) = (in_flight::bytes(), heap::sampled_bytes());
+        let (flying_after, (ever, sampled)) = (in_flight::bytes(), sampled_bytes(&ledger::reader()));
         // The heap moves between the readings, by no more than what was allocated and freed meanwhile.
         let moved = 2 * ever.saturating_sub(ever_before) + live_before.saturating_sub(sampled);
         let variance = sampling::byte_variance(0.0, counted.max(sampled) as f64, backend.sampling().interval);

@@ -7,7 +7,7 @@ mod evidence;
 mod file_names;
 mod live;
 mod order;
-mod text;
+pub(super) mod text;
 
 use std::path::Path;
 use std::process::ExitCode;

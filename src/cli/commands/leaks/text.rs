@@ -8,7 +8,7 @@ use crate::profile::{short_name, short_path};
 use crate::render::holders::{Piece, of_suspect};
 use crate::units::format_bytes;
 
-pub(super) fn render(report: &LeakReport, colour: bool) -> String {
+pub(crate) fn render(report: &LeakReport, colour: bool) -> String {
     let tone = match report.verdict {
         Verdict::Leak => Tone::Bad,
         Verdict::None => Tone::Good,
@@ -75,13 +75,17 @@ fn stack(frames: &[TraceFrame], colour: bool) -> String {
 /// Each row is a site, its rate and a time.
 fn table<'a>(time_heading: &str, rows: impl Iterator<Item = (&'a GrowingSite, String, String)>) -> Table {
     let numbers = ["LIVE", "GROWTH", "RATE", time_heading].map(|heading| (heading, Align::Right));
-    let names = ["FUNCTION", "SPAN", "LOCATION"].map(|heading| (heading, Align::Left));
+    let names = ["FUNCTION", "SPAN", "PROCESS", "LOCATION"].map(|heading| (heading, Align::Left));
     let mut table = Table::new(&[&numbers[..], &names].concat());
     for (site, rate, time) in rows {
         let (live, growth) = (format_bytes(site.bytes), format!("+{}", format_bytes(site.growth)));
         let (span, location) =
             (site.span.as_deref().unwrap_or(""), site.location.as_deref().map_or("", short_path));
-        table.row(Tone::Plain, [&live, &growth, &rate, &time, &*short_name(&site.function), span, location]);
+        let processes = site.name_processes().unwrap_or_default();
+        table.row(
+            Tone::Plain,
+            [&live, &growth, &rate, &time, &*short_name(&site.function), span, &processes, location],
+        );
     }
     table
 }

@@ -5,6 +5,7 @@ mod process;
 mod text;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -15,6 +16,8 @@ use crate::cli::input::url::Url;
 use crate::cli::output::terminal;
 use crate::error::{Error, Result};
 use crate::http::wire::Route;
+use crate::target::procfs::ProcessMemory;
+use crate::units::{format_bytes, format_duration};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -61,6 +64,37 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         }?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// What is left under the limit of the process's cgroup, if it has one.
+pub(super) fn headroom(pid: u32) -> Option<u64> {
+    process::memory_from_outside(pid).ok()?.pressure.headroom()
+}
+
+/// Prints as much as can be read of where the process's memory is, and of how it changes in `time`.
+pub(super) fn print_with_trend(pid: u32, time: Duration) -> Result<()> {
+    let resident = || {
+        ProcessMemory::read(format!("/proc/{pid}").as_ref())
+            .ok()
+            .map(|memory| memory.rss())
+            .filter(|&rss| rss > 0)
+    };
+    let Some(before) = resident() else { return Ok(()) };
+    if let Ok(memory) = process::memory_from_outside(pid) {
+        terminal::print(text::of_process(&memory, terminal::has_colour()) + "\n")?;
+    }
+    terminal::hint(&format!("watching its RSS for {}", format_duration(time)));
+    std::thread::sleep(time);
+    let Some(after) = resident() else { return terminal::print(format!("Process {pid} has ended.\n")) };
+    let (sign, rate) = (
+        if after < before { '-' } else { '+' },
+        after.abs_diff(before) as f64 / time.as_secs_f64().max(1e-3),
+    );
+    let [before, after, rate] = [before, after, rate as u64].map(format_bytes);
+    terminal::print(format!(
+        "RSS went from {before} to {after} in {}: {sign}{rate}/s.\n",
+        format_duration(time)
+    ))
 }
 
 /// Also gives the JSON as it came, in which a newer service may have more fields, and an older one has no made-up ones.

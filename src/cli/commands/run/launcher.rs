@@ -6,13 +6,17 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::{env, fs, io};
 
-use super::outlets::{self, UNPROFILED};
-use super::{Args, exit_profile};
+use clap::ValueEnum;
+
+use super::Args;
+use crate::cli::commands::{outlets, profile_file};
 use crate::cli::launch;
 use crate::cli::output::terminal::hint;
 use crate::cli::remote::{Channel, Exec};
 use crate::error::Result;
 
+/// Ends a message about why there is no profile.
+pub(super) const UNPROFILED: &str = "The program runs without profiling.";
 /// The helper shares the program's memory limit, and nobody profiles it.
 const HELPER_ALLOCATOR: &str = "prof:false,narenas:1,dirty_decay_ms:0,muzzy_decay_ms:0";
 const ALLOCATOR_VARIABLES: [&str; 2] = ["MALLOC_CONF", "_RJEM_MALLOC_CONF"];
@@ -20,7 +24,8 @@ const ALLOCATOR_VARIABLES: [&str; 2] = ["MALLOC_CONF", "_RJEM_MALLOC_CONF"];
 pub(super) fn run(args: &Args) -> Result<ExitCode> {
     let has_outlets = outlets::are_wanted(args.listen.as_deref())?;
     if let Some(path) = &args.output {
-        exit_profile::check(path, &args.command)?;
+        profile_file::check(path, &args.command)?;
+        args.at.as_ref().map_or(Ok(()), |_| profile_file::check_has_moments(path))?;
     }
     let exec = Exec {
         base: env::current_dir().unwrap_or_default(),
@@ -50,6 +55,13 @@ fn profiled_environment(args: &Args, exec: &Exec) -> io::Result<Vec<OsString>> {
     argv.extend([channel.program.to_string().into(), channel.key.to_string().into()]);
     argv.extend(args.listen.iter().map(|address| entry("--listen", address)));
     argv.extend(args.output.iter().map(|path| entry("--output", path)));
+    argv.extend(args.at.iter().map(|(_, text)| entry("--at", text)));
+    for (flag, value) in [
+        ("--children", args.children.to_possible_value()),
+        ("--allocator", args.allocator.to_possible_value()),
+    ] {
+        argv.extend(value.map(|value| entry(flag, value.get_name())));
+    }
     let environment: Vec<OsString> = env::vars_os()
         .filter(|(name, _)| {
             name != "LD_PRELOAD" && !ALLOCATOR_VARIABLES.iter().any(|variable| name == variable)

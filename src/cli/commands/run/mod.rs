@@ -2,13 +2,9 @@
 
 mod args;
 #[cfg(jemalloc)]
-mod exit_profile;
-#[cfg(jemalloc)]
 mod helper;
 #[cfg(jemalloc)]
 mod launcher;
-#[cfg(jemalloc)]
-mod outlets;
 
 use std::process::ExitCode;
 

@@ -1,10 +1,10 @@
 //! Converts the addresses in a dump's mapping to link addresses, for a file that may not be the one that was
 //! mapped.
 
-use crate::profile::{FileOffset, LinkAddress, Mapping, ProcessAddress, Profile};
+use crate::profile::{FileOffset, LinkAddress, Mapping, ProcessAddress};
+use crate::symbols::Elf;
 use crate::symbols::elf::Segment;
 use crate::symbols::load_bias::{Bias, MIN_PAGE_SIZE};
-use crate::symbols::{Elf, ProcessFiles};
 
 /// jemalloc_pprof up to 0.7 gives segments to the byte, hence the 1. The largest is a huge page.
 const PAGE_SIZES: [u64; 5] = [MIN_PAGE_SIZE, 16 << 10, 64 << 10, 1, 2 << 20];
@@ -63,33 +63,6 @@ impl Elf {
                 Some(bias.link_address(address)).filter(|&at| self.offset_of(at).is_some())
             }
             Placement::FileOffsets => self.address_of(mapping.file_offset(address)),
-        }
-    }
-}
-
-#[cfg(jemalloc)]
-impl ProcessFiles {
-    /// A dump's mapping of moved code has no file offset. This adds mappings that do.
-    pub(crate) fn place_moved_code(&self, profile: &mut Profile) {
-        for index in 0..profile.mappings.len() {
-            let whole = &profile.mappings[index];
-            let Some(file) = (whole.offset == FileOffset::ZERO).then(|| self.open(whole).ok()).flatten()
-            else {
-                continue;
-            };
-            if file
-                .placement(whole)
-                .is_none_or(|(placement, _)| placement != Placement::Bias(file.bias(whole)))
-            {
-                continue;
-            }
-            let mut parts = file.mappings_within(whole);
-            parts.retain(|part| !part.has_same_offsets(whole));
-            for location in profile.locations.iter_mut().filter(|location| location.mapping == Some(index)) {
-                let part = parts.iter().position(|part| part.contains(location.address));
-                location.mapping = Some(part.map_or(index, |part| profile.mappings.len() + part));
-            }
-            profile.mappings.extend(parts);
         }
     }
 }

@@ -55,6 +55,11 @@ impl Cache {
         start..bins + (self.stacks.len() * BIN_WORDS * 8) as u64
     }
 
+    /// How many blocks of each size class it had when it was found.
+    pub(super) fn counts(&self) -> impl Iterator<Item = u64> {
+        self.stacks.iter().map(|stack| (stack.get().end - stack.get().start) / 8)
+    }
+
     /// An address in each stack. They all share one block.
     pub(super) fn stack_ends(&self) -> impl Iterator<Item = u64> {
         self.stacks.iter().map(|stack| stack.get().end)

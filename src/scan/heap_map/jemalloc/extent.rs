@@ -25,6 +25,8 @@ pub(super) struct Extent {
     pub(super) pages: Range<u64>,
     pub(super) arena: u32,
     pub(super) content: Content,
+    /// Zero while it is in use, one while it is dirty, and two while it is muzzy.
+    pub(super) state: u8,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,17 +52,17 @@ impl Extent {
             return None;
         }
         let (arena, is_slab) = ((bits & 0xfff) as u32, bits >> 12 & 1 != 0);
-        let (is_in_use, class) = (bits >> 17 & 7 == 0, (bits >> 20 & 0xff) as usize);
+        let (state, class) = ((bits >> 17 & 7) as u8, (bits >> 20 & 0xff) as usize);
         let padding = if classes.pads_large_blocks { classes.page } else { 0 };
         let content = match classes.small.get(class) {
-            _ if !is_in_use => Content::Nothing,
+            _ if state != 0 => Content::Nothing,
             Some(&(size, count)) if is_slab => Content::Slab { size, count },
             None if is_slab => Content::Nothing,
             // jemalloc's sampler gives a small block pages of its own.
             Some(&(size, _)) => Content::Block { start, size },
             None => Content::Block { start, size: bytes.saturating_sub(padding) },
         };
-        Some(Self { record, pages, arena, content })
+        Some(Self { record, pages, arena, content, state })
     }
 
     /// A bit for each of a slab's slots from `64 * word` on.

@@ -11,6 +11,11 @@ mod bases;
 mod caches;
 mod extent;
 mod tree;
+#[allow(
+    dead_code,
+    reason = "only the command reads another process, but jemalloc's layout stays in this folder"
+)]
+pub(crate) mod usage;
 mod walk;
 
 pub(crate) use self::extent::SizeClasses;

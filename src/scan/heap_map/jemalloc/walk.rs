@@ -1,5 +1,7 @@
 //! Checks that jemalloc's records are as we expect, and makes a map of them.
 
+use std::ops::Range;
+
 use super::bases;
 use super::caches::{self, Cache};
 use super::extent::{Content, Extent, SizeClasses};
@@ -46,8 +48,8 @@ pub(crate) enum ProbeState {
 }
 
 pub(crate) struct Walker {
-    start: Start,
-    tree: Tree,
+    pub(super) start: Start,
+    pub(super) tree: Tree,
 }
 
 impl Walker {
@@ -106,13 +108,18 @@ impl Walker {
     }
 
     /// As it is now.
-    fn look_up(&self, address: u64, memory: &dyn Memory, records: &mut CachedMemory) -> Option<Extent> {
+    pub(super) fn look_up(
+        &self,
+        address: u64,
+        memory: &dyn Memory,
+        records: &mut CachedMemory,
+    ) -> Option<Extent> {
         let record = self.tree.record_of(memory, address)?;
         records.forget(record);
         Extent::read(records, record, address, &self.start.classes)
     }
 
-    fn arenas(&self, memory: &dyn Memory) -> Vec<u64> {
+    pub(super) fn arenas(&self, memory: &dyn Memory) -> Vec<u64> {
         let mut arenas = vec![0; self.start.arena_count.min(4096) as usize];
         memory.read(self.start.arenas, &mut arenas);
         arenas.retain(|arena| (1..ADDRESS_LIMIT).contains(arena) && arena.is_multiple_of(8));
@@ -140,15 +147,23 @@ impl Walker {
             }
         }
 
-        let first_base = memory.word(self.start.tree);
-        let others = self.arenas(memory).into_iter().map(|arena| bases::of_arena(arena, first_base));
-        for block in others.chain([first_base]).filter_map(|base| bases::blocks(memory, base)).flatten() {
-            private.add(block, limits)?;
-        }
-        private.add(self.tree.root(), limits)?;
+        self.metadata(memory).into_iter().try_for_each(|range| private.add(range, limits))?;
         map.private = private.sorted();
         map.areas = areas.without(&map.private, limits)?;
         Ok(map)
+    }
+
+    /// Where jemalloc's own records are.
+    pub(super) fn metadata(&self, memory: &dyn Memory) -> Vec<Range<u64>> {
+        let first_base = memory.word(self.start.tree);
+        let mut all =
+            Vec::from_iter(self.arenas(memory).into_iter().map(|arena| bases::of_arena(arena, first_base)));
+        all.extend((!all.contains(&first_base)).then_some(first_base));
+        all.into_iter()
+            .filter_map(|base| bases::blocks(memory, base))
+            .flatten()
+            .chain([self.tree.root()])
+            .collect()
     }
 
     /// Every entry of the tree is looked at. To step from one extent to the next by its size would be quicker, but

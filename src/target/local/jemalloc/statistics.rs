@@ -1,4 +1,4 @@
-//! jemalloc's account of its memory. agent/statistics.c reads the same from another process.
+//! jemalloc's account of its memory.
 
 use std::ffi::c_uint;
 use std::io;
@@ -68,7 +68,6 @@ fn read_as_refreshed(own_arena: Option<c_uint>) -> AllocatorStats {
             sample_interval: controls::interval(),
             has_paged_samples: controls::is_sampling() && controls::samples_new_threads(),
             is_malloc_unseen: !controls::is_unprefixed(),
-            is_embedded: true,
         },
         ..AllocatorStats::default()
     }

@@ -4,13 +4,12 @@
 use std::ffi::{CStr, c_void};
 use std::ops::Range;
 
-use super::progress::let_threads_run;
 use crate::error::{Error, Result};
 use crate::scan::heap_map::glibc::{self, Start};
-use crate::scan::{HeapMap, Hidden, HiddenRange, Limits, Memory};
+use crate::scan::{HeapMap, Hidden, Limits, Memory};
+use crate::target::inspect::glibc_start;
+use crate::target::inspect::progress::let_threads_run;
 
-/// In /proc/self/stat, counted from the field behind the name.
-const START_OF_BRK: usize = 44;
 /// Above the highest threshold for a mapping, so that freeing it does not raise the threshold.
 const MAPPED_PROBE_BYTES: usize = 33 << 20;
 
@@ -19,7 +18,8 @@ pub(super) fn map(memory: &dyn Memory, limits: &dyn Limits) -> Result<HeapMap> {
     if !start.understands(Probe::new(MAPPED_PROBE_BYTES).range(), memory) {
         return Err(unknown_layout());
     }
-    let mut map = glibc::map(&start, memory, &let_threads_run, limits)?.ok_or_else(unknown_layout)?;
+    let mut map = glibc::map(&start, memory, &|| let_threads_run("/proc/self".as_ref()), limits)?
+        .ok_or_else(unknown_layout)?;
     for probe in probes.iter().map(Probe::range) {
         let block = map.find(probe.start).filter(|block| probe == (block.start..block.start + block.size));
         map.remove(block.ok_or_else(unknown_layout)?);
@@ -48,35 +48,8 @@ pub(super) fn start() -> Result<Start> {
         Err(cause) => Err(Error::io(format_args!("read {path} (is /proc mounted?)"), &cause)),
     };
     let (stat, maps) = (read("/proc/self/stat")?, read("/proc/self/maps")?);
-    let mut fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-    let brk_start = fields.nth(START_OF_BRK).and_then(|field| field.parse().ok()).filter(|start| *start != 0);
-    let (mut data, mut anonymous, mut heap_start) = (Vec::new(), Vec::new(), None);
-    for (range, name) in maps.lines().filter_map(writable_mapping) {
-        let file = name.rsplit('/').next().unwrap_or_default();
-        if file.starts_with("libc.so") || file.starts_with("libc-2.") {
-            data.push(range);
-        } else if name.is_empty() || name.starts_with("[anon:") {
-            anonymous.push(range);
-        } else if name == "[heap]" {
-            heap_start.get_or_insert(range.get().start);
-        }
-    }
-    // SAFETY: these only ask for numbers.
-    let (brk_end, page) =
-        unsafe { (libc::sbrk(0) as u64, libc::sysconf(libc::_SC_PAGESIZE).max(4096) as u64) };
-    // The mapping may begin with the program's own data, so it comes second.
-    let brk = HiddenRange::new(brk_start.or(heap_start).unwrap_or(brk_end)..brk_end);
-    let minor_version = version().split('.').nth(1).and_then(|minor| minor.parse().ok()).unwrap_or(0);
-    Ok(Start { minor_version, page, data, brk, anonymous })
-}
-
-/// Its range and its name, if it is private.
-fn writable_mapping(line: &str) -> Option<(HiddenRange, &str)> {
-    let mut fields = line.splitn(6, ' ');
-    let (start, end) = fields.next()?.split_once('-')?;
-    fields.next().filter(|rights| rights.starts_with("rw") && rights.ends_with('p'))?;
-    let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
-    Some((HiddenRange::new(range), fields.nth(3).unwrap_or_default().trim()))
+    // SAFETY: this only asks for a number.
+    Ok(glibc_start::read(&stat, &maps, version(), Some(unsafe { libc::sbrk(0) } as u64)))
 }
 
 struct Probe(Hidden);

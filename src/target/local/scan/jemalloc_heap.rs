@@ -6,10 +6,10 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use tikv_jemalloc_ctl::raw;
 use tikv_jemalloc_sys::{MALLOCX_ARENA, dallocx, mallocx, sallocx};
 
-use super::progress::let_threads_run;
 use crate::error::{Error, Result};
 use crate::scan::heap_map::jemalloc::{Probe, ProbeState, SizeClasses, Start, Walker};
 use crate::scan::{HeapMap, Hidden, Limits, Memory};
+use crate::target::inspect::progress::let_threads_run;
 
 /// Another thread may take a freed probe before it is looked at.
 const PROBE_TRIES: usize = 8;
@@ -64,7 +64,11 @@ pub(super) fn start(own_arena: Option<c_uint>) -> Result<Start> {
 }
 
 pub(super) fn map(own_arena: Option<c_uint>, memory: &dyn Memory, limits: &dyn Limits) -> Result<HeapMap> {
-    walker(&start(own_arena)?, memory, limits)?.map(memory, &let_threads_run, limits)
+    walker(&start(own_arena)?, memory, limits)?.map(
+        memory,
+        &|| let_threads_run("/proc/self".as_ref()),
+        limits,
+    )
 }
 
 pub(super) fn walker(start: &Start, memory: &dyn Memory, limits: &dyn Limits) -> Result<Walker> {

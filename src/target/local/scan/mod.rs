@@ -7,31 +7,28 @@ mod heap;
 mod heap_tests;
 #[cfg(jemalloc)]
 mod jemalloc_heap;
-mod memory;
-#[cfg(target_env = "gnu")]
-mod progress;
-mod records;
 mod roots;
 
 use std::time::Duration;
 
 use heaplens_recorder::{ledger, side_stacks, witness};
 
-use self::memory::OwnMemory;
 use super::ThisProcess;
 use super::backend::{Backend, Feed};
 use crate::error::{Error, Result};
+use crate::profile::SPAN_LABEL;
 use crate::scan::ScannedHeap;
 use crate::scan::{self, HeapMap, Hidden, HiddenRange, Interrupt, Limits, Memory, Process, Roots};
 use crate::target::Scanning;
+use crate::target::inspect::memory::KernelMemory;
+use crate::target::records::join::{LISTENING_TIME, join, scan_twice_if_moved};
+use crate::target::records::ledger_view::LedgerView;
 
-/// A leak that goes on shows its small blocks in this time, and they are recorded for their names.
-const LISTENING_TIME: Duration = Duration::from_millis(750);
 const LISTENING_STEP: Duration = Duration::from_millis(10);
 
 struct Scanned<'a> {
     backend: &'a dyn Backend,
-    memory: OwnMemory,
+    memory: KernelMemory,
     ledger: &'a ledger::Reader,
 }
 
@@ -44,24 +41,20 @@ impl Scanning for ThisProcess {
                 "Holders need the addresses of the samples, and heaplens did not see this process start.";
             return Err(Error::unavailable(cause).with_fix(super::backend::ADD_THE_MACRO));
         }
-        let memory = OwnMemory::open()?;
+        let memory = KernelMemory::of_this_process()?;
         if backend.feed() == Feed::Wrapper {
             listen();
         }
-        let ledger = ledger::reader();
-        let process = Scanned { backend, memory, ledger: &ledger };
-        let once = || {
-            ledger.mark_all();
-            records::join(scan::scan(&process, limits)?, &ledger, backend.sampling().interval, budget)
+        let view = LedgerView {
+            ledger: ledger::reader(),
+            path_label: SPAN_LABEL,
+            interval: backend.sampling().interval,
         };
-        let mut heap = once()?;
-        if heap.scan.has_moved_container {
-            // If there is no time or no room for it, the first will do.
-            heap = once().unwrap_or(heap);
-        }
-        if heap.scan.has_moved_container {
-            heap.stacks.note("Much moved during the scan, so an entry may be split or unnamed. Ask again.");
-        }
+        let process = Scanned { backend, memory, ledger: &view.ledger };
+        let mut heap = scan_twice_if_moved(|| {
+            view.ledger.mark_all();
+            join(scan::scan(&process, limits)?, &view, &|visit| view.ledger.for_each_marked(visit), budget)
+        })?;
         if backend.feed() == Feed::Hooks {
             heap.stacks
                 .note("jemalloc's own sampler is in use, so small hops are seldom named. /status says why.");

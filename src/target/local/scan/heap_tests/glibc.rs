@@ -6,7 +6,7 @@ use super::workload::{Malloc, Span, assert_has, assert_is_sound, covers};
 use crate::scan::HeapMap;
 use crate::scan::heap_map::glibc;
 use crate::target::local::scan::glibc_heap::{map, start};
-use crate::target::local::scan::memory::OwnMemory;
+use crate::target::local::scan::memory::KernelMemory;
 
 const VARIABLE: &str = "GLIBC_TUNABLES";
 const OPTIONS: [&str; 3] =
@@ -23,7 +23,7 @@ const GLIBC: Malloc = Malloc {
 };
 
 fn current_map() -> HeapMap {
-    map(&OwnMemory::open().unwrap(), &()).unwrap()
+    map(&KernelMemory::of_this_process().unwrap(), &()).unwrap()
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn the_blocks_behind_a_wrong_header_are_found() {
 fn the_walk_survives_damaged_memory() {
     alone(VARIABLE, &[""], || {
         GLIBC.with_blocks(|_, _| {
-            let (memory, start) = (OwnMemory::open().unwrap(), start().unwrap());
+            let (memory, start) = (KernelMemory::of_this_process().unwrap(), start().unwrap());
             let map = |seed| {
                 let damaged = Damaged::new(&memory, seed);
                 glibc::map(&start, &damaged, &|| true, &damaged).ok().flatten()

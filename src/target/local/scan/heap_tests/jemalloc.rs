@@ -8,7 +8,7 @@ use super::damaged::Damaged;
 use super::workload::{Malloc, assert_has, assert_is_sound, covers};
 use crate::scan::HeapMap;
 use crate::target::local::scan::jemalloc_heap::{map, start, walker};
-use crate::target::local::scan::memory::OwnMemory;
+use crate::target::local::scan::memory::KernelMemory;
 
 const VARIABLE: &str = if cfg!(feature = "unprefixed") { "MALLOC_CONF" } else { "_RJEM_MALLOC_CONF" };
 const OPTIONS: [&str; 3] = [
@@ -28,7 +28,7 @@ const JEMALLOC: Malloc = Malloc {
 };
 
 fn current_map() -> HeapMap {
-    map(None, &OwnMemory::open().unwrap(), &()).unwrap()
+    map(None, &KernelMemory::of_this_process().unwrap(), &()).unwrap()
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn kept_blocks_are_found_and_freed_ones_are_not() {
     alone(VARIABLE, &OPTIONS, || {
         JEMALLOC.with_blocks(|kept, freed| {
             // No thread is in the middle of freeing a block, even if it is not asleep yet.
-            let memory = OwnMemory::open().unwrap();
+            let memory = KernelMemory::of_this_process().unwrap();
             let map =
                 walker(&start(None).unwrap(), &memory, &()).unwrap().map(&memory, &|| true, &()).unwrap();
             assert_is_sound(&map);
@@ -70,7 +70,7 @@ fn all_that_jemalloc_has_mapped_is_accounted_for() {
                 let arena = raw::read::<u32>(b"arenas.create\0").unwrap();
                 (arena, mallocx(100 << 10, MALLOCX_ARENA(arena as usize)) as u64)
             };
-            let map = map(Some(arena), &OwnMemory::open().unwrap(), &()).unwrap();
+            let map = map(Some(arena), &KernelMemory::of_this_process().unwrap(), &()).unwrap();
             assert!(covers(map.private(), own) && map.find(own).is_none());
 
             // The tree's root and the threads' variables are not in its mappings.
@@ -88,7 +88,7 @@ fn all_that_jemalloc_has_mapped_is_accounted_for() {
 
 #[test]
 fn records_that_differ_from_the_probes_are_refused() {
-    let memory = OwnMemory::open().unwrap();
+    let memory = KernelMemory::of_this_process().unwrap();
     let mut wrong = [start(None).unwrap(), start(None).unwrap()];
     wrong[0].classes.pads_large_blocks ^= true;
     wrong[1].classes.small.rotate_left(1);
@@ -102,7 +102,7 @@ fn records_that_differ_from_the_probes_are_refused() {
 fn the_walk_survives_damaged_memory() {
     alone(VARIABLE, &[""], || {
         JEMALLOC.with_blocks(|_, _| {
-            let memory = OwnMemory::open().unwrap();
+            let memory = KernelMemory::of_this_process().unwrap();
             let walker = walker(&start(None).unwrap(), &memory, &()).unwrap();
             let map = |seed| {
                 let damaged = Damaged::new(&memory, seed);

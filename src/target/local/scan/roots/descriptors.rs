@@ -8,7 +8,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use super::segments::Segments;
+use crate::target::inspect::segments::Segments;
 use crate::target::local::own_threads;
 
 /// A descriptor takes about 2,300 bytes.

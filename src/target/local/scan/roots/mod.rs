@@ -3,7 +3,6 @@
 //! All writable memory starts as `Other`, and gets a better kind only where there is evidence for one. So what
 //! cannot be found out, or changes meanwhile, costs a name and never leaves memory unscanned.
 
-mod areas;
 mod descriptors;
 mod interrupt;
 mod segments;
@@ -11,23 +10,19 @@ mod signal_stacks;
 mod tasks;
 #[cfg(all(test, target_env = "gnu"))]
 mod tests;
-mod writable;
 
 use std::fs::File;
 use std::sync::Mutex;
 
-use self::areas::{Areas, inner_words, root};
 use self::descriptors::Descriptors;
-use self::segments::Segments;
 use self::signal_stacks::SignalStacks;
 use self::tasks::Task;
-use self::writable::Writable;
 use crate::error::{Error, Result};
 use crate::scan::{HiddenRange, Interrupt, Registers, Root, RootKind, Roots};
 use crate::sync::lock;
-
-/// A function that calls no other may keep its variables so far below the stack pointer.
-const RED_ZONE: u64 = if cfg!(target_arch = "x86_64") { 128 } else { 0 };
+use crate::target::inspect::areas::{Areas, inner_words, root};
+use crate::target::inspect::thread_state::RED_ZONE;
+use crate::target::inspect::writable::Writable;
 
 /// Its lock also lets only one caller at a time borrow a signal.
 static SIGNAL_STACKS: Mutex<SignalStacks> = Mutex::new(SignalStacks::new());
@@ -35,11 +30,13 @@ static SIGNAL_STACKS: Mutex<SignalStacks> = Mutex::new(SignalStacks::new());
 /// `excluded` may be in any order, and may overlap.
 pub(super) fn list(excluded: &[HiddenRange], interrupt: Interrupt) -> Result<Roots> {
     let memory = File::open("/proc/self/mem").map_err(|cause| Error::io("open /proc/self/mem", &cause))?;
-    let segments = Segments::read();
+    let segments = segments::read();
     let descriptors = Descriptors::learn(&memory, &segments);
     let mut signal_stacks = lock(&SIGNAL_STACKS);
     let tasks = tasks::list(interrupt).map_err(|cause| Error::io("list /proc/self/task", &cause))?;
-    let writable = Writable::read().map_err(|cause| Error::io("read /proc/self/maps", &cause))?;
+    let writable = File::open("/proc/self/maps")
+        .and_then(Writable::read)
+        .map_err(|cause| Error::io("read /proc/self/maps", &cause))?;
 
     let mut threads = ThreadAreas { left_out: excluded.to_vec(), ..ThreadAreas::default() };
     threads.left_out.extend(descriptors::own_stack().map(HiddenRange::new));

@@ -5,25 +5,7 @@ use std::ffi::{c_int, c_void};
 use std::mem::offset_of;
 
 use crate::scan::HiddenRange;
-
-/// Each list is in order.
-#[derive(Default)]
-pub(super) struct Segments {
-    /// With the part that the loader has since made read-only.
-    pub(super) statics: Vec<HiddenRange>,
-    pub(super) constants: Vec<HiddenRange>,
-    pub(super) code: Vec<HiddenRange>,
-    /// The calling thread's blocks of thread-locals.
-    pub(super) locals: Vec<HiddenRange>,
-    pub(super) program_locals: Option<HiddenRange>,
-}
-
-struct Segment {
-    kind: u32,
-    flags: u32,
-    range: HiddenRange,
-    is_of_program: bool,
-}
+use crate::target::inspect::segments::{Segment, Segments};
 
 #[derive(Default)]
 struct Listing {
@@ -33,29 +15,14 @@ struct Listing {
     modules: usize,
 }
 
-impl Segments {
-    pub(super) fn read() -> Self {
-        let mut listing = Listing { needed: 64, ..Listing::default() };
-        while listing.needed > listing.segments.len() {
-            listing = Listing { segments: Vec::with_capacity(2 * listing.needed), ..Listing::default() };
-            // SAFETY: the callback takes its argument for a `Listing`, which outlives the call.
-            unsafe { libc::dl_iterate_phdr(Some(add_module), (&raw mut listing).cast()) };
-        }
-        listing.segments.sort_unstable_by_key(|segment| segment.range.get().start);
-        let mut all = Self::default();
-        for Segment { kind, flags, range, is_of_program } in listing.segments {
-            match kind {
-                libc::PT_TLS => {
-                    all.locals.push(range);
-                    all.program_locals = all.program_locals.or(is_of_program.then_some(range));
-                }
-                libc::PT_LOAD if flags & libc::PF_W != 0 => all.statics.push(range),
-                libc::PT_LOAD if flags & libc::PF_X != 0 => all.code.push(range),
-                _ => all.constants.push(range),
-            }
-        }
-        all
+pub(super) fn read() -> Segments {
+    let mut listing = Listing { needed: 64, ..Listing::default() };
+    while listing.needed > listing.segments.len() {
+        listing = Listing { segments: Vec::with_capacity(2 * listing.needed), ..Listing::default() };
+        // SAFETY: the callback takes its argument for a `Listing`, which outlives the call.
+        unsafe { libc::dl_iterate_phdr(Some(add_module), (&raw mut listing).cast()) };
     }
+    Segments::new(listing.segments)
 }
 
 unsafe extern "C" fn add_module(module: *mut libc::dl_phdr_info, size: usize, listing: *mut c_void) -> c_int {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::interrupt::{Interruption, SignalStack, has_timeout};
 use crate::scan::{Hidden, Interrupt};
+use crate::target::inspect::thread_state::State;
 use crate::target::local::own_threads;
 
 /// A running thread may block signals only for a moment: while it starts a thread, or is in a handler.
@@ -24,20 +25,6 @@ pub(super) struct Task {
     pub(super) has_all_registers: bool,
     /// Known if the thread was interrupted on it just now.
     pub(super) signal_stack: Option<SignalStack>,
-}
-
-/// What /proc/self/task/N/syscall says.
-enum State {
-    Running,
-    /// Without a call, it waits for a page or a debugger.
-    Blocked {
-        call: Option<libc::c_long>,
-        arguments: Vec<Hidden>,
-        stack_pointer: Hidden,
-    },
-    /// It has ended, or is a worker of the kernel's.
-    Absent,
-    Unknown,
 }
 
 pub(super) fn list(interrupt: Interrupt) -> io::Result<Vec<Task>> {
@@ -122,22 +109,6 @@ impl State {
             Err(_) if !super::interrupt::is_alive(id) => Self::Absent,
             Err(_) => Self::Unknown,
         }
-    }
-
-    /// The call's number and arguments, the stack pointer, and the program counter.
-    fn parse(text: &str) -> Option<Self> {
-        let mut words = text.split_ascii_whitespace();
-        let call: libc::c_long = match words.next()? {
-            "running" => return Some(Self::Running),
-            number => number.parse().ok()?,
-        };
-        let value = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok().map(Hidden::new);
-        let mut arguments = words.map(value).collect::<Option<Vec<_>>>()?;
-        let (counter, stack_pointer) = (arguments.pop()?, arguments.pop()?);
-        if counter.get() == 0 {
-            return Some(Self::Absent);
-        }
-        Some(Self::Blocked { call: (call >= 0).then_some(call), arguments, stack_pointer })
     }
 
     fn allows(&self, interrupt: Interrupt) -> bool {

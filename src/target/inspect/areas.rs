@@ -5,28 +5,28 @@ use std::ops::Range;
 use crate::scan::{HiddenRange, Root, RootKind};
 
 /// In order, and apart.
-pub(super) struct Areas(Vec<Root>);
+pub(crate) struct Areas(Vec<Root>);
 
 impl Areas {
     /// `writable` is in order, and apart.
-    pub(super) fn new(writable: &[HiddenRange]) -> Self {
+    pub(crate) fn new(writable: &[HiddenRange]) -> Self {
         Self(writable.iter().map(|range| root(range.get(), RootKind::Other)).collect())
     }
 
     /// Changes kinds, and adds no memory. Where marks overlap, the one that starts first counts.
-    pub(super) fn mark(&mut self, marks: Vec<Root>) {
+    pub(crate) fn mark(&mut self, marks: Vec<Root>) {
         self.replace(marks, |mark| mark.range.get(), |mark, range| Some(part(mark, range)));
     }
 
-    pub(super) fn remove(&mut self, ranges: Vec<HiddenRange>) {
+    pub(crate) fn remove(&mut self, ranges: Vec<HiddenRange>) {
         self.replace(ranges, |range| inner_words(range.get()), |_, _| None);
     }
 
-    pub(super) fn unknown(&self) -> impl Iterator<Item = Range<u64>> {
+    pub(crate) fn unknown(&self) -> impl Iterator<Item = Range<u64>> {
         self.0.iter().filter(|area| area.kind == RootKind::Other).map(|area| area.range.get())
     }
 
-    pub(super) fn into_roots(self) -> Vec<Root> {
+    pub(crate) fn into_roots(self) -> Vec<Root> {
         self.0
     }
 
@@ -59,11 +59,11 @@ impl Areas {
 }
 
 /// Takes in the words that `range` only touches.
-pub(super) fn root(range: Range<u64>, kind: RootKind) -> Root {
+pub(crate) fn root(range: Range<u64>, kind: RootKind) -> Root {
     Root { range: HiddenRange::new(range.start & !7..range.end.saturating_add(7) & !7), kind }
 }
 
-pub(super) fn inner_words(range: Range<u64>) -> Range<u64> {
+pub(crate) fn inner_words(range: Range<u64>) -> Range<u64> {
     range.start.saturating_add(7) & !7..range.end & !7
 }
 

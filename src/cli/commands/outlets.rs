@@ -10,10 +10,8 @@ use crate::config::{Config, dump_dir_variable};
 use crate::error::{Error, Result};
 use crate::finding::Finding;
 use crate::http::Listen;
-use crate::monitor::Monitor;
+use crate::monitor::{Jobs, Monitor};
 
-/// Ends a message about why there is no profile.
-pub(super) const UNPROFILED: &str = "The program runs without profiling.";
 /// When a program is restarted at once, the helper of its last run may hold the port for a moment more.
 const RETRIES: usize = 15;
 const RETRY_DELAY: Duration = Duration::from_millis(20);
@@ -26,6 +24,7 @@ pub(super) struct Outlets {
     pub(super) failure: Option<Error>,
     /// What `/status` would say of the dump directory, if there is no `/status`.
     pub(super) findings: Vec<Finding>,
+    pub(super) jobs: Option<Jobs>,
 }
 
 /// Only a bad flag is an error here. A bad variable is the helper's to report, and the program still runs.
@@ -38,11 +37,7 @@ pub(super) fn are_wanted(listen_flag: Option<&str>) -> Result<bool> {
     }
 }
 
-pub(super) fn open(listen_flag: Option<&str>, monitor: &Arc<Monitor>) -> Outlets {
-    if !are_wanted(listen_flag).unwrap_or(true) {
-        return Outlets::default();
-    }
-    let config = Config::new();
+pub(super) fn open(listen_flag: Option<&str>, config: &Config, monitor: &Arc<Monitor>) -> Outlets {
     let jobs = match config.start_jobs(monitor) {
         Ok(jobs) => jobs,
         Err(error) => return Outlets { failure: Some(error), ..Outlets::default() },
@@ -53,11 +48,15 @@ pub(super) fn open(listen_flag: Option<&str>, monitor: &Arc<Monitor>) -> Outlets
     match config.serve_jobs(monitor, jobs.clone(), socket) {
         Ok(server) if !is_off => Outlets {
             opened: vec![format!("at http://{}/", reachable(server.local_addr()))],
+            jobs: Some(jobs),
             ..Outlets::default()
         },
-        unserved => {
-            Outlets { opened: Vec::from_iter(saving), failure: unserved.err(), findings: jobs.findings() }
-        }
+        unserved => Outlets {
+            opened: Vec::from_iter(saving),
+            failure: unserved.err(),
+            findings: jobs.findings(),
+            jobs: Some(jobs),
+        },
     }
 }
 

@@ -1,4 +1,4 @@
-//! This process's memory, read through the kernel so that nothing can fault.
+//! A process's memory, read through the kernel so that nothing can fault.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -13,7 +13,7 @@ use crate::scan::Memory;
 const FEW_PAGES: u64 = 16;
 const PRESENT_OR_SWAPPED: u64 = 0b11 << 62;
 
-pub(super) struct OwnMemory {
+pub(crate) struct KernelMemory {
     /// A process that is not dumpable may not open it. `process_vm_readv` comes second, since it makes a private
     /// copy of each page that a forked worker shares.
     file: Option<File>,
@@ -21,12 +21,14 @@ pub(super) struct OwnMemory {
     page: u64,
 }
 
-impl OwnMemory {
-    pub(super) fn open() -> Result<Self> {
-        // SAFETY: this only asks for a number.
-        let page = (unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).max(4096) as u64;
-        let pagemap = File::open("/proc/self/pagemap").ok();
-        let memory = Self { file: None, pagemap, page };
+impl KernelMemory {
+    /// From a process's open `mem` and `pagemap`. Without the first, it is this process.
+    pub(crate) fn new(file: Option<File>, pagemap: Option<File>) -> Self {
+        Self { file, pagemap, page: page_size() }
+    }
+
+    pub(crate) fn of_this_process() -> Result<Self> {
+        let (memory, page) = (Self::new(None, File::open("/proc/self/pagemap").ok()), page_size());
         let cause = match File::open("/proc/self/mem") {
             Ok(file) => return Ok(Self { file: Some(file), ..memory }),
             Err(cause) => cause,
@@ -53,12 +55,17 @@ impl OwnMemory {
     }
 }
 
+pub(crate) fn page_size() -> u64 {
+    // SAFETY: this only asks for a number.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) }.max(4096) as u64
+}
+
 fn as_bytes(words: &mut [u64]) -> &mut [u8] {
     // SAFETY: it is the same memory, and any bytes make a valid `u64`.
     unsafe { std::slice::from_raw_parts_mut(words.as_mut_ptr().cast(), size_of_val(words)) }
 }
 
-impl Memory for OwnMemory {
+impl Memory for KernelMemory {
     fn read(&self, mut address: u64, into: &mut [u64]) {
         let mut rest = as_bytes(into);
         while !rest.is_empty() {
@@ -77,9 +84,16 @@ impl Memory for OwnMemory {
     }
 
     fn for_each_written(&self, range: Range<u64>, visit: &mut dyn FnMut(Range<u64>)) {
+        let pages = range.end.div_ceil(self.page).saturating_sub(range.start / self.page);
+        if pages < FEW_PAGES { visit(range) } else { self.for_each_present(range, visit) }
+    }
+}
+
+impl KernelMemory {
+    /// Visits the parts of `range` that are resident or swapped out, or all of it if the kernel does not tell.
+    pub(crate) fn for_each_present(&self, range: Range<u64>, visit: &mut dyn FnMut(Range<u64>)) {
         let pages = range.start / self.page..range.end.div_ceil(self.page);
-        let is_large = pages.end.saturating_sub(pages.start) >= FEW_PAGES;
-        let Some(pagemap) = self.pagemap.as_ref().filter(|_| is_large) else { return visit(range) };
+        let Some(pagemap) = &self.pagemap else { return visit(range) };
         let (mut entries, mut written_from) = ([0; 1024], None);
         for first in pages.clone().step_by(entries.len()) {
             let entries = &mut entries[..(pages.end - first).min(1024) as usize];
@@ -106,7 +120,7 @@ mod tests {
 
     /// Gives `test` the start and the page size of a mapping in which four pages are written.
     fn with_pages(count: u64, test: impl FnOnce(u64, u64)) {
-        let page = OwnMemory::open().unwrap().page;
+        let page = KernelMemory::of_this_process().unwrap().page;
         let mut mapping = memmap2::MmapMut::map_anon((count * page) as usize).unwrap();
         let _ = mapping.advise(memmap2::Advice::NoHugePage);
         for index in [0, 1, 30, count - 1] {
@@ -118,8 +132,10 @@ mod tests {
     #[test]
     fn both_ways_read_what_is_there_and_zero_for_the_rest() {
         with_pages(64, |start, page| {
-            for memory in [OwnMemory::open().unwrap(), OwnMemory { file: None, ..OwnMemory::open().unwrap() }]
-            {
+            for memory in [
+                KernelMemory::of_this_process().unwrap(),
+                KernelMemory { file: None, ..KernelMemory::of_this_process().unwrap() },
+            ] {
                 let mut words = vec![7; page as usize / 8 + 1];
                 memory.read(start, &mut words);
                 assert_eq!((words[0], words[1], words[words.len() - 1]), (1, 0, 2));
@@ -138,7 +154,7 @@ mod tests {
             // SAFETY: the page is this test's, and is only unmapped from here on.
             assert_eq!(unsafe { libc::mprotect(start as *mut _, page as usize, libc::PROT_NONE) }, 0);
             let mut words = vec![7; page as usize / 8 + 1];
-            OwnMemory { file: None, ..OwnMemory::open().unwrap() }.read(start, &mut words);
+            KernelMemory { file: None, ..KernelMemory::of_this_process().unwrap() }.read(start, &mut words);
             assert_eq!((words[0], words[words.len() - 1]), (0, 2));
         });
     }
@@ -146,7 +162,7 @@ mod tests {
     #[test]
     fn only_written_pages_are_visited_if_the_kernel_tells() {
         with_pages(64, |start, page| {
-            let parts = |memory: OwnMemory| {
+            let parts = |memory: KernelMemory| {
                 let mut parts = Vec::new();
                 let range = start + 8..start + 64 * page - 8;
                 memory
@@ -154,9 +170,9 @@ mod tests {
                 parts
             };
             let written = [(8, 2 * page), (30 * page, 31 * page), (63 * page, 64 * page - 8)];
-            assert_eq!(parts(OwnMemory::open().unwrap()), written);
+            assert_eq!(parts(KernelMemory::of_this_process().unwrap()), written);
             assert_eq!(
-                parts(OwnMemory { pagemap: None, ..OwnMemory::open().unwrap() }),
+                parts(KernelMemory { pagemap: None, ..KernelMemory::of_this_process().unwrap() }),
                 [(8, 64 * page - 8)]
             );
         });

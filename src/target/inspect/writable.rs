@@ -1,29 +1,28 @@
 //! The writable mappings that may hold pointers, and that can be read without effect.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 
 use crate::scan::HiddenRange;
 
 /// The lists are in order, and their ranges apart.
 #[derive(Default)]
-pub(super) struct Writable {
-    pub(super) all: Vec<HiddenRange>,
-    pub(super) main_stack: Option<HiddenRange>,
+pub(crate) struct Writable {
+    pub(crate) all: Vec<HiddenRange>,
+    pub(crate) main_stack: Option<HiddenRange>,
     /// Those that are also private.
     anonymous: Vec<HiddenRange>,
 }
 
 impl Writable {
-    pub(super) fn read() -> io::Result<Self> {
+    pub(crate) fn read(maps: impl Read) -> io::Result<Self> {
         let mut writable = Self::default();
-        for line in BufReader::new(File::open("/proc/self/maps")?).split(b'\n') {
+        for line in BufReader::new(maps).split(b'\n') {
             writable.add(&String::from_utf8_lossy(&line?));
         }
         Ok(writable)
     }
 
-    pub(super) fn is_anonymous(&self, address: u64) -> bool {
+    pub(crate) fn is_anonymous(&self, address: u64) -> bool {
         let index = self.anonymous.partition_point(|range| range.get().end <= address);
         self.anonymous.get(index).is_some_and(|range| range.get().contains(&address))
     }

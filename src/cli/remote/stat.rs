@@ -1,0 +1,74 @@
+//! What anyone may read of a process or a thread in /proc.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::units::KIB;
+
+/// Among the flags: it was forked, and has not called `exec`.
+const IS_FORK: u64 = 0x40;
+/// Linux reports a hundred ticks a second on both architectures.
+const TICK: Duration = Duration::from_millis(10);
+
+/// From /proc/PID/stat.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stat {
+    pub(crate) state: char,
+    pub(crate) parent: u32,
+    flags: u64,
+    /// Its own, and those of the children that it has waited for.
+    pub(super) page_faults: [u64; 2],
+    pub(super) cpu_time: Duration,
+    threads: u64,
+    /// With the PID, it stands for one process.
+    pub(super) started: u64,
+    address_space: u64,
+    /// Differs after an `exec`. Zero for another user's process.
+    pub(super) stack: u64,
+}
+
+impl Stat {
+    pub(crate) fn read(dir: &Path) -> Option<Self> {
+        let text = fs::read(dir.join("stat")).ok()?;
+        // The name before this may hold any bytes.
+        let text = str::from_utf8(text.rsplit(|&byte| byte == b')').next()?).ok()?;
+        let fields = Vec::from_iter(text.split_ascii_whitespace());
+        let number = |index: usize| fields.get(index).and_then(|field| field.parse().ok()).unwrap_or(0_u64);
+        Some(Self {
+            state: fields.first()?.chars().next()?,
+            parent: number(1) as u32,
+            flags: number(6),
+            page_faults: [number(7), number(8)],
+            cpu_time: TICK * (number(11) + number(12)) as u32,
+            threads: number(17),
+            started: number(19),
+            address_space: number(20),
+            stack: number(25),
+        })
+    }
+
+    /// `None` once it has given up its memory. The main thread may have done so before the others.
+    pub(crate) fn of_living(pid: u32) -> Option<Self> {
+        Self::read(&proc_dir(pid)).filter(|stat| stat.address_space != 0 || stat.threads > 1)
+    }
+
+    /// Some sandboxes report no flags.
+    pub(super) fn has_called_exec(&self) -> bool {
+        self.flags != 0 && self.flags & IS_FORK == 0
+    }
+}
+
+pub(super) fn proc_dir(pid: u32) -> PathBuf {
+    PathBuf::from(format!("/proc/{pid}"))
+}
+
+pub(crate) fn status_field(proc_dir: &Path, name: &str) -> Option<String> {
+    let status = fs::read(proc_dir.join("status")).ok()?;
+    let value = |line: &str| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().to_owned());
+    String::from_utf8_lossy(&status).lines().find_map(value)
+}
+
+pub(super) fn anonymous_bytes(proc_dir: &Path) -> Option<u64> {
+    Some(status_field(proc_dir, "RssAnon")?.strip_suffix(" kB")?.parse::<u64>().ok()? * KIB)
+}
