@@ -9,17 +9,17 @@ use crate::support::*;
 
 #[test]
 fn a_third_process_gets_no_answer() {
-    let running = Running::start(&mut run(&[&habits(), "hold"]));
+    let running = Running::start(&mut run_with(&["--children", "all"], &[&habits(), "hold"]));
     let command_line = fs::read_to_string(format!("/proc/{}/cmdline", running.helper())).unwrap();
     let key: u64 = command_line.split('\0').nth(4).unwrap().parse().unwrap();
     let exec = format!("exec\0/\0{}\0\0", habits());
-    for (side, request) in [("agent", &[0; 16][..]), ("helper", exec.as_bytes())] {
-        let name = format!("heaplens-{}-{key:016x}-{side}", running.child.id());
+    for request in [b"load\0", exec.as_bytes()] {
+        let name = format!("heaplens-{}-{key:016x}-helper", running.child.id());
         let mut stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap();
         let mut answer = Vec::new();
         let _ = stream.write_all(request).and_then(|()| stream.shutdown(std::net::Shutdown::Write));
         let _ = stream.read_to_end(&mut answer);
-        assert_eq!(answer, b"", "{side}");
+        assert_eq!(answer, b"");
     }
     assert_eq!(mib_of(&running.folded(), "hold"), 64.0);
 }
@@ -42,22 +42,27 @@ fn the_program_goes_on_when_the_helper_is_dead_or_stopped() {
 }
 
 #[test]
-fn a_stopped_program_does_not_hang_the_helper() {
+fn a_stopped_program_still_has_its_profile() {
     let running = Running::start(&mut run(&[&habits(), "hold"]));
     signal("STOP", running.child.id());
     let status = || fs::read_to_string(format!("/proc/{}/status", running.child.id())).unwrap();
     wait_for("the stop", || status().contains("State:\tT").then_some(()));
-    assert!(running.refusal("/hprof").contains("is stopped"));
-    running.get("/healthz");
-    signal("CONT", running.child.id());
     assert_eq!(mib_of(&running.folded(), "hold"), 64.0);
 }
 
 #[test]
-fn a_change_of_group_while_the_agent_restarts_hangs_no_thread() {
-    let mut running = Running::start(&mut run(&[build("slow_start.c", &["-rdynamic", "-pthread"])]));
-    assert_eq!(mib_of(&running.folded(), "main"), 64.0);
-    assert_eq!(running.finish(), (Some(0), String::new()));
+fn a_stopped_helper_holds_the_program_up_once_and_then_starts_afresh() {
+    let mut running = Running::start(&mut run(&[build("steps.c", &["-pthread", "-ldl"])]));
+    running.step("O");
+    let helper = running.helper();
+    signal("STOP", helper);
+    running.step("c");
+    signal("CONT", helper);
+    assert!(running.get("/status").contains("the samples began anew"));
+    running.step("O");
+    let folded = running.folded();
+    assert_within_sampling_error(mib_of(&folded, "take_orders"), 62.5);
+    assert!(mib_of(&folded, "main") < 1.0 && running.get("/flamegraph").contains("older blocks are not seen"), "{folded}");
 }
 
 #[test]

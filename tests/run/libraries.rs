@@ -10,16 +10,10 @@ fn moved_code_is_named_in_the_profile_at_exit() {
 }
 
 #[test]
-fn a_library_that_was_seen_and_then_unloaded_gives_its_blocks_to_no_other() {
+fn a_library_that_was_unloaded_keeps_its_blocks() {
     // The loader asks for the address that a library was linked at, so both get the same place.
     let plugin = |name| build("plugins.c", &[name, "-shared", "-fPIC", "-Wl,-Ttext-segment=0x10000000"]);
     let program = [build("plugins.c", &[]), plugin("-DNAME=leaky_import"), plugin("-DNAME=small_export")];
-    let directory = tempfile::tempdir().unwrap();
-    let file = directory.path().join("exit.folded");
-    let mut running = Running::start(&mut run_with(&["-o", file.to_str().unwrap()], &program));
-    assert_eq!(mib_of(&running.folded(), "leaky_import"), 32.0);
-    let (_, said) = running.finish();
-    let folded = std::fs::read_to_string(file).unwrap();
-    assert_eq!(mib_where(&folded, |stack| stack.contains(";use;0x1000")), 64.0, "{folded}");
-    assert!(said.contains("A library was unloaded"), "{said}");
+    let (_, folded) = record(&program.each_ref().map(String::as_str));
+    assert_eq!([mib_of(&folded, "leaky_import"), mib_of(&folded, "small_export")], [32.0; 2], "{folded}");
 }

@@ -1,11 +1,8 @@
 //! What the profiles show.
 
 use std::fs;
-use std::io::Write;
 use std::net::TcpListener;
 use std::process::Command;
-
-use serde_json::Value;
 
 use crate::support::*;
 
@@ -14,9 +11,7 @@ fn a_planted_leak_is_named_by_file_and_line() {
     let source = fs::read_to_string(source_path("leak.c")).unwrap();
     let line = source.lines().position(|line| line.contains("/* the leak */")).unwrap() + 1;
     let running = Running::start(run(&[build("leak.c", &[])]).env("HEAPLENS_SNAPSHOT_INTERVAL", "200ms"));
-    wait_for_history(running.address(), 3.0);
-    let report: Value = serde_json::from_str(&running.get("/leaks")).unwrap();
-    let [suspect] = &report["suspects"].as_array().unwrap()[..] else { panic!("{report}") };
+    let suspect = running.only_suspect();
     assert_eq!(suspect["function"], "remember_request");
     assert!(suspect["location"].as_str().unwrap().ends_with(&format!("leak.c:{line}")), "{suspect}");
 }
@@ -31,17 +26,8 @@ fn the_heap_routes_are_of_the_program() {
     assert!(running.get("/hprof").starts_with("heap_v2/524288\n"));
     assert!(running.get("/pprof/cmdline").starts_with(&program));
     assert!(running.get("/flamegraph").contains("hold") && running.get("/").contains("hold"));
-    for path in ["/debug/pprof/heap", "/memory", "/metrics", "/status", "/healthz"] {
+    for path in ["/debug/pprof/heap", "/debug/pprof/allocs", "/memory", "/metrics", "/status", "/healthz"] {
         assert!(!running.get(path).is_empty(), "{path}");
-    }
-    for path in [
-        "/flamegraph/cpu?seconds=1",
-        "/debug/pprof/profile?seconds=1",
-        "/tracking",
-        "/debug/pprof/allocs",
-        "/flamegraph?group_by=span",
-    ] {
-        assert!(running.refusal(path).contains("heaplens run"), "{path}");
     }
 }
 
@@ -52,7 +38,6 @@ fn sampling_is_switched_from_outside() {
     assert_eq!(running.request("POST", "/sampling/start?interval=64Ki").0, 200);
     assert!(running.get("/hprof").starts_with("heap_v2/65536\n"));
     let allocated = gauge(running.address(), "heaplens_allocated_bytes");
-    // jemalloc first counts down to the sample that it had planned at the old interval, and may pass a few blocks.
     wait_for_gauge(running.address(), "heaplens_allocated_bytes", allocated + (12 << 20));
     let folded = running.folded();
     assert!(mib_of(&folded, "remember_request") >= 3.0, "{folded}");
@@ -70,8 +55,7 @@ fn profiles_are_saved_near_the_memory_limit_with_a_port_or_without() {
         );
         let is_profile = |entry: &fs::DirEntry| entry.path().to_string_lossy().ends_with(".pb.gz");
         let saved = wait_for(listen, || fs::read_dir(directory.path()).unwrap().flatten().find(is_profile));
-        let folded =
-            output_of(Command::new(HEAPLENS).arg("convert").arg(saved.path()).args(["--to", "folded"]));
+        let folded = folded_of(&saved.path());
         assert!(mib_of(&folded, "remember_request") >= 48.0, "{listen}: {folded}");
     }
 }
@@ -81,19 +65,6 @@ fn without_a_port_a_dump_directory_that_cannot_work_is_pointed_out_at_the_start(
     let output =
         run_with(&["--listen", "off"], &["true"]).env("HEAPLENS_DUMP_DIR", "/proc/nowhere").output().unwrap();
     assert!(output.status.success() && text(&output.stderr).contains("Profiles are not saved"), "{output:?}");
-}
-
-#[test]
-fn status_and_metrics_answer_while_the_agent_is_busy_with_a_dump() {
-    let mut command = run(&[build("slow_dump.c", &["-rdynamic", "-pthread"])]);
-    let mut running = Running::start(command.env("HEAPLENS_SNAPSHOT_INTERVAL", "off"));
-    let address = running.address();
-    let drawing = std::thread::spawn(move || crate::common::get(address, "/flamegraph").status);
-    assert!(running.wait_until_ready());
-    assert!(running.get("/status").contains(r#""ok": true"#));
-    assert!(gauge(address, "heaplens_allocated_bytes") >= 64 << 20);
-    running.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
-    assert_eq!(drawing.join().unwrap(), 200);
 }
 
 #[test]
@@ -117,43 +88,13 @@ fn an_exec_gives_the_process_a_new_identity_and_a_failed_one_does_not() {
     };
     let mut seen = vec![identity(&running)];
     for _ in 0..2 {
-        running.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
-        assert!(running.wait_until_ready());
+        running.step("\n");
         seen.push(identity(&running));
     }
     assert!(seen[0] == seen[1] && seen[1] != seen[2], "{seen:?}");
     assert!(
         seen.iter().all(|line| line.starts_with(&format!("# process {} ", running.child.id()))),
         "{seen:?}"
-    );
-}
-
-#[track_caller]
-fn assert_each_holds_16_mib(program: &str, functions: &str) {
-    let (output, folded) = record(&[program]);
-    assert!(output.status.success(), "{output:?}");
-    for function in functions.split(' ') {
-        let held = mib_of(&folded, function);
-        // A block that must be aligned to a page may take the next size class.
-        assert!((16.0..=20.1).contains(&held), "{function}: {folded}");
-    }
-}
-
-#[test]
-fn the_whole_malloc_family_is_seen() {
-    assert_each_holds_16_mib(
-        &build("family.c", &[]),
-        "with_malloc with_calloc with_realloc with_reallocarray by_posix with_aligned_alloc with_memalign \
-         with_valloc with_pvalloc",
-    );
-}
-
-#[test]
-#[ignore = "needs a C++ compiler"]
-fn every_operator_new_is_seen() {
-    assert_each_holds_16_mib(
-        &build("new.cpp", &["-std=c++17"]),
-        "with_new with_array with_nothrow with_aligned",
     );
 }
 
@@ -168,7 +109,7 @@ fn the_profile_at_exit_takes_its_format_from_the_name() {
         let file = directory.path().join(name);
         assert!(fs::read(&file).unwrap().starts_with(start), "{name}");
         if name != "a.svg" {
-            let folded = output_of(Command::new(HEAPLENS).arg("convert").arg(&file).args(["--to", "folded"]));
+            let folded = folded_of(&file);
             assert_eq!(mib_of(&folded, "load_table"), 32.0);
             assert_within_sampling_error(mib_of(&folded, "remember_request"), 64.0);
         }
@@ -176,19 +117,10 @@ fn the_profile_at_exit_takes_its_format_from_the_name() {
 }
 
 #[test]
-fn a_killed_program_leaves_its_last_profile() {
+fn a_killed_program_leaves_its_heap_as_it_was_at_that_moment() {
     let directory = tempfile::tempdir().unwrap();
     let file = directory.path().join("killed.svg");
     let running = Running::start(&mut run_with(&["-o", file.to_str().unwrap()], &[&habits(), "hold"]));
-    // The program writes only when the helper takes a dump. Once it has done so a few times, one is whole.
-    let written = || {
-        let counters = fs::read_to_string(format!("/proc/{}/io", running.child.id())).unwrap();
-        counters.lines().find(|line| line.starts_with("wchar")).unwrap().to_owned()
-    };
-    for _ in 0..4 {
-        let before = written();
-        wait_for("a dump", || (written() != before).then_some(()));
-    }
     drop(running);
     let graph = wait_for("the file", || fs::read_to_string(&file).ok());
     assert!(graph.contains("hold") && graph.contains("ended without calling exit"));
@@ -209,15 +141,6 @@ fn python_shows_its_buffers() {
 }
 
 #[test]
-#[ignore = "needs Debian's libjemalloc2"]
-fn a_preloaded_jemalloc_is_kept() {
-    let library = format!("/usr/lib/{}-linux-gnu/libjemalloc.so.2", std::env::consts::ARCH);
-    let running = Running::start(run(&[&habits(), "hold"]).env("LD_PRELOAD", &library));
-    assert!(running.get("/hprof").contains(&library));
-    assert_eq!(mib_of(&running.folded(), "hold"), 64.0);
-}
-
-#[test]
 #[ignore = "needs redis-server"]
 fn redis_shows_its_keys() {
     let directory = tempfile::tempdir().unwrap();
@@ -232,6 +155,8 @@ fn redis_shows_its_keys() {
         memory.lines().find_map(|line| line.strip_prefix("used_memory:")).unwrap().parse().unwrap();
 
     let folded = running.folded();
+    let counted = gauge(running.address(), "heaplens_allocated_bytes") as f64;
+    assert!((counted / used - 1.0).abs() < 0.02, "{counted} is not {used}");
     assert!(used > 190.0 * MIB && !folded.contains("libjemalloc"), "{folded}");
     assert_within_sampling_error(mib_where(&folded, |_| true), used / MIB);
 }

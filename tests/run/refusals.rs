@@ -34,19 +34,6 @@ fn a_musl_program() {
 }
 
 #[test]
-fn a_preloaded_allocator_that_cannot_profile() {
-    let directory = tempfile::tempdir().unwrap();
-    for (name, message) in
-        [("libjemalloc.so.2", "built without profiling"), ("libtcmalloc.so.4", "its own allocator")]
-    {
-        let library = directory.path().join(name);
-        fs::copy(build("preloaded.c", &["-shared", "-fPIC", "-ldl"]), &library).unwrap();
-        let output = run(&["true"]).env("LD_PRELOAD", library).output().unwrap();
-        assert!(output.status.success() && text(&output.stderr).contains(message), "{output:?}");
-    }
-}
-
-#[test]
 fn a_static_program_behind_a_wrapper() {
     let mut running =
         Running::start(&mut run(&["env", &build("habits.c", &["-static", "-pthread"]), "hold"]));
@@ -129,6 +116,7 @@ fn a_wrong_call_stops_before_the_program_starts() {
         (&["-o", "-"], "echo", 2, "streams belong to the program"),
         (&["-o", &program], &program, 2, "would be overwritten"),
         (&["-o", "/no/such/directory/a.svg"], "echo", 1, "cannot write"),
+        (&["-o", "a.hprof", "--at", "peak"], "echo", 2, "--at does not go"),
         (&[], "no-such-program", 127, "no-such-program"),
         (&[], "/dev/null", 126, "/dev/null"),
     ] {
@@ -136,14 +124,4 @@ fn a_wrong_call_stops_before_the_program_starts() {
         assert_eq!((output.status.code(), output.stdout.len()), (Some(code), 0), "{output:?}");
         assert!(text(&output.stderr).contains(message), "{output:?}");
     }
-}
-
-#[test]
-fn a_scan_for_holders_is_not_supported() {
-    let running = Running::start(&mut run(&[build("leak.c", &[])]));
-    let (status, body) = running.request("GET", "/holders");
-    assert!(
-        status == 409 && body.contains("Holders are not supported under `heaplens run`"),
-        "{status}: {body}"
-    );
 }

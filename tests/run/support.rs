@@ -3,11 +3,14 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{BufRead, BufReader, Read};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::{Child, ChildStderr, Command, Output, Stdio};
 use std::sync::Mutex;
+
+use serde_json::Value;
 
 use crate::common;
 pub use crate::common::{gauge, output_of, wait_for, wait_for_gauge, wait_for_history};
@@ -18,8 +21,8 @@ pub const MIB: f64 = 1_048_576.0;
 /// Compiles a file of tests/run/programs, once for each set of flags.
 pub fn build(source: &str, flags: &[&str]) -> String {
     static BUILT: Mutex<Option<HashMap<String, String>>> = Mutex::new(None);
-    let mut built = BUILT.lock().unwrap();
-    let key = format!("{source}{}", flags.concat()).replace(|c: char| !c.is_alphanumeric(), "_");
+    let mut built = BUILT.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    let key = format!("{source}-{:x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(flags));
     let compile = |key: &String| {
         let (name, compiler) = match source.split_once('.').unwrap() {
             (name, "rs") => (name, "rustc"),
@@ -59,11 +62,33 @@ pub fn run_with(options: &[&str], program: &[impl AsRef<OsStr>]) -> Command {
 
 /// Runs to the end with `-o`, and gives the folded stacks too.
 pub fn record(program: &[&str]) -> (Output, String) {
+    record_with(&[], program)
+}
+
+pub fn record_with(options: &[&str], program: &[&str]) -> (Output, String) {
     let directory = tempfile::tempdir().unwrap();
     let file = directory.path().join("exit.folded");
-    let output = run_with(&["-o", file.to_str().unwrap()], program).output().unwrap();
+    let output = run_with(&[options, &["-o", file.to_str().unwrap()]].concat(), program).output().unwrap();
     let folded = fs::read_to_string(file).unwrap_or_else(|cause| panic!("{cause}: {output:?}"));
     (output, folded)
+}
+
+pub fn folded_of(file: &Path) -> String {
+    output_of(Command::new(HEAPLENS).arg("convert").arg(file).args(["--to", "folded"]))
+}
+
+pub fn attach_command(target: &Running, options: &[&str]) -> Command {
+    let mut command = Command::new(HEAPLENS);
+    command.env("HEAPLENS_LISTEN", "127.0.0.1:0").args(["attach", &target.child.id().to_string()]).args(options);
+    command
+}
+
+/// Dropping it kills heaplens.
+#[track_caller]
+pub fn attach(target: &Running, options: &[&str]) -> Running {
+    let attached = Running::announced(&mut attach_command(target, options));
+    assert!(attached.banner.contains("attached to"), "{}", attached.banner);
+    attached
 }
 
 /// The MiB in the folded stacks that `chosen` picks.
@@ -92,34 +117,73 @@ pub fn is_gone(pid: u32) -> bool {
     fs::read_to_string(format!("/proc/{pid}/status")).map_or(true, |status| status.contains("State:\tZ"))
 }
 
-/// A program under `heaplens run`, which is killed when this is dropped.
+/// A program, most often under `heaplens run`, which is killed when this is dropped.
 pub struct Running {
     pub child: Child,
     pub banner: String,
     pub url: String,
+    /// What followed the last `ready`.
+    pub said: String,
     pub stderr: BufReader<ChildStderr>,
 }
 
 impl Running {
     /// Returns once the program has printed a line with `ready` in it.
     pub fn start(command: &mut Command) -> Self {
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let stderr = BufReader::new(child.stderr.take().unwrap());
-        let mut running = Self { child, banner: String::new(), url: String::new(), stderr };
+        Self::announced(command).once_ready()
+    }
+
+    /// The same for a program without heaplens.
+    pub fn alone(command: &mut Command) -> Self {
+        Self::spawn(command).once_ready()
+    }
+
+    /// Returns once heaplens has printed its first line.
+    pub fn announced(command: &mut Command) -> Self {
+        let mut running = Self::spawn(command);
         running.stderr.read_line(&mut running.banner).unwrap();
         let url = running.banner.split_whitespace().find(|word| word.starts_with("http://"));
         running.url = url.unwrap_or_default().trim_end_matches('/').to_owned();
-        if !running.wait_until_ready() {
-            panic!("{command:?} ended early: {}{:?}", running.banner.clone(), running.finish());
-        }
         running
+    }
+
+    fn spawn(command: &mut Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (stderr, (banner, url, said)) = (BufReader::new(child.stderr.take().unwrap()), Default::default());
+        Self { child, banner, url, said, stderr }
+    }
+
+    fn once_ready(mut self) -> Self {
+        assert!(self.wait_until_ready(), "it ended early: {}{:?}", self.banner.clone(), self.finish());
+        self
     }
 
     /// Reads up to the next line with `ready` in it. False if the output ends first.
     pub fn wait_until_ready(&mut self) -> bool {
         let mut lines = BufReader::with_capacity(1, self.child.stdout.as_mut().unwrap()).lines();
-        lines.any(|line| line.unwrap().to_lowercase().contains("ready"))
+        let rest = lines.find_map(|line| Some(line.unwrap().to_lowercase().split_once("ready")?.1.trim().to_owned()));
+        rest.map(|rest| self.said = rest).is_some()
+    }
+
+    /// Sends each letter, and waits for the program to be ready again.
+    #[track_caller]
+    pub fn step(&mut self, letters: &str) {
+        for letter in letters.bytes() {
+            self.child.stdin.as_mut().unwrap().write_all(&[letter]).unwrap();
+            assert!(self.wait_until_ready(), "{:?}", self.finish());
+        }
+    }
+
+    pub fn verdict_after(&self, seconds: f64) -> Value {
+        wait_for_history(self.address(), seconds);
+        serde_json::from_str(&self.get("/leaks")).unwrap()
+    }
+
+    #[track_caller]
+    pub fn only_suspect(&self) -> Value {
+        let report = self.verdict_after(3.0);
+        let [suspect] = &report["suspects"].as_array().unwrap()[..] else { panic!("{report:#}") };
+        suspect.clone()
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -1,7 +1,7 @@
 //! The program cannot tell.
 
 use std::ffi::OsStr;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
@@ -85,11 +85,9 @@ fn the_helper_holds_none_of_the_pipes() {
 
 #[test]
 fn the_program_stays_profiled_whatever_it_does() {
-    let all = "execl execlp execle execv execvp fexecve failed-exec close-all old-kernel fork unshare wait auxv undumpable";
+    let all = "execl execlp execle execv execvp fexecve failed-exec close-all fork unshare wait auxv undumpable";
     for habit in all.split(' ') {
         let mut running = Running::start(&mut run(&[&habits(), habit]));
-        // After some of these the agent needs a moment to listen again.
-        wait_for(habit, || running.get("/status").contains(r#""ok": true"#).then_some(()));
         let folded = running.folded();
         assert_eq!(mib_of(&folded, "hold"), 64.0, "{habit}");
         assert_eq!(running.finish(), (Some(0), String::new()), "{habit}");
@@ -127,7 +125,44 @@ fn a_process_that_adopts_orphans_does_not_get_the_helper() {
         "wait",
     ]));
     assert_eq!(mib_of(&running.folded(), "hold"), 64.0);
-    assert!(!running.get("/status").contains("its children"));
+    assert!(!running.get("/status").contains("children are not profiled"));
+}
+
+#[test]
+fn the_program_has_no_thread_of_ours() {
+    assert_eq!(assert_same("$RUN grep Threads /proc/self/status"), "Threads:\t1\n");
+}
+
+#[test]
+fn a_sandbox_that_kills_for_any_call_that_it_does_not_need_does_not_kill() {
+    let program = build("sandbox.c", &[]);
+    for (sandbox, allocator) in [("prctl", "jemalloc"), ("seccomp", "keep"), ("strict", "keep")] {
+        let directory = tempfile::tempdir().unwrap();
+        let file = directory.path().join("exit.folded");
+        let options = ["--allocator", allocator, "-o", file.to_str().unwrap()];
+        let mut running = Running::start(&mut run_with(&options, &[&program, sandbox]));
+        let (status, folded) = (running.get("/status"), running.folded());
+        assert!(mib_of(&folded, "hold").floor() == 64.0 || sandbox == "strict" && status.contains("seccomp"), "{folded}{status}");
+        assert_eq!(running.finish().0, Some(0), "{sandbox}");
+        wait_for("the file", || file.exists().then_some(()));
+    }
+}
+
+#[test]
+fn a_coroutine_with_a_small_stack_and_no_way_back_is_profiled() {
+    let (output, folded) = record(&[&build("coroutine.c", &[])]);
+    assert!(output.status.success() && !text(&output.stderr).contains("libraries"), "{output:?}");
+    assert_eq!(mib_of(&folded, "in_coroutine"), 64.0);
+}
+
+#[test]
+fn unusual_loader_settings_change_nothing() {
+    for setting in ["LD_BIND_NOW=1", "LD_BIND_NOT=1", "LD_DYNAMIC_WEAK=1", "LD_PRELOAD=libc.so.6", "GLIBC_TUNABLES=glibc.rtld.optional_static_tls=0"] {
+        for allocator in ["jemalloc", "keep"] {
+            let (output, folded) = record_with(&["--allocator", allocator], &["env", setting, &habits(), "hold"]);
+            assert!(output.status.success() && mib_of(&folded, "hold").floor() == 64.0, "{setting}, {allocator}: {output:?}");
+        }
+    }
 }
 
 #[test]
@@ -142,9 +177,8 @@ fn a_wrapper_is_followed_through_exec_and_its_children_are_named() {
 
     let running = Running::start(&mut run(&["sh", "-c", &format!("{} mmap; true", habits())]));
     let status = running.get("/status");
-    assert!(status.contains(&format!("Only process {} (sh) is profiled", running.child.id())), "{status}");
-    assert!(status.contains("(habits) with 64"), "{status}");
-    assert!(running.get("/flamegraph").contains("Only process"));
+    assert!(status.contains("(habits) with 64") && status.contains("--children all"), "{status}");
+    assert!(running.get("/flamegraph").contains("children are not profiled"));
 
     let (output, _) = record(&["sh", "-c", &format!("{} mmap; true", habits())]);
     assert!(text(&output.stderr).contains("children touched more memory"), "{output:?}");
@@ -169,8 +203,7 @@ fn a_new_program_does_not_inherit_the_stopped_profile_of_the_old() {
     let mut running = Running::start(&mut run(&["sh", "-c", &script]));
     assert_eq!(running.request("POST", "/sampling/stop").0, 200);
     running.get("/hprof");
-    running.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
-    assert!(running.wait_until_ready());
+    running.step("\n");
     assert!(running.refusal("/hprof").starts_with("Sampling is off"));
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use crate::cli::output::Output;
+use crate::cli::output::{Output, write_quietly};
 use crate::cli::output::terminal::shell_word;
 use crate::error::{Error, Result};
 use crate::format::{folded, pprof};
@@ -63,7 +63,7 @@ pub(super) fn write(
         "hprof" | "heap" => (profiler.dump()?, true),
         _ => (pprof::write(&profile), true),
     };
-    Output::File(path.to_owned()).write(content)?;
+    write_quietly(path, &content)?;
 
     let (name, when) = (shell_word(&path.to_string_lossy()), if at.is_some() { "then" } else { when });
     let mut lines: Vec<String> = view.profile.notes.iter().map(|note| note.text.clone()).collect();

@@ -80,13 +80,9 @@ impl Output {
             Self::Stdout => {
                 fill(&mut io::stdout().lock()).map_err(|cause| Error::io("write to standard output", &cause))
             }
-            Self::File(path) if is_special(path) => File::options()
-                .write(true)
-                .open(path)
-                .and_then(|mut file| fill(&mut file))
-                .map_err(|cause| unwritable(path, &cause)),
+            Self::File(path) if is_special(path) => fill_file(path, fill),
             Self::File(path) => {
-                replace(&target_of(path), fill).map_err(|cause| unwritable(path, &cause))?;
+                fill_file(path, fill)?;
                 terminal::hint(&format!("wrote {}", path.display()));
                 Ok(())
             }
@@ -97,6 +93,20 @@ impl Output {
             }
         }
     }
+}
+
+/// For a caller that has more to say than that the file was written.
+pub(crate) fn write_quietly(path: &Path, result: &[u8]) -> Result<()> {
+    fill_file(path, |out| out.write_all(result))
+}
+
+fn fill_file(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let outcome = if is_special(path) {
+        File::options().write(true).open(path).and_then(|mut file| fill(&mut file))
+    } else {
+        replace(&target_of(path), fill)
+    };
+    outcome.map_err(|cause| unwritable(path, &cause))
 }
 
 /// Puts a file in place in one step, keeping the permissions of the one that it replaces.

@@ -1,4 +1,5 @@
-/* Holds 16 MiB from each function of the malloc family, and checks what each promises. */
+/* Holds 16 MiB from each function of the malloc family, and checks what each promises. With an argument, it leaves
+ * out what some allocators get wrong by themselves. */
 #define _GNU_SOURCE
 #include <assert.h>
 #include <errno.h>
@@ -34,17 +35,19 @@ HOLD(memalign, 8192, memalign(8192, size))
 HOLD(valloc, getpagesize(), valloc(size))
 HOLD(pvalloc, getpagesize(), pvalloc(size))
 
-int main(void) {
+int main(int argc, char **argv) {
+    (void)argv;
     void (*const each[])(size_t) = {with_malloc,       with_calloc,         with_realloc,
                                     with_reallocarray, with_posix_memalign, with_aligned_alloc,
                                     with_memalign,     with_valloc,         with_pvalloc};
     for (size_t index = 0; index < sizeof each / sizeof *each; index++) {
-        for (size_t size = 64; size < 100000; size *= 2) {
+        for (size_t size = argc > 1 ? SIZE : 64; size <= SIZE; size *= 2) {
             each[index](size);
             free(last);
         }
         each[index](SIZE);
     }
+    if (argc > 1) return 0;
     assert(!(last = malloc(too_much)) && errno == ENOMEM);
     assert(!(last = calloc(too_much, 4)) && !(last = reallocarray(NULL, too_much, 4)));
     assert(!by_posix(3, 8) && malloc_usable_size(NULL) == 0);

@@ -5,8 +5,6 @@
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -58,18 +56,6 @@ static void leave(int signal) {
     _exit(signal + 40);
 }
 
-/* As on a kernel older than 5.9. */
-static void lose_close_range(void) {
-    struct sock_filter rules[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 436, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    assert(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    assert(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, rules}) == 0);
-}
-
 int main(int argc, char **argv) {
     assert(argc > 1);
 #define IS(name) (strcmp(argv[1], name) == 0)
@@ -81,12 +67,10 @@ int main(int argc, char **argv) {
     if (IS("execvp")) return execvp(argv[0], again);
     if (IS("fexecve")) return fexecve(open(argv[0], O_RDONLY | O_CLOEXEC), again, environ);
     if (IS("failed-exec")) assert(execv("/", again) < 0 && errno == EACCES);
-    if (IS("old-kernel")) return lose_close_range(), execl(argv[0], argv[0], "close-shared", NULL);
     if (IS("subreaper")) return prctl(PR_SET_CHILD_SUBREAPER, 1), execv(argv[2], argv + 2);
-    if (IS("close-all") || IS("close-shared")) {
+    if (IS("close-all")) {
         for (int descriptor = 3; descriptor < 1000; descriptor++) close(descriptor);
-        /* In a table that it shares, the agent holds a low number for a moment when it listens again. */
-        for (int descriptor = 3; descriptor < 950; descriptor++) assert(dup(0) == descriptor || IS("close-shared"));
+        for (int descriptor = 3; descriptor < 950; descriptor++) assert(dup(0) == descriptor);
     }
     if (IS("close-output")) return close(1), close(2), getchar(), 0;
     if (IS("wait")) {

@@ -1,4 +1,4 @@
-// Holds 16 MiB from each form of operator new, and checks how each fails.
+// Holds 16 MiB from each form of operator new, and without an argument checks how each fails.
 #include <cassert>
 #include <cstdint>
 #include <new>
@@ -16,9 +16,10 @@ void with_nothrow() { last = new (std::nothrow) Plain; }
 void with_aligned() { delete new Aligned; last = new Aligned; }
 }
 
-int main() {
+int main(int argc, char **) {
     with_new(), with_array(), with_nothrow(), with_aligned();
     assert(reinterpret_cast<std::uintptr_t>(last) % 4096 == 0);
+    if (argc > 1) return 0;
     assert(!(last = new (std::nothrow) char[too_much]));
     std::set_new_handler([] { handled++, std::set_new_handler(nullptr); });
     try {

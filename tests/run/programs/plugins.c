@@ -1,6 +1,5 @@
 /* A plugin if NAME is defined, and otherwise a host that uses two of them, one after the other. */
 #include <dlfcn.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #ifdef NAME
@@ -22,9 +21,6 @@ static void *use(const char *path) {
 
 int main(int argc, char **argv) {
     void *first = use(argv[1]);
-    puts("ready");
-    fflush(stdout);
-    getchar();
     dlclose(first);
     use(argv[2]);
     return argc != 3;

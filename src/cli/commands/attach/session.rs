@@ -65,8 +65,8 @@ fn watch(args: &Args, remote: &Arc<Remote>) -> Result<()> {
         outlets::open(args.listen.as_deref(), &config, &monitor);
     let Some(jobs) = jobs else { return failure.map_or(Ok(()), Err) };
     let name = status_field(remote.proc_dir(), "Name").unwrap_or_default();
-    let place = opened.iter().map(|outlet| format!(" {outlet}")).collect::<String>();
-    hint(&format!("attached to process {pid} ({name}){place} ; only blocks allocated from now on are seen"));
+    let place = opened.iter().map(|outlet| format!(", {outlet}")).collect::<String>();
+    hint(&format!("attached to process {pid} ({name}); only blocks allocated from now on are seen{place}"));
     failure.iter().for_each(|error| hint(&format!("not serving: {error}")));
     findings.iter().for_each(|finding| hint(&finding.to_string()));
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use heaplens_recorder::elf::ADDRESS_BITS;
+use heaplens_recorder::elf::{ADDRESS_BITS, UNKNOWN_LIBRARY};
 use heaplens_recorder::records::Block;
 use heaplens_recorder::tags::ThreadName;
 
@@ -99,7 +99,10 @@ impl Member {
                 continue;
             }
             let placement = if mark != 0 {
-                Some(self.marked.get(&mark).copied().unwrap_or(Placement::UNKNOWN))
+                let unknown = (mark == UNKNOWN_LIBRARY).then_some(Placement::UNKNOWN);
+                // Otherwise it is no address at all, as at the top of some coroutines' stacks.
+                let Some(placement) = self.marked.get(&mark).copied().or(unknown) else { break };
+                Some(placement)
             } else if shares_layout {
                 None
             } else {

@@ -1,0 +1,160 @@
+//! `heaplens attach`, to processes that the tests have started.
+
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
+use crate::common::Container;
+use crate::support::*;
+
+fn steps() -> Running {
+    let plugin = build("plugins.c", &["-DNAME=loaded_later", "-shared", "-fPIC"]);
+    Running::alone(Command::new(build("steps.c", &["-pthread", "-ldl", "-Wl,-z,now,-z,relro"])).arg(plugin))
+}
+
+fn maps_of(target: &Running) -> String {
+    fs::read_to_string(format!("/proc/{}/maps", target.child.id())).unwrap()
+}
+
+fn has_files_of_heaplens(target: &Running) -> bool {
+    let files = fs::read_dir(format!("/proc/{}/fd", target.child.id())).unwrap().flatten();
+    files.filter_map(|file| fs::read_link(file.path()).ok()).any(|path| path.to_string_lossy().contains("memfd:"))
+}
+
+/// Gives standard error and then standard output.
+#[track_caller]
+fn refusal(command: &mut Command, target: &Running) -> String {
+    let (before, output) = (maps_of(target), command.output().unwrap());
+    assert!(output.status.code() == Some(1) && maps_of(target) == before && !has_files_of_heaplens(target), "{output:?}");
+    text(&output.stderr) + &text(&output.stdout)
+}
+
+#[test]
+#[ignore = "needs the right to ptrace"]
+fn only_new_blocks_are_seen_also_of_a_library_that_is_loaded_later() {
+    let mut target = steps();
+    target.step("O");
+    let attached = attach(&target, &[]);
+    assert!(attached.banner.contains("only blocks allocated from now on"), "{}", attached.banner);
+    target.step("Olcr");
+    let folded = attached.folded();
+    assert_within_sampling_error(mib_of(&folded, "take_orders"), 62.5);
+    assert_eq!(mib_of(&folded, "loaded_later").floor(), 32.0);
+    assert!(mib_of(&folded, "main") < 2.0, "the frees through a saved pointer are missed: {folded}");
+    assert!(attached.get("/flamegraph").contains("older blocks are not seen"));
+    assert!(attached.get("/holders?format=json").contains("open_orders"));
+    assert!(refusal(&mut attach_command(&target, &["--for", "1ms"]), &target).contains("another heaplens"));
+}
+
+#[test]
+#[ignore = "needs the right to ptrace"]
+fn recording_stops_when_heaplens_is_killed_and_starts_afresh_with_the_next() {
+    let mut target = steps();
+    for _ in 0..3 {
+        let attached = attach(&target, &[]);
+        target.step("O");
+        assert_within_sampling_error(mib_of(&attached.folded(), "take_orders"), 62.5);
+        drop(attached);
+        target.step("c");
+        let maps = maps_of(&target);
+        // The page that has the countdown's limit stays.
+        assert_eq!((maps.matches("heaplens-journal").count(), maps.matches("r-xp").count() > 2), (1, true), "{maps}");
+        assert_eq!(maps.lines().filter(|line| line.contains("heaplens-agent") && line.contains("r-xp")).count(), 1);
+        assert!(!has_files_of_heaplens(&target));
+    }
+    assert_eq!(target.finish().0, Some(0));
+}
+
+#[test]
+#[ignore = "needs the right to ptrace"]
+fn a_borrowed_thread_notices_nothing_whatever_it_was_doing_and_whenever_heaplens_dies() {
+    let mut random = fastrand::Rng::with_seed(17);
+    for state in ["malloc", "compute", "epoll", "poll", "sleep"] {
+        let mut target = Running::alone(Command::new(build("busy.c", &["-O2", "-pthread"])).arg(state));
+        for _ in 0..3 {
+            // Between the stop and the mending of its result, a wait for events may still fail.
+            if state != "epoll" {
+                let mut doomed = attach_command(&target, &[]).stderr(std::process::Stdio::null()).spawn().unwrap();
+                wait_for_first_change(&target, &mut doomed);
+                std::thread::sleep(Duration::from_micros(random.u64(..5000)));
+                doomed.kill().and_then(|()| doomed.wait()).unwrap();
+                signal("USR1", target.child.id());
+                assert!(target.wait_until_ready(), "{state}");
+            }
+            drop(attach(&target, &[]));
+            signal("USR1", target.child.id());
+            assert!(target.wait_until_ready() && !has_files_of_heaplens(&target), "{state}: {:?}", target.finish());
+        }
+    }
+}
+
+fn wait_for_first_change(target: &Running, heaplens: &mut std::process::Child) {
+    let began = std::time::Instant::now();
+    while !has_files_of_heaplens(target) && heaplens.try_wait().unwrap().is_none() && began.elapsed().as_secs() < 2 {}
+}
+
+#[test]
+#[ignore = "needs the right to ptrace"]
+fn one_command_names_a_leak_and_does_not_take_a_full_cache_for_one() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("new.pb.gz");
+    let verdict = |program: String| {
+        let target = Running::alone(&mut Command::new(program));
+        output_of(&mut attach_command(&target, &["--for", "4s", "-o", file.to_str().unwrap()]))
+    };
+    let leak = verdict(build("leak.c", &["-DTOUCH"]));
+    assert!(leak.starts_with("remember_request is leaking") && leak.contains("leak.c:14"), "{leak}");
+    assert!(mib_of(&folded_of(&file), "remember_request") > 8.0);
+    let cache = verdict(build("cache.c", &[]));
+    assert!(cache.starts_with("Too early to tell"), "{cache}");
+}
+
+#[test]
+#[ignore = "needs the right to ptrace"]
+fn a_worker_that_run_does_not_follow_can_be_attached_to() {
+    let running = Running::start(&mut run_with(&["--children", "none"], &[&build("workers.c", &["-ldl"]), "leak"]));
+    let verdict = output_of(Command::new(HEAPLENS).args(["attach", &running.said, "--listen=off", "--for=4s"]));
+    assert!(verdict.starts_with("keep_session is leaking"), "{verdict}");
+}
+
+#[test]
+#[ignore = "needs the right to ptrace"]
+fn what_cannot_be_attached_to_is_left_as_it_is_and_gets_its_breakdown() {
+    let (sandbox, steps) = (build("sandbox.c", &[]), build("steps.c", &["-static", "-pthread"]));
+    let private = build("steps.c", &[&source_path("private.c"), "-Wl,--allow-multiple-definition", "-pthread"]);
+    for (program, cause) in [
+        (&[&*steps][..], "is statically linked"),
+        (&[&private], "has an allocator built in"),
+        (&[&sandbox, "prctl"], "seccomp filter"),
+        (&[&sandbox, "strict"], "strict mode"),
+    ] {
+        let mut target = Running::alone(Command::new(program[0]).args(&program[1..]));
+        let said = refusal(&mut attach_command(&target, &["--for", "10ms"]), &target);
+        assert!([cause, "Mapped files", "RSS went from"].iter().all(|words| said.contains(words)), "{said}");
+        assert_eq!(target.finish().0, Some(0), "{cause}");
+    }
+}
+
+#[test]
+#[ignore = "needs root and setpriv"]
+fn without_permission_the_way_out_is_named() {
+    let target = steps();
+    let mut command = Command::new("setpriv");
+    command.args(["--bounding-set=-all", HEAPLENS, "attach", &target.child.id().to_string(), "--for=10ms"]);
+    let said = refusal(&mut command, &target);
+    assert!(said.contains("SYS_PTRACE") && said.contains("RSS went from"), "{said}");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_second_container_attaches_to_a_locked_down_one_and_takes_the_names_from_its_files() {
+    let program = build("leak.c", &["-DTOUCH"]);
+    let (first, second) = (Container::with_libraries_of("target", program.as_ref()), Container::with_libraries_of("debug", HEAPLENS.as_ref()));
+    let locked_down = ["--network=none", "--read-only", "--user=65534", "--security-opt=no-new-privileges"];
+    let _target = Running::alone(&mut first.command(&Command::new(&program), 4 << 30, &locked_down));
+    let mut heaplens = Command::new(HEAPLENS);
+    heaplens.args(["attach", "1", "--for=4s", "--listen=off"]);
+    let shared = format!("--pid=container:{}", first.0);
+    let verdict = output_of(&mut second.command(&heaplens, 1 << 30, &[&shared, "--network=none", "--cap-add=SYS_PTRACE", "--cap-add=DAC_OVERRIDE"]));
+    assert!(verdict.starts_with("remember_request is leaking") && verdict.contains("leak.c:14, in process 1 "), "{verdict}");
+}
