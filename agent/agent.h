@@ -76,6 +76,7 @@ struct module {
     } relocations[2];
 };
 void for_each_module(bool (*visit)(const struct module *module, void *context), void *context);
+bool holds(const struct module *module, const void *address);
 bool find_module(const void *address, struct module *found);
 size_t count_symbols(const struct module *module);
 void *find_in(const struct module *module, const char *name);

@@ -60,15 +60,11 @@ static size_t unknown_size(void *block) {
     return 0;
 }
 
-static bool is_in(const struct module *module, const void *address) {
-    return (uintptr_t)address >= module->start && (uintptr_t)address < module->end;
-}
-
 void allocator_find(bool is_preloaded) {
     if (found.malloc) return;
     struct module first;
     find_module(find_first("gnu_get_libc_version"), &libc);
-    is_built_in = find_module(find_first("malloc"), &first) && is_in(&first, (void *)getauxval(AT_PHDR));
+    is_built_in = find_module(find_first("malloc"), &first) && holds(&first, (void *)getauxval(AT_PHDR));
     void *functions[FUNCTION_COUNT];
     for (size_t index = 0; index < FUNCTION_COUNT; index++) {
         functions[index] = heaplens_bundled_malloc && !is_built_in ? BUNDLED_FUNCTIONS[index]
@@ -77,13 +73,13 @@ void allocator_find(bool is_preloaded) {
     }
     memcpy(&found, functions, sizeof found);
     find_module(found.malloc, &library);
-    if (!is_in(&library, found.mallctl)) found.mallctl = NULL;
+    if (!holds(&library, found.mallctl)) found.mallctl = NULL;
     next = found;
     /* glibc's own would give blocks that this allocator cannot free. */
-    if (!is_in(&library, found.valloc)) next.valloc = page_aligned;
-    if (!is_in(&library, found.pvalloc)) next.pvalloc = whole_pages;
+    if (!holds(&library, found.valloc)) next.valloc = page_aligned;
+    if (!holds(&library, found.pvalloc)) next.pvalloc = whole_pages;
     /* glibc's would misread them. A library that only wraps malloc cannot be told from such an allocator. */
-    if (!is_in(&library, found.malloc_usable_size)) next.malloc_usable_size = unknown_size;
+    if (!holds(&library, found.malloc_usable_size)) next.malloc_usable_size = unknown_size;
     if (!is_preloaded && !is_built_in) hooks_check_results();
 }
 

@@ -49,8 +49,12 @@ void for_each_module(bool (*visit)(const struct module *, void *), void *context
     dl_iterate_phdr(visit_one, &(struct visitor){visit, context});
 }
 
-static bool holds(const struct module *module, const void *address) {
-    return (uintptr_t)address >= module->start && (uintptr_t)address < module->end;
+/* Another library may lie between two of its segments. */
+bool holds(const struct module *module, const void *address) {
+    for (const ElfW(Phdr) *header = module->headers; header < module->headers + module->header_count; header++) {
+        if (header->p_type == PT_LOAD && (uintptr_t)address - module->bias - header->p_vaddr < header->p_memsz) return true;
+    }
+    return false;
 }
 
 static bool take_if_it_holds(const struct module *module, void *context) {

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Draws the heap of a container or pod that runs heaplens. One file, so it can be copied to any host.
+# Draws the heap of a container or pod. One file, so it can be copied to any host.
 # It keeps to what bash 3.2 and the BSD tools have, for macOS.
 set -euo pipefail
 # In a UTF-8 locale BSD's sed and tr stop at a byte that is not text.
@@ -8,6 +8,7 @@ export LC_ALL=C
 usage() {
   cat <<'END'
 usage: doflame.sh [-o DIR] [--diff 60s|EARLIER.hprof] [--engine heaplens|jeprof] [CONTAINER | --pod NS/NAME]
+       doflame.sh [-o DIR] --attach 2m --image IMAGE [--pid PID] CONTAINER | --pod NS/NAME [--target NAME]
 
 Saves a heap dump (.hprof), its folded stacks (.perf) and a flamegraph (.svg), and prints the SVG's path.
 
@@ -17,6 +18,13 @@ Saves a heap dump (.hprof), its folded stacks (.perf) and a flamegraph (.svg), a
   --diff 60s            draw what changes over the next 60 seconds (s, m or h)
   --diff EARLIER.hprof  draw what has changed since an earlier run
   --engine jeprof       draw with jeprof and flamegraph.pl (default: heaplens)
+
+For a container without heaplens. A second one attaches to its process, and the verdict is saved too (.txt):
+
+  --attach 2m           profile what is allocated in the next 2 minutes
+  --image IMAGE         an image with heaplens and a shell, such as heaplens' own
+  --pid PID             the process, as the container numbers it (default: 1)
+  --target NAME         the pod's container (default: its first)
 
   DOCKER                the container command, such as "sudo docker" (default: docker, else podman)
   HEAPLENS_TOKEN_FILE   a file with the service's token (default: the container's own)
@@ -37,6 +45,7 @@ have() { command -v "$1" >/dev/null; }
 excerpt() { head -c 400 | tr -c ' -~' ' '; }
 
 out=heaplens-out engine=heaplens container='' pod='' earlier='' delay=''
+attach='' pid=1 pod_container=''
 port=9334 token='' image='' client=host base_url='' proxy_path='' unreachable_hint=''
 tools='' stem='' staging='' work='' forwarder=''
 
@@ -45,17 +54,21 @@ parse_arguments() {
   while (($#)); do
     case $1 in
       -h | --help) usage && exit ;;
-      --diff=* | --engine=* | --pod=*)
+      --diff=* | --engine=* | --pod=* | --attach=* | --image=* | --pid=* | --target=*)
         set -- "${1%%=*}" "${1#*=}" "${@:2}"
         continue
         ;;
-      -o | --diff | --engine | --pod)
+      -o | --diff | --engine | --pod | --attach | --image | --pid | --target)
         [[ -n ${2-} ]] || wrong_call "$1 needs a value"
         case $1 in
           -o) out=$2 ;;
           --diff) diff=$2 ;;
           --engine) engine=$2 ;;
           --pod) pod=$2 ;;
+          --attach) attach=$2 ;;
+          --image) image=$2 ;;
+          --pid) pid=$2 ;;
+          --target) pod_container=$2 ;;
         esac
         shift
         ;;
@@ -72,6 +85,14 @@ parse_arguments() {
   [[ -z $pod || -z $container ]] || wrong_call "name a container or a pod, not both"
   [[ -z $pod || $pod =~ ^[a-z0-9][a-z0-9-]*/[a-z0-9][a-z0-9.-]*$ ]] || wrong_call "--pod takes NAMESPACE/NAME, not $pod"
   [[ $out != -* ]] || out=./$out
+  if [[ -n $attach ]]; then
+    [[ $attach =~ ^[1-9][0-9]{0,5}[smh]?$ ]] || wrong_call "--attach takes a time such as 2m, not $attach"
+    [[ $pid =~ ^[0-9]+$ ]] || wrong_call "--pid takes a number, not $pid"
+    [[ -n $image && $image != -* && -n $pod$container ]] || wrong_call "--attach needs --image, and a container or a pod"
+    [[ -z $diff && $engine == heaplens ]] || wrong_call "--attach goes with neither --diff nor --engine"
+  else
+    [[ -z $image$pod_container && $pid == 1 ]] || wrong_call "--image, --pid and --target are for --attach"
+  fi
 
   if [[ $diff =~ ^0*([1-9][0-9]{0,5})([smh]?)$ ]]; then
     case ${BASH_REMATCH[2]} in
@@ -461,6 +482,51 @@ draw_with_service() {
   fi
 }
 
+# ---- Attaching
+
+# A pod's log has one stream, so the three results come one after the other. Each folded line ends in a number.
+# shellcheck disable=SC2016 # The container's shell expands these.
+attach_script='cd /tmp && heaplens attach --listen off -o heap.pb.gz "$@" 2>&1 &&
+  echo "== perf" && heaplens convert heap.pb.gz --to folded -o - 2>/dev/null &&
+  echo "== svg" && heaplens flame heap.pb.gz -o - 2>/dev/null'
+
+# It has to be root to open the files of another user's process.
+attach_to_container() {
+  have "${docker[0]}" || die "${docker[0]} is not installed. Install Docker or Podman, set DOCKER, or use --pod NS/NAME."
+  target="container $container" name=$container
+  "${docker[@]}" run --rm --pid "container:$container" --network none --read-only --tmpfs /tmp --user 0 \
+    --cap-drop ALL --cap-add SYS_PTRACE --cap-add DAC_OVERRIDE --security-opt no-new-privileges --no-healthcheck \
+    --log-driver none --entrypoint /bin/sh "$image" -c "$attach_script" sh --for "$attach" "$pid"
+}
+
+attach_to_pod() {
+  local debugger=heaplens-$$-$RANDOM attempt state
+  have kubectl || die "--pod needs kubectl, which is not installed."
+  target="pod $pod" name=${pod#*/}
+  [[ -n $pod_container ]] || pod_container=$(pod_field '{.spec.containers[0].name}') || return
+  # With the runtime's default filter on both, heaplens knows that the process's is no stricter.
+  echo '{"securityContext": {"runAsUser": 0, "runAsNonRoot": false, "seccompProfile": {"type": "RuntimeDefault"}}}' >"$work/custom.json"
+  kubectl debug --namespace "${pod%/*}" "$name" --quiet --profile general --custom "$work/custom.json" --image "$image" \
+    --container "$debugger" --target "$pod_container" -- /bin/sh -c "$attach_script" sh --for "$attach" "$pid" || return
+  for ((attempt = 0; attempt < 300; attempt++)); do
+    state=$(pod_field "{.status.ephemeralContainerStatuses[?(@.name==\"$debugger\")].state}") || return
+    [[ $state != *running* && $state != *terminated* && $state != *BackOff* ]] || break
+    sleep 1
+  done
+  kubectl logs --namespace "${pod%/*}" "$name" --container "$debugger" --follow
+}
+
+attach_and_save() {
+  say "attaching for $attach"
+  if [[ -n $pod ]]; then attach_to_pod; else attach_to_container; fi >"$work/answer" || true
+  sed '/^== perf$/,$d' "$work/answer" | tr -d '\000-\010\013-\037\177' >"$work/verdict.txt"
+  cat "$work/verdict.txt" >&2
+  [[ $(tail -n 1 "$work/answer") == *'</svg>' ]] || die "there is no profile of $target. The lines above say why."
+  sed -e '1,/^== perf$/d' -e '/^== svg$/,$d' "$work/answer" >"$work/after.perf"
+  sed '1,/^== svg$/d' "$work/answer" >"$work/graph.svg"
+  save verdict.txt txt
+}
+
 # ---- Saving
 
 # Takes a name that no earlier or concurrent run has.
@@ -469,7 +535,7 @@ reserve_name() {
   if ! mkdir -p "$out" || [[ ! -w $out ]]; then die "cannot write to $out. Choose another directory with -o."; fi
   base=${name//[^A-Za-z0-9_.-]/}-$(date -u +%Y%m%dT%H%M%SZ)
   stem=$base
-  until [[ ! -e $out/$stem.hprof && ! -e $out/$stem.before.hprof ]] && mkdir "$out/.$stem" 2>/dev/null; do
+  until [[ ! -e $out/$stem.svg && ! -e $out/$stem.hprof && ! -e $out/$stem.before.hprof ]] && mkdir "$out/.$stem" 2>/dev/null; do
     ((++attempt < 100)) || die "cannot create files in $out. Is the disk full? Choose another directory with -o."
     stem=$base-$attempt
   done
@@ -481,6 +547,24 @@ save() {
   [[ -n $stem ]] || reserve_name
   cp "$work/$1" "$staging/$1" || die "cannot write to $out. Is the disk full? Choose another directory with -o."
   mv -n "$staging/$1" "$out/$stem.$2"
+}
+
+dump_and_draw() {
+  if [[ -n $pod ]]; then connect_to_pod; else connect_to_container; fi
+  choose_tools
+
+  if [[ -n $delay ]]; then
+    take_dump before before.hprof
+    say "waiting $delay s for the second dump"
+    sleep "$delay"
+  elif [[ -n $earlier ]]; then
+    cp "$earlier" "$work/before.hprof"
+  fi
+  take_dump after hprof
+  [[ ! -f $work/before.hprof ]] || compare_processes
+
+  [[ $tools != host ]] || copy_binaries
+  if [[ $tools == service ]]; then draw_with_service; else "draw_with_$engine"; fi
 }
 
 main() {
@@ -498,21 +582,7 @@ main() {
     read_token "$HEAPLENS_TOKEN_FILE" "$HEAPLENS_TOKEN_FILE"
   fi
   choose_engine_command
-  if [[ -n $pod ]]; then connect_to_pod; else connect_to_container; fi
-  choose_tools
-
-  if [[ -n $delay ]]; then
-    take_dump before before.hprof
-    say "waiting $delay s for the second dump"
-    sleep "$delay"
-  elif [[ -n $earlier ]]; then
-    cp "$earlier" "$work/before.hprof"
-  fi
-  take_dump after hprof
-  [[ ! -f $work/before.hprof ]] || compare_processes
-
-  [[ $tools != host ]] || copy_binaries
-  if [[ $tools == service ]]; then draw_with_service; else "draw_with_$engine"; fi
+  if [[ -n $attach ]]; then attach_and_save; else dump_and_draw; fi
   save after.perf perf
   save graph.svg svg
   printf '%s\n' "$out/$stem.svg"

@@ -20,6 +20,8 @@ use crate::units::format_duration;
 
 /// A verdict takes several times as much as the history, which may be this part of the budget.
 const HISTORY_PART: u64 = 8;
+/// While someone waits for the verdict, the history may take this many times its usual share.
+const WATCHED_SHARES: f64 = 40.0;
 
 pub(crate) struct HistoryJob {
     pub(super) profiler: Arc<Profiler>,
@@ -194,7 +196,7 @@ impl HistoryJob {
         });
         state.failure = recorded.err();
         own::release_memory();
-        state.schedule.note_snapshot(time, self.age(state) - time);
+        state.schedule.note_snapshot(time, self.charged(self.age(state) - time));
         if state.failure.is_none() && time >= state.schedule.parts_due() {
             self.record_parts(state);
         }
@@ -203,6 +205,11 @@ impl HistoryJob {
             bytes: state.history.size(),
             slowdown: state.schedule.excessive_cost().map(|cost| (cost, state.schedule.spacing())),
         };
+    }
+
+    /// How much of the `seconds` that some work took counts against the history's share of a core.
+    fn charged(&self, seconds: f64) -> f64 {
+        if self.profiler.target().is_watched() { seconds / WATCHED_SHARES } else { seconds }
     }
 
     fn record_parts(&self, state: &mut State) {
@@ -214,7 +221,7 @@ impl HistoryJob {
             let workers = self.profiler.target().workers();
             state.history.record_parts(workers.map_or(parts, |workers| parts.with_workers(workers)));
         }
-        state.schedule.note_parts(began, self.age(state) - began);
+        state.schedule.note_parts(began, self.charged(self.age(state) - began));
     }
 
     /// What the history holds would be in the budget if it were freed.

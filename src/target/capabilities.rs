@@ -68,6 +68,11 @@ pub(crate) trait Target: Send + Sync {
 
     fn scanning(&self) -> Result<&dyn Scanning>;
 
+    /// Whether someone has started heaplens just now and waits for its verdict, so that snapshots may cost more.
+    fn is_watched(&self) -> bool {
+        false
+    }
+
     /// `None` unless the profiles have had other processes in them.
     fn workers(&self) -> Option<Workers> {
         None

@@ -131,3 +131,20 @@ start_demo() {
   wait_until 60 has_leaked "http://$(address_of "$container"):9334" "$demo_leak" "${curl_options[@]}"
 }
 curl_options=()
+
+# start_plain_leak DOCKER_RUN_ARGUMENTS...: sets $container to a locked-down one, with a C program that leaks and no tools.
+start_plain_leak() {
+  gcc -g -DTOUCH -o leak "$repository/tests/run/programs/leak.c"
+  # shellcheck disable=SC2046 # One word for each library.
+  tar -chP leak $(ldd leak | grep -o '/[^ ]*') | docker import - "$run_id:leak"
+  container=$(start "$@" --user 65534 --read-only --cap-drop ALL "$run_id:leak" /leak)
+}
+
+# doflame_attached ARGUMENTS...: to that container's process.
+doflame_attached() {
+  svg=$(PATH=$PWD/bin "$repository/scripts/doflame.sh" --attach 4s "$@" 2>stderr) || fail "doflame.sh $* failed: $(cat stderr)"
+  perf=${svg%.svg}.perf
+  xmllint --noout --nonet --huge "$svg" || fail "$svg is not well-formed"
+  assert_leak_drawn remember_request
+  assert_matches "${svg%.svg}.txt" '^remember_request is leaking .* at leak.c:14'
+}

@@ -18,14 +18,19 @@ fn maps_of(target: &Running) -> String {
 
 fn has_files_of_heaplens(target: &Running) -> bool {
     let files = fs::read_dir(format!("/proc/{}/fd", target.child.id())).unwrap().flatten();
-    files.filter_map(|file| fs::read_link(file.path()).ok()).any(|path| path.to_string_lossy().contains("memfd:"))
+    files
+        .filter_map(|file| fs::read_link(file.path()).ok())
+        .any(|path| path.to_string_lossy().contains("memfd:"))
 }
 
 /// Gives standard error and then standard output.
 #[track_caller]
 fn refusal(command: &mut Command, target: &Running) -> String {
     let (before, output) = (maps_of(target), command.output().unwrap());
-    assert!(output.status.code() == Some(1) && maps_of(target) == before && !has_files_of_heaplens(target), "{output:?}");
+    assert!(
+        output.status.code() == Some(1) && maps_of(target) == before && !has_files_of_heaplens(target),
+        "{output:?}"
+    );
     text(&output.stderr) + &text(&output.stdout)
 }
 
@@ -58,8 +63,15 @@ fn recording_stops_when_heaplens_is_killed_and_starts_afresh_with_the_next() {
         target.step("c");
         let maps = maps_of(&target);
         // The page that has the countdown's limit stays.
-        assert_eq!((maps.matches("heaplens-journal").count(), maps.matches("r-xp").count() > 2), (1, true), "{maps}");
-        assert_eq!(maps.lines().filter(|line| line.contains("heaplens-agent") && line.contains("r-xp")).count(), 1);
+        assert_eq!(
+            (maps.matches("heaplens-journal").count(), maps.matches("r-xp").count() > 2),
+            (1, true),
+            "{maps}"
+        );
+        assert_eq!(
+            maps.lines().filter(|line| line.contains("heaplens-agent") && line.contains("r-xp")).count(),
+            1
+        );
         assert!(!has_files_of_heaplens(&target));
     }
     assert_eq!(target.finish().0, Some(0));
@@ -74,7 +86,8 @@ fn a_borrowed_thread_notices_nothing_whatever_it_was_doing_and_whenever_heaplens
         for _ in 0..3 {
             // Between the stop and the mending of its result, a wait for events may still fail.
             if state != "epoll" {
-                let mut doomed = attach_command(&target, &[]).stderr(std::process::Stdio::null()).spawn().unwrap();
+                let mut doomed =
+                    attach_command(&target, &[]).stderr(std::process::Stdio::null()).spawn().unwrap();
                 wait_for_first_change(&target, &mut doomed);
                 std::thread::sleep(Duration::from_micros(random.u64(..5000)));
                 doomed.kill().and_then(|()| doomed.wait()).unwrap();
@@ -83,14 +96,21 @@ fn a_borrowed_thread_notices_nothing_whatever_it_was_doing_and_whenever_heaplens
             }
             drop(attach(&target, &[]));
             signal("USR1", target.child.id());
-            assert!(target.wait_until_ready() && !has_files_of_heaplens(&target), "{state}: {:?}", target.finish());
+            assert!(
+                target.wait_until_ready() && !has_files_of_heaplens(&target),
+                "{state}: {:?}",
+                target.finish()
+            );
         }
     }
 }
 
 fn wait_for_first_change(target: &Running, heaplens: &mut std::process::Child) {
     let began = std::time::Instant::now();
-    while !has_files_of_heaplens(target) && heaplens.try_wait().unwrap().is_none() && began.elapsed().as_secs() < 2 {}
+    while !has_files_of_heaplens(target)
+        && heaplens.try_wait().unwrap().is_none()
+        && began.elapsed().as_secs() < 2
+    {}
 }
 
 #[test]
@@ -112,8 +132,10 @@ fn one_command_names_a_leak_and_does_not_take_a_full_cache_for_one() {
 #[test]
 #[ignore = "needs the right to ptrace"]
 fn a_worker_that_run_does_not_follow_can_be_attached_to() {
-    let running = Running::start(&mut run_with(&["--children", "none"], &[&build("workers.c", &["-ldl"]), "leak"]));
-    let verdict = output_of(Command::new(HEAPLENS).args(["attach", &running.said, "--listen=off", "--for=4s"]));
+    let running =
+        Running::start(&mut run_with(&["--children", "none"], &[&build("workers.c", &["-ldl"]), "leak"]));
+    let verdict =
+        output_of(Command::new(HEAPLENS).args(["attach", &running.said, "--listen=off", "--for=4s"]));
     assert!(verdict.starts_with("keep_session is leaking"), "{verdict}");
 }
 
@@ -121,7 +143,8 @@ fn a_worker_that_run_does_not_follow_can_be_attached_to() {
 #[ignore = "needs the right to ptrace"]
 fn what_cannot_be_attached_to_is_left_as_it_is_and_gets_its_breakdown() {
     let (sandbox, steps) = (build("sandbox.c", &[]), build("steps.c", &["-static", "-pthread"]));
-    let private = build("steps.c", &[&source_path("private.c"), "-Wl,--allow-multiple-definition", "-pthread"]);
+    let private =
+        build("steps.c", &[&source_path("private.c"), "-Wl,--allow-multiple-definition", "-pthread"]);
     for (program, cause) in [
         (&[&*steps][..], "is statically linked"),
         (&[&private], "has an allocator built in"),
@@ -149,12 +172,22 @@ fn without_permission_the_way_out_is_named() {
 #[ignore = "needs Docker"]
 fn a_second_container_attaches_to_a_locked_down_one_and_takes_the_names_from_its_files() {
     let program = build("leak.c", &["-DTOUCH"]);
-    let (first, second) = (Container::with_libraries_of("target", program.as_ref()), Container::with_libraries_of("debug", HEAPLENS.as_ref()));
+    let (first, second) = (
+        Container::with_libraries_of("target", program.as_ref()),
+        Container::with_libraries_of("debug", HEAPLENS.as_ref()),
+    );
     let locked_down = ["--network=none", "--read-only", "--user=65534", "--security-opt=no-new-privileges"];
     let _target = Running::alone(&mut first.command(&Command::new(&program), 4 << 30, &locked_down));
     let mut heaplens = Command::new(HEAPLENS);
     heaplens.args(["attach", "1", "--for=4s", "--listen=off"]);
     let shared = format!("--pid=container:{}", first.0);
-    let verdict = output_of(&mut second.command(&heaplens, 1 << 30, &[&shared, "--network=none", "--cap-add=SYS_PTRACE", "--cap-add=DAC_OVERRIDE"]));
-    assert!(verdict.starts_with("remember_request is leaking") && verdict.contains("leak.c:14, in process 1 "), "{verdict}");
+    let verdict = output_of(&mut second.command(
+        &heaplens,
+        1 << 30,
+        &[&shared, "--network=none", "--cap-add=SYS_PTRACE", "--cap-add=DAC_OVERRIDE"],
+    ));
+    assert!(
+        verdict.starts_with("remember_request is leaking") && verdict.contains("leak.c:14, in process 1 "),
+        "{verdict}"
+    );
 }

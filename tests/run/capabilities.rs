@@ -18,9 +18,13 @@ fn json(running: &Running, path: &str) -> Value {
 fn a_spike_between_two_looks_is_the_peak_and_can_be_the_profile_at_exit() {
     let directory = tempfile::tempdir().unwrap();
     let file = directory.path().join("peak.folded");
-    let mut running = Running::start(&mut run_with(&["-o", file.to_str().unwrap(), "--at", "peak"], &[steps()]));
+    let mut running =
+        Running::start(&mut run_with(&["-o", file.to_str().unwrap(), "--at", "peak"], &[steps()]));
     running.step("p");
-    assert_eq!([running.folded(), running.get("/flamegraph?format=folded&at=peak")].map(|it| mib_of(&it, "spike")), [0.0, 256.0]);
+    assert_eq!(
+        [running.folded(), running.get("/flamegraph?format=folded&at=peak")].map(|it| mib_of(&it, "spike")),
+        [0.0, 256.0]
+    );
     running.finish();
     assert_eq!(mib_of(&fs::read_to_string(file).unwrap(), "spike"), 256.0);
 }
@@ -44,7 +48,10 @@ fn tracking_is_exact_from_its_first_block() {
     assert_eq!(running.request("POST", "/tracking/stop").0, 200);
     running.step("o");
     let tracked = json(&running, "/tracking?format=json&focus=take_orders");
-    assert!(tracked["sites"][0]["objects"] == 2000 && tracked["sites"][0]["bytes"] == 2000 * 4008, "{tracked:#}");
+    assert!(
+        tracked["sites"][0]["objects"] == 2000 && tracked["sites"][0]["bytes"] == 2000 * 4008,
+        "{tracked:#}"
+    );
     assert!(tracked["reports"].to_string().contains("take_orders"), "{tracked:#}");
 }
 

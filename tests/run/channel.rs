@@ -62,7 +62,10 @@ fn a_stopped_helper_holds_the_program_up_once_and_then_starts_afresh() {
     running.step("O");
     let folded = running.folded();
     assert_within_sampling_error(mib_of(&folded, "take_orders"), 62.5);
-    assert!(mib_of(&folded, "main") < 1.0 && running.get("/flamegraph").contains("older blocks are not seen"), "{folded}");
+    assert!(
+        mib_of(&folded, "main") < 1.0 && running.get("/flamegraph").contains("older blocks are not seen"),
+        "{folded}"
+    );
 }
 
 #[test]

@@ -44,7 +44,8 @@ fn assert_names_a_worker(command: &mut Command, name: &str, stop: &str, mut ask:
     running.child.wait().unwrap();
     let report = report.unwrap();
     let suspect = &report["suspects"][0];
-    let (pid, command) = suspect["processes"][0].as_str().and_then(|it| it.split_once(' ')).expect(&report.to_string());
+    let (pid, command) =
+        suspect["processes"][0].as_str().and_then(|it| it.split_once(' ')).expect(&report.to_string());
     assert!(suspect["function"] == "remember_answer" && command == format!("({name})"), "{report:#}");
     assert_ne!(pid, running.child.id().to_string());
 }
@@ -52,7 +53,10 @@ fn assert_names_a_worker(command: &mut Command, name: &str, stop: &str, mut ask:
 #[test]
 #[ignore = "needs nginx"]
 fn nginx() {
-    let (directory, path) = (directory(), "client_body_temp_path proxy_temp_path fastcgi_temp_path uwsgi_temp_path scgi_temp_path");
+    let (directory, path) = (
+        directory(),
+        "client_body_temp_path proxy_temp_path fastcgi_temp_path uwsgi_temp_path scgi_temp_path",
+    );
     let place = directory.path().display();
     let paths: String = path.split(' ').map(|name| format!("{name} {place}/{name}; ")).collect();
     let server = format!("access_log off; {paths} server {{ listen unix:{place}/socket; return 200 ok; }}");
@@ -70,8 +74,11 @@ fn gunicorn() {
     let application = "import ctypes\nplanted = ctypes.CDLL('./planted.so')\n\
         def app(environ, start):\n    planted.remember_answer()\n    start('200 OK', [])\n    return [b'ok']\n";
     fs::write(directory.path().join("shop.py"), application).unwrap();
-    let mut command = run(&["/usr/bin/gunicorn", "--workers=2", "--bind=unix:socket", "--log-level=error", "shop:app"]);
-    assert_names_a_worker(command.current_dir(&directory), "gunicorn", "INT", || get(&directory.path().join("socket")));
+    let mut command =
+        run(&["/usr/bin/gunicorn", "--workers=2", "--bind=unix:socket", "--log-level=error", "shop:app"]);
+    assert_names_a_worker(command.current_dir(&directory), "gunicorn", "INT", || {
+        get(&directory.path().join("socket"))
+    });
 }
 
 #[test]
@@ -80,20 +87,39 @@ fn postgresql() {
     let directory = directory();
     let tool = |name: &str| {
         let mut command = Command::new(Path::new("/usr/lib/postgresql/15/bin").join(name));
-        command.uid(NOBODY).gid(NOBODY).current_dir(&directory).env("PGHOST", directory.path()).env("PGPORT", "5432");
+        command
+            .uid(NOBODY)
+            .gid(NOBODY)
+            .current_dir(&directory)
+            .env("PGHOST", directory.path())
+            .env("PGPORT", "5432");
         command
     };
     output_of(tool("initdb").args(["--no-sync", "--auth=trust", "--username=shop", "data"]));
     // That user may not reach the target directory.
     output_of(Command::new("install").arg(HEAPLENS).arg(directory.path()));
     let mut command = tool(directory.path().join("heaplens").to_str().unwrap());
-    command.args(["run", "--listen=127.0.0.1:0", "/usr/lib/postgresql/15/bin/postgres", "-D", "data", "-h", "", "-k"]);
+    command.args([
+        "run",
+        "--listen=127.0.0.1:0",
+        "/usr/lib/postgresql/15/bin/postgres",
+        "-D",
+        "data",
+        "-h",
+        "",
+        "-k",
+    ]);
     command.arg(directory.path()).env("LD_PRELOAD", directory.path().join("planted.so"));
     let mut session = None;
     assert_names_a_worker(&mut command, "postgres", "INT", || {
         if session.is_none() {
             tool("pg_isready").output().unwrap().status.success().then_some(())?;
-            session = tool("psql").args(["-X", "postgres", "shop"]).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().ok();
+            session = tool("psql")
+                .args(["-X", "postgres", "shop"])
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .spawn()
+                .ok();
         }
         session.as_mut()?.stdin.as_mut()?.write_all(b"select 1;\n").ok()
     });

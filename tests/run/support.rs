@@ -79,7 +79,10 @@ pub fn folded_of(file: &Path) -> String {
 
 pub fn attach_command(target: &Running, options: &[&str]) -> Command {
     let mut command = Command::new(HEAPLENS);
-    command.env("HEAPLENS_LISTEN", "127.0.0.1:0").args(["attach", &target.child.id().to_string()]).args(options);
+    command
+        .env("HEAPLENS_LISTEN", "127.0.0.1:0")
+        .args(["attach", &target.child.id().to_string()])
+        .args(options);
     command
 }
 
@@ -148,8 +151,10 @@ impl Running {
     }
 
     fn spawn(command: &mut Command) -> Self {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let (stderr, (banner, url, said)) = (BufReader::new(child.stderr.take().unwrap()), Default::default());
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (stderr, (banner, url, said)) =
+            (BufReader::new(child.stderr.take().unwrap()), Default::default());
         Self { child, banner, url, said, stderr }
     }
 
@@ -161,7 +166,8 @@ impl Running {
     /// Reads up to the next line with `ready` in it. False if the output ends first.
     pub fn wait_until_ready(&mut self) -> bool {
         let mut lines = BufReader::with_capacity(1, self.child.stdout.as_mut().unwrap()).lines();
-        let rest = lines.find_map(|line| Some(line.unwrap().to_lowercase().split_once("ready")?.1.trim().to_owned()));
+        let rest = lines
+            .find_map(|line| Some(line.unwrap().to_lowercase().split_once("ready")?.1.trim().to_owned()));
         rest.map(|rest| self.said = rest).is_some()
     }
 

@@ -85,7 +85,8 @@ fn the_helper_holds_none_of_the_pipes() {
 
 #[test]
 fn the_program_stays_profiled_whatever_it_does() {
-    let all = "execl execlp execle execv execvp fexecve failed-exec close-all fork unshare wait auxv undumpable";
+    let all =
+        "execl execlp execle execv execvp fexecve failed-exec close-all fork unshare wait auxv undumpable";
     for habit in all.split(' ') {
         let mut running = Running::start(&mut run(&[&habits(), habit]));
         let folded = running.folded();
@@ -142,7 +143,10 @@ fn a_sandbox_that_kills_for_any_call_that_it_does_not_need_does_not_kill() {
         let options = ["--allocator", allocator, "-o", file.to_str().unwrap()];
         let mut running = Running::start(&mut run_with(&options, &[&program, sandbox]));
         let (status, folded) = (running.get("/status"), running.folded());
-        assert!(mib_of(&folded, "hold").floor() == 64.0 || sandbox == "strict" && status.contains("seccomp"), "{folded}{status}");
+        assert!(
+            mib_of(&folded, "hold").floor() == 64.0 || sandbox == "strict" && status.contains("seccomp"),
+            "{folded}{status}"
+        );
         assert_eq!(running.finish().0, Some(0), "{sandbox}");
         wait_for("the file", || file.exists().then_some(()));
     }
@@ -150,17 +154,30 @@ fn a_sandbox_that_kills_for_any_call_that_it_does_not_need_does_not_kill() {
 
 #[test]
 fn a_coroutine_with_a_small_stack_and_no_way_back_is_profiled() {
-    let (output, folded) = record(&[&build("coroutine.c", &[])]);
-    assert!(output.status.success() && !text(&output.stderr).contains("libraries"), "{output:?}");
-    assert_eq!(mib_of(&folded, "in_coroutine"), 64.0);
+    // Unoptimised, jemalloc has frames of 40 KiB.
+    for (allocator, kib) in [("keep", "8"), ("jemalloc", if cfg!(debug_assertions) { "256" } else { "8" })] {
+        let (output, folded) = record_with(&["--allocator", allocator], &[&build("coroutine.c", &[]), kib]);
+        assert!(output.status.success() && !text(&output.stderr).contains("libraries"), "{output:?}");
+        assert_eq!(mib_of(&folded, "in_coroutine").floor(), 64.0);
+    }
 }
 
 #[test]
 fn unusual_loader_settings_change_nothing() {
-    for setting in ["LD_BIND_NOW=1", "LD_BIND_NOT=1", "LD_DYNAMIC_WEAK=1", "LD_PRELOAD=libc.so.6", "GLIBC_TUNABLES=glibc.rtld.optional_static_tls=0"] {
+    for setting in [
+        "LD_BIND_NOW=1",
+        "LD_BIND_NOT=1",
+        "LD_DYNAMIC_WEAK=1",
+        "LD_PRELOAD=libc.so.6",
+        "GLIBC_TUNABLES=glibc.rtld.optional_static_tls=0",
+    ] {
         for allocator in ["jemalloc", "keep"] {
-            let (output, folded) = record_with(&["--allocator", allocator], &["env", setting, &habits(), "hold"]);
-            assert!(output.status.success() && mib_of(&folded, "hold").floor() == 64.0, "{setting}, {allocator}: {output:?}");
+            let (output, folded) =
+                record_with(&["--allocator", allocator], &["env", setting, &habits(), "hold"]);
+            assert!(
+                output.status.success() && mib_of(&folded, "hold").floor() == 64.0,
+                "{setting}, {allocator}: {output:?}"
+            );
         }
     }
 }

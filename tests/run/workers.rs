@@ -6,7 +6,9 @@ use crate::support::*;
 
 fn workers(options: &[&str], arguments: &[&str]) -> Running {
     let program = build("workers.c", &["-ldl"]);
-    Running::start(run_with(options, &[&[&*program], arguments].concat()).env("HEAPLENS_SNAPSHOT_INTERVAL", "200ms"))
+    Running::start(
+        run_with(options, &[&[&*program], arguments].concat()).env("HEAPLENS_SNAPSHOT_INTERVAL", "200ms"),
+    )
 }
 
 fn held(running: &Running) -> [f64; 2] {
@@ -20,17 +22,26 @@ fn an_inherited_block_counts_once_and_for_as_long_as_any_process_has_it() {
         let mut running = workers(&["--allocator", allocator], &["share"]);
         assert_eq!(held(&running), [64.0, 64.0]);
         let grouped = running.get("/flamegraph?format=folded&group_by=process");
-        let of = |pid: &str| mib_where(&grouped, |stack| stack.starts_with(&format!("[process {pid} (workers)];"))).floor();
+        let of = |pid: &str| {
+            mib_where(&grouped, |stack| stack.starts_with(&format!("[process {pid} (workers)];"))).floor()
+        };
         assert_eq!([of(&running.child.id().to_string()), of(&running.said)], [64.0, 16.0], "{grouped}");
         // The gauges are of the first process.
-        assert!((60 << 20..76 << 20).contains(&gauge(running.address(), "heaplens_allocated_bytes")) || allocator == "keep");
+        assert!(
+            (60 << 20..76 << 20).contains(&gauge(running.address(), "heaplens_allocated_bytes"))
+                || allocator == "keep"
+        );
 
         running.step("\n");
         assert_eq!(held(&running), [64.0, 64.0], "three workers still have it");
         running.step("\n");
         wait_for("the workers' end", || (held(&running)[1] < 64.0).then_some(()));
         assert_eq!(held(&running), [0.0, 16.0]);
-        assert_eq!(mib_where(&running.get("/flamegraph?format=folded&at=peak"), |stack| stack.contains("main;")).floor(), 128.0);
+        assert_eq!(
+            mib_where(&running.get("/flamegraph?format=folded&at=peak"), |stack| stack.contains("main;"))
+                .floor(),
+            128.0
+        );
     }
 }
 
@@ -38,7 +49,11 @@ fn an_inherited_block_counts_once_and_for_as_long_as_any_process_has_it() {
 fn a_raw_clone_does_not_speak_for_its_parent() {
     let running = workers(&[], &["clone"]);
     assert_eq!(held(&running), [64.0, 64.0]);
-    assert!(running.get("/flamegraph?format=folded&group_by=process").contains(&format!("[process {} ", running.said)));
+    assert!(
+        running
+            .get("/flamegraph?format=folded&group_by=process")
+            .contains(&format!("[process {} ", running.said))
+    );
 }
 
 #[test]
@@ -94,7 +109,11 @@ fn a_program_that_is_started_is_followed_only_on_request() {
 #[test]
 fn started_programs_see_nothing_of_heaplens_and_a_static_one_still_runs() {
     let script = format!("env | sort; ls /proc/self/fd; {} once; echo $?", build("leak.c", &["-static"]));
-    let plain = std::process::Command::new("sh").args(["-c", &script]).env("HEAPLENS_LISTEN", "127.0.0.1:0").output().unwrap();
+    let plain = std::process::Command::new("sh")
+        .args(["-c", &script])
+        .env("HEAPLENS_LISTEN", "127.0.0.1:0")
+        .output()
+        .unwrap();
     let output = run_with(&["--children", "all"], &["sh", "-c", &script]).output().unwrap();
     assert_eq!((text(&output.stdout), text(&output.stderr).lines().count()), (text(&plain.stdout), 1));
 }

@@ -121,10 +121,16 @@ unsafe extern "C" fn note_module(info: *mut libc::dl_phdr_info, _size: usize, lo
     };
     let of_type = |kind: u32| headers.iter().filter(move |header| header.p_type == kind);
     let address = |header: &libc::Elf64_Phdr| bias.wrapping_add(header.p_vaddr);
+    let range = |header: &libc::Elf64_Phdr| address(header)..address(header) + header.p_memsz;
+    let table_index = of_type(libc::PT_GNU_EH_FRAME).map(address).next().unwrap_or(0);
+    // The data may lie 2 MiB further on, and another library in between.
+    let is_needed = |header: &&libc::Elf64_Phdr| {
+        header.p_flags & (libc::PF_W | libc::PF_X) != libc::PF_W || range(header).contains(&table_index)
+    };
     loader.at_start[loader.count] = Module::new(
         of_type(libc::PT_LOAD).map(address).min().unwrap_or(0),
-        of_type(libc::PT_LOAD).map(|header| address(header) + header.p_memsz).max().unwrap_or(0),
-        of_type(libc::PT_GNU_EH_FRAME).map(address).next().unwrap_or(0),
+        of_type(libc::PT_LOAD).filter(is_needed).map(|header| range(header).end).max().unwrap_or(0),
+        table_index,
     );
     loader.count += 1;
     c_int::from(loader.count == MAX_AT_START)

@@ -39,7 +39,7 @@ pub(crate) use self::leak_report::{
 pub(crate) use self::part::Part;
 pub(crate) use self::trend::MIN_POINTS;
 use self::trend::{Growth, Trend};
-use self::whole::MIN_PART_GROWTH;
+use self::whole::{MIN_PART_GROWTH, Whole};
 use super::breakdown::Pressure;
 use super::history::{ASSUMED_INTERVAL, History};
 use crate::profile::{Pattern, Profile, sampling, short_name};
@@ -160,7 +160,8 @@ pub(crate) fn add_pressure(
 
 fn list_growth(tree: &CallTree<'_>, options: VerdictOptions, report: &mut LeakReport) {
     let mut nodes = tree.judge();
-    let (parts, total_rate) = whole::judge(&tree.stacks, &mut nodes);
+    let Whole { parts, total_rate, note } = whole::judge(&tree.stacks, &mut nodes);
+    report.notes.extend(note);
     report.total_rate = total_rate;
 
     nodes.sort_by_key(|node| match node.trend {

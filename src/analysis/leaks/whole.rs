@@ -14,6 +14,8 @@ pub(super) const MIN_PART_GROWTH: f64 = (8 * MIB) as f64;
 
 /// What the allocator holds beyond the heap may move by this share of the heap.
 const OVERHEAD: f64 = 0.1;
+/// How much more a site's samples may gain than a total that is known exactly, by noise and by reuse of free space.
+const MAX_SHARE_OF_EXACT: f64 = 1.5;
 
 type Bytes = fn(&MemoryParts) -> u64;
 
@@ -40,11 +42,17 @@ impl PartHistory {
     }
 }
 
-/// The parts that grow for a reason that `nodes` do not give, and the rate of all memory if that leaks.
-///
+pub(super) struct Whole {
+    /// Those that grow for a reason that no function gives.
+    pub(super) parts: Vec<PartHistory>,
+    /// That of all memory, if it leaks.
+    pub(super) total_rate: Option<f64>,
+    pub(super) note: Option<String>,
+}
+
 /// Growth that is certain in a whole, but in nothing beneath it, goes down to the child that has most of it.
 /// So one of `nodes` may become a suspect here.
-pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> (Vec<PartHistory>, Option<f64>) {
+pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> Whole {
     let sampled = stacks.sum_one(&(0..stacks.len()).collect::<Vec<_>>());
     let test =
         Test { deviations: deviations_for(RESIDENT.len() + 2), min_growth: MIN_PART_GROWTH, ..stacks.test };
@@ -52,7 +60,7 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> (Vec<PartHistor
         |part, curve, test: Test| PartHistory { part, trend: test.judge(stacks.series(&curve)), curve };
     let Some(readings) = readings(stacks) else {
         let heap = judged(Part::HEAP, sampled, test);
-        return (unexplained(stacks, heap, Vec::new(), nodes), None);
+        return Whole { parts: unexplained(stacks, heap, Vec::new(), nodes), total_rate: None, note: None };
     };
     let curve = |bytes: Bytes, is_sampled: bool| Curve {
         bytes: readings.iter().map(|parts| bytes(parts) as f64).collect(),
@@ -71,12 +79,6 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> (Vec<PartHistor
     let mut heap = judged(Part::HEAP, curve(|parts| parts.allocated, latest.is_estimate), test);
     if !latest.is_estimate && heap.trend.growth().is_none() {
         nodes.iter_mut().for_each(|node| check_against_count(stacks, &sampled, &heap.curve, node));
-    }
-    if latest.began_late {
-        let exact = if latest.is_estimate { curve(MemoryParts::resident, false) } else { heap.curve.clone() };
-        let trends = nodes.iter_mut().map(|node| (&node.curve, &mut node.trend));
-        let whole = latest.is_estimate.then_some((&heap.curve, &mut heap.trend));
-        trends.chain(whole).for_each(|(own, trend)| doubt_turnover(stacks, own, &exact, trend));
     }
     // What the heap has given back may stay with the allocator for long.
     let released = largest_fall(readings.iter().map(|parts| parts.live_heap as f64));
@@ -104,7 +106,16 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> (Vec<PartHistor
     }
     // An uneven climb may have a warm-up in it, which says nothing about the time left.
     let total_rate = whole.leak().filter(|growth| growth.is_even).map(|growth| growth.rate - growth.margin);
-    (unexplained(stacks, heap, parts, nodes), total_rate)
+    let exact = if latest.is_estimate { total } else { heap.curve.clone() };
+    let (mut parts, mut note) = (unexplained(stacks, heap, parts, nodes), None);
+    if latest.began_late {
+        let of_samples = parts
+            .iter_mut()
+            .filter(|it| latest.is_estimate && [Part::HEAP, Part::WRITTEN_PAGES].contains(&it.part));
+        let sites = nodes.iter_mut().map(|node| (&node.curve, &mut node.trend));
+        note = doubt_turnover(stacks, &exact, sites.chain(of_samples.map(|it| (&it.curve, &mut it.trend))));
+    }
+    Whole { parts, total_rate, note }
 }
 
 /// A full cache that replaces its entries is sampled afresh, and may seem to climb on. It has levelled off if the
@@ -133,13 +144,27 @@ fn check_against_count(stacks: &Stacks<'_>, sampled: &Curve, counted: &Curve, no
 }
 
 /// Where the samples began late, a full cache seems to grow for as long as it replaces its old entries. So a leak
-/// must also show in a total that does not come from samples.
-fn doubt_turnover(stacks: &Stacks<'_>, own: &Curve, exact: &Curve, trend: &mut Trend) {
-    if let Trend::Leak(growth) = *trend
-        && stacks.gain(exact, growth.start) < stacks.gain(own, growth.start) / 2.0
-    {
-        *trend = Trend::Rising(growth);
+/// must also show in an `exact` total. Gives a note if each of those that are left does, but not all together.
+fn doubt_turnover<'a>(
+    stacks: &Stacks<'_>,
+    exact: &Curve,
+    sampled: impl Iterator<Item = (&'a Curve, &'a mut Trend)>,
+) -> Option<String> {
+    let (mut shares, mut count) = (0.0, 0);
+    for (own, trend) in sampled {
+        let Trend::Leak(growth) = *trend else { continue };
+        let share = stacks.gain(own, growth.start) / stacks.gain(exact, growth.start).max(1.0);
+        if share > MAX_SHARE_OF_EXACT {
+            *trend = Trend::Rising(growth);
+        } else {
+            (shares, count) = (shares + share, count + 1);
+        }
     }
+    (count > 1 && shares > MAX_SHARE_OF_EXACT).then(|| {
+        "The suspects have grown by more than memory has, so some only replace blocks from before the samples began, as \
+         a full cache does. Those level off if you watch for longer."
+            .to_owned()
+    })
 }
 
 /// A snapshot without a reading gets the one before it. `None` for dumps, which have none.

@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use crate::cli::output::{Output, write_quietly};
 use crate::cli::output::terminal::shell_word;
+use crate::cli::output::{Output, write_quietly};
 use crate::error::{Error, Result};
 use crate::format::{folded, pprof};
 use crate::monitor::{At, Jobs, Monitor};

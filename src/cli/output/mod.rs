@@ -7,4 +7,4 @@ pub(super) mod holder_text;
 pub(super) mod table;
 pub(super) mod terminal;
 
-pub(super) use self::destination::{write_quietly, Output, replace};
+pub(super) use self::destination::{Output, replace, write_quietly};

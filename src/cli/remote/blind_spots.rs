@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::process::parent_id;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::stat::{Stat, anonymous_bytes, proc_dir, status_field};
@@ -14,7 +14,7 @@ use crate::finding::{Finding, Severity};
 use crate::symbols::Elf;
 use crate::sync::lock;
 use crate::target::procfs::read_mappings;
-use crate::target::{AllocatorStats, ProgramKind, Statistics};
+use crate::target::{AllocatorStats, ProgramKind};
 use crate::units::{MIB, format_bytes};
 
 const MAX_NAMED: usize = 5;
@@ -55,7 +55,9 @@ impl Remote {
 
     /// Why the memory that matters is not in the profile, if it is not.
     pub(super) fn unseen_memory(&self) -> Option<Finding> {
-        self.caveat().or_else(|| outside_malloc(&self.proc_dir, &Statistics::read(self).ok()?))
+        let look = |may_be_old| outside_malloc(&self.proc_dir, &self.account(may_be_old).ok()?);
+        // Every profile asks this, and a walk of jemalloc's records is slow.
+        self.caveat().or_else(|| look(true).and_then(|_| look(false)))
     }
 
     pub(crate) fn has_children(&self) -> bool {
@@ -162,11 +164,23 @@ fn how_to_see_memory_outside_malloc(kind: ProgramKind) -> &'static str {
 
 /// The living children of `parents` that are not among them.
 fn children_of(parents: &[u32]) -> Vec<u32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+    let entries = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten();
+    let mut pids = Vec::new();
+    // Not every kernel lists them. Going through all processes is slow on a large machine.
+    if Path::new("/proc/thread-self/children").exists() {
+        for thread in parents.iter().flat_map(|&parent| entries(proc_dir(parent).join("task"))) {
+            let listed = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+            pids.extend(listed.split_ascii_whitespace().filter_map(|pid| pid.parse::<u32>().ok()));
+        }
+    } else {
+        pids.extend(
+            entries("/proc".into()).filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok()),
+        );
+    }
     // Under PID 1, the helper's parent is the program's child.
-    let others =
-        pids.filter(|pid| ![parent_id(), std::process::id()].contains(pid) && !parents.contains(pid));
+    let others = pids
+        .into_iter()
+        .filter(|pid| ![parent_id(), std::process::id()].contains(pid) && !parents.contains(pid));
     others.filter(|&pid| Stat::of_living(pid).is_some_and(|stat| parents.contains(&stat.parent))).collect()
 }
 

@@ -91,11 +91,42 @@ impl Remote {
         Writable::read(&self.read_maps()[..]).unwrap_or_default()
     }
 
-    fn walk(&self, sampled: u64) -> Result<LastWalk> {
+    pub(super) fn account(&self, may_be_old: bool) -> Result<AllocatorStats> {
+        let (facts, blocks) = (self.current()?.1, self.own_blocks(u64::MAX));
+        let ((Estimate { bytes: allocated, margin }, count), samples) = (blocks.live(), *lock(&self.samples));
+        let tuning = Tuning { sample_interval: samples.settings.interval, ..Tuning::default() };
+        let sampled = AllocatorStats {
+            allocated,
+            margin,
+            is_incomplete: samples.has_gap,
+            tuning,
+            ..AllocatorStats::default()
+        };
+        Ok(
+            match (
+                facts.allocator,
+                facts.jemalloc.and_then(|facts| Some((facts, self.walk(allocated, may_be_old).ok()?))),
+            ) {
+                (_, Some((facts, walk))) => of_jemalloc(
+                    &walk,
+                    allocated,
+                    Tuning { sample_interval: tuning.sample_interval, ..facts.tuning },
+                ),
+                (Allocator::Glibc, _) => of_glibc(sampled, &blocks, count),
+                (Allocator::Mimalloc, _) => {
+                    let tuning = Tuning { decay_ms: 1000, ..tuning };
+                    AllocatorStats { allocator: Allocator::Mimalloc, mapped: allocated, tuning, ..sampled }
+                }
+                _ => AllocatorStats { allocator: Allocator::Unknown, ..sampled },
+            },
+        )
+    }
+
+    fn walk(&self, sampled: u64, may_be_old: bool) -> Result<LastWalk> {
         let last = lock(&self.last_walk).clone();
         let is_recent =
             |last: &LastWalk| last.took > BRIEF_WALK && last.ended.elapsed() < last.took * WALK_PART;
-        if let Some(last) = last.clone().filter(is_recent) {
+        if let Some(last) = last.clone().filter(|last| may_be_old || is_recent(last)) {
             return Ok(last);
         }
         let (facts, memory) =
@@ -113,34 +144,7 @@ impl Remote {
 
 impl Statistics for Remote {
     fn read(&self) -> Result<AllocatorStats> {
-        let (facts, blocks) = (self.current()?.1, self.own_blocks(u64::MAX));
-        let ((Estimate { bytes: allocated, margin }, count), samples) = (blocks.live(), *lock(&self.samples));
-        let tuning = Tuning { sample_interval: samples.settings.interval, ..Tuning::default() };
-        let sampled = AllocatorStats {
-            allocated,
-            margin,
-            is_incomplete: samples.has_gap,
-            tuning,
-            ..AllocatorStats::default()
-        };
-        Ok(
-            match (
-                facts.allocator,
-                facts.jemalloc.and_then(|facts| Some((facts, self.walk(allocated).ok()?))),
-            ) {
-                (_, Some((facts, walk))) => of_jemalloc(
-                    &walk,
-                    allocated,
-                    Tuning { sample_interval: tuning.sample_interval, ..facts.tuning },
-                ),
-                (Allocator::Glibc, _) => of_glibc(sampled, &blocks, count),
-                (Allocator::Mimalloc, _) => {
-                    let tuning = Tuning { decay_ms: 1000, ..tuning };
-                    AllocatorStats { allocator: Allocator::Mimalloc, mapped: allocated, tuning, ..sampled }
-                }
-                _ => AllocatorStats { allocator: Allocator::Unknown, ..sampled },
-            },
-        )
+        self.account(false)
     }
 
     fn unwritten(&self) -> Option<Estimate> {

@@ -8,7 +8,7 @@ use memchr::memmem;
 
 use super::agent_file::OWN_FILES;
 use super::stat::{anonymous_bytes, proc_dir};
-use super::{Remote, blind_spots};
+use super::{Mode, Remote, blind_spots};
 use crate::analysis::history::Workers;
 use crate::error::Result;
 use crate::finding::Finding;
@@ -78,6 +78,10 @@ impl Target for Remote {
 
     fn scanning(&self) -> Result<&dyn Scanning> {
         self.sampling().map(|_| self as &dyn Scanning)
+    }
+
+    fn is_watched(&self) -> bool {
+        self.mode == Mode::Attach
     }
 
     fn workers(&self) -> Option<Workers> {

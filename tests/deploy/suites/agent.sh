@@ -1,20 +1,25 @@
-# The agent as a current nixpkgs compiles it: against a glibc newer than that of the programs it is for.
-# shellcheck shell=bash disable=SC2154 # Variables come from run.sh.
+# The agent as a current nixpkgs compiles it, and `doflame.sh --attach`.
+# shellcheck shell=bash disable=SC2154 # Variables come from run.sh and helpers.sh.
 
-test_an_agent_built_for_a_new_glibc_loads_with_debian_12s() {
-  [[ -d ${NEW_GLIBC_SYSROOT-} ]] || fail "NEW_GLIBC_SYSROOT must name a sysroot of glibc 2.38 or later; .ci/deploy installs one"
-  link() {
-    gcc --sysroot "$NEW_GLIBC_SYSROOT" -B "$NEW_GLIBC_SYSROOT/usr/lib64" -L "$NEW_GLIBC_SYSROOT/usr/lib64" \
-      -std=gnu11 -O2 -fPIC -fvisibility=hidden -shared -Wl,-z,now,-z,defs -o "$@"
+# The agent's imports are weak, so the loader would not say that one is missing.
+test_an_agent_built_with_a_new_glibc_calls_only_what_2_17_has() {
+  [[ -d ${NEW_GLIBC_SYSROOT-} && -d ${OLD_GLIBC_SYSROOT-} ]] || fail "NEW_GLIBC_SYSROOT and OLD_GLIBC_SYSROOT must name sysroots; .ci/deploy installs them"
+  missing() {
+    gcc --sysroot "$NEW_GLIBC_SYSROOT" -std=gnu11 -O2 -fPIC -fvisibility=hidden -U_FORTIFY_SOURCE -r -nostdlib -o all.o "$@"
+    nm --dynamic --defined-only --format just-symbols "$OLD_GLIBC_SYSROOT/lib64/libc.so.6" | sed 's/@.*//' | sort -u >defined
+    nm --undefined-only --format just-symbols all.o | grep -Ev '^(heaplens_|__real_|_GLOBAL_)' | sort -u | comm -23 - defined
   }
   # jemalloc's one call of this kind.
   printf '#define _GNU_SOURCE\n#include <stdlib.h>\nlong number(char *text) { return atol(text); }\n' >number.c
-  link control.so number.c
-  readelf --version-info control.so >versions
-  assert_matches versions 'GLIBC_2\.38'
+  assert_equal "$(missing number.c)" __isoc23_strtol
+  assert_equal "$(missing number.c "$repository"/agent/*.c)" ''
+}
 
-  link agent.so number.c "$repository"/agent/*.c
-  readelf --version-info agent.so >versions
-  if grep -E 'GLIBC_2\.(3[6-9]|[4-9][0-9])' versions; then fail "the agent needs a glibc after 2.35"; fi
-  assert_equal "$(LD_PRELOAD=$PWD/agent.so /bin/echo loaded 2>&1)" loaded
+test_doflame_attaches_to_a_container_without_heaplens() {
+  make_bare_host
+  doflame_refuses 2 'needs --image' --attach 2m shop
+  doflame_refuses 2 'are for --attach' --pid 7 shop
+  start_plain_leak
+  doflame_refuses 1 'process 999 is not running' --attach 1s --image "$image" --pid 999 "$container"
+  doflame_attached --image "$image" "$container"
 }

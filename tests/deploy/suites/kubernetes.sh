@@ -155,3 +155,30 @@ END
   assert_leak_drawn "$demo_leak"
   wait_until 5 has_ended "$(cat forwarder)"
 }
+
+# Without a kubelet nothing starts the ephemeral container, so Docker runs what the API server has stored for it.
+test_doflame_attaches_to_a_pod() {
+  start_control_plane
+  wait_until 60 kubectl run shop --image none
+  make_bare_host
+  start_plain_leak
+  cat >run-debugger <<END
+#!$(command -v bash)
+export PATH=$PATH
+kubectl get pod shop --output json | jq '.spec.ephemeralContainers[0]' >$PWD/debugger.json
+mapfile -d '' words < <(jq -j '"--user=\\(.securityContext.runAsUser)", "--cap-add=\\(.securityContext.capabilities.add[])",
+  "--entrypoint=\\(.command[0])", .image, .command[1:][] | . + "\\u0000"' $PWD/debugger.json)
+exec docker run --rm --network none --pid container:$container "\${words[@]}"
+END
+  cat >bin/kubectl <<END
+#!/bin/sh
+case "\$*" in
+  logs*) exec $PWD/run-debugger ;;
+  *ephemeralContainerStatuses*) echo running ;;
+  *) exec $(command -v kubectl) "\$@" ;;
+esac
+END
+  chmod +x run-debugger bin/kubectl
+  doflame_attached --image "$image" --pod default/shop
+  assert_equal "$(jq -c '[.targetContainerName, .securityContext.seccompProfile.type]' debugger.json)" '["shop","RuntimeDefault"]'
+}

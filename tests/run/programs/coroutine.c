@@ -1,4 +1,4 @@
-/* Allocates on a small stack, with a guard below it and a return address that leads nowhere. */
+/* Allocates on a stack of argv[1] KiB, with a guard below it and a return address that leads nowhere. */
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -16,8 +16,8 @@ __attribute__((noinline)) void in_coroutine(void) {
     frame[1] = way_back;
 }
 
-int main(void) {
-    size_t page = getpagesize(), size = 16 << 10;
+int main(int argc, char **argv) {
+    size_t page = getpagesize(), size = atoi(argv[argc - 1]) << 10;
     char *stack = mmap(NULL, page + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     mprotect(stack, page, PROT_NONE);
     getcontext(&inside);

@@ -84,7 +84,10 @@ fn watch(args: &Args, remote: &Arc<Remote>) -> Result<()> {
     let written = written.collect::<Result<Vec<_>>>();
     match jobs.history().and_then(|history| history.leaks(None)) {
         _ if !is_running() => hint(&format!("process {pid} has ended")),
-        Ok(report) => terminal::print(leaks::text::render(&report, terminal::has_colour()))?,
+        Ok(report) => {
+            terminal::print(leaks::text::render(&report, terminal::has_colour()))?;
+            report.notes.iter().for_each(|note| hint(note));
+        }
         Err(error) => hint(&format!("there is no verdict: {error}")),
     }
     written.map(|lines| lines.concat().iter().for_each(|line| hint(line)))
