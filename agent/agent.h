@@ -16,12 +16,16 @@
 
 /* recorder/src/agent/mod.rs explains these. */
 struct sock_filter;
-extern const volatile uint64_t heaplens_limit;
-extern const volatile uint8_t heaplens_filter[1 << 20];
+struct countdown {
+    uint64_t left, given;
+};
+/* Others change these two, and each hook reads them once. */
+extern uint64_t heaplens_surcharge;
+extern uint8_t heaplens_filter[1 << 20];
 bool heaplens_start(int file, bool is_before_main, size_t (*usable_size)(void *), const uint64_t *facts, size_t count);
-void *heaplens_allocate(uint64_t *position, void *(*function)(void *), void *context, void *old, size_t size);
-void heaplens_forget(uint64_t *position, void *block);
-void heaplens_catch_up(uint64_t *position);
+void *heaplens_allocate(struct countdown *own, void *(*function)(void *), void *context, void *old, size_t size);
+void heaplens_forget(struct countdown *own, void *block);
+void heaplens_catch_up(struct countdown *own);
 void heaplens_leave(void);
 bool heaplens_is_recording(void);
 void heaplens_confine(bool ends);

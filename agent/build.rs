@@ -115,7 +115,7 @@ fn build_recorder(directory: &Path) -> Result<PathBuf> {
          [package]\nname = \"recorder\"\nedition = \"2024\"\n\
          [lib]\npath = \"lib.rs\"\ncrate-type = [\"staticlib\"]\n\
          [dependencies]\nheaplens-recorder = {{ path = {source:?}, features = [\"agent\"] }}\n\
-         [profile.release]\nlto = true\npanic = \"abort\"\n"
+         [profile.release]\nlto = true\ncodegen-units = 1\npanic = \"abort\"\n"
     );
     for (name, content) in [("Cargo.toml", &*manifest), ("lib.rs", "extern crate heaplens_recorder;\n")] {
         if fs::read(directory.join(name)).ok().is_none_or(|old| old != content.as_bytes()) {

@@ -5,26 +5,28 @@
 #include <malloc.h>
 #include <stdlib.h>
 
-/* As in recorder/src/countdown.rs and filter.rs. */
-#define EXTRA_BYTES 24
-#define FIRST_LIMIT (UINT64_C(1) << 62)
+/* As in recorder/src/filter.rs. */
 #define MULTIPLIER 0x9e3779b1U
 
 #define SLOW __attribute__((noinline, cold))
 #define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 
-/* The countdown. A new thread stops at its first allocation. */
-static THREAD_LOCAL uint64_t position = FIRST_LIMIT;
+/* A new thread stops at its first allocation. */
+static THREAD_LOCAL struct countdown countdown;
 /* A signal handler may allocate, and so may an allocator. */
 static THREAD_LOCAL enum { IN_PROGRAM, IN_RECORDER, IN_ALLOCATOR } place;
 
-/* Counts an allocation, unless it ends the countdown. */
+/* Counts an allocation, unless it ends the countdown. On x86-64, the compiler would take two more instructions. */
 static inline bool passes(size_t size) {
-    uint64_t moved = position + size + EXTRA_BYTES;
-    /* A size that makes the sum wrap around is one that no allocator gives. */
-    if (__builtin_expect(moved > heaplens_limit || moved < size, false)) return false;
-    position = moved;
-    return true;
+    uint64_t charge = size + heaplens_surcharge;
+    bool has_ended;
+#ifdef __x86_64__
+    __asm__("subq %2, %0" : "+m"(countdown.left), "=@ccb"(has_ended) : "r"(charge));
+#else
+    has_ended = __builtin_sub_overflow(countdown.left, charge, &countdown.left);
+#endif
+    if (__builtin_expect(has_ended, false)) countdown.left += charge;
+    return !has_ended;
 }
 
 static inline bool may_be_recorded(const void *block) {
@@ -51,7 +53,7 @@ SLOW static void *allocate(uintptr_t first, uintptr_t second, uintptr_t third, v
     if (place != IN_PROGRAM) return call.function(first, second, third);
     place = IN_RECORDER;
     start_if_preloaded();
-    void *block = heaplens_allocate(&position, perform, &call, old, size);
+    void *block = heaplens_allocate(&countdown, perform, &call, old, size);
     place = IN_PROGRAM;
     return block;
 }
@@ -60,7 +62,7 @@ SLOW static void forget(void *block) {
     __typeof__(place) before = place;
     if (before == IN_RECORDER) return;
     place = IN_RECORDER;
-    heaplens_forget(before == IN_PROGRAM ? &position : NULL, block);
+    heaplens_forget(before == IN_PROGRAM ? &countdown : NULL, block);
     place = before;
 }
 
@@ -68,11 +70,13 @@ void hooks_aside(void (*work)(void)) {
     __typeof__(place) before = place;
     place = IN_RECORDER;
     work();
+    /* What the thread was given before may no longer hold. */
+    countdown = (struct countdown){0, countdown.given - countdown.left};
     place = before;
 }
 
 static void catch_up(void) {
-    heaplens_catch_up(&position);
+    heaplens_catch_up(&countdown);
 }
 
 void hooks_after_fork(void) {

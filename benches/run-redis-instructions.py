@@ -16,7 +16,8 @@ from pathlib import Path
 
 SERVER = ["redis-server", "--port", "0", "--unixsocket", "socket", "--save", "", "--hz", "1"]
 LOAD = ["redis-benchmark", "-s", "socket", "-q", "-t", "set,get,lpush,lpop", "-r", "100000", "-d", "256", "-P", "16"]
-REQUESTS = 400_000
+# The difference between the two leaves out the start.
+REQUESTS = (100_000, 1_100_000)
 
 
 def become_cachegrind() -> None:
@@ -42,7 +43,7 @@ def read(path: Path) -> bytes:
         return b""
 
 
-def count(heaplens: str | None) -> int:
+def count(heaplens: str | None, requests: int) -> int:
     wrapper = [heaplens, "run", "--allocator=keep", "--listen=127.0.0.1:0", "--"] if heaplens else []
     with tempfile.TemporaryDirectory() as work:
         command = [*wrapper, sys.executable, os.path.abspath(__file__), "--serve"]
@@ -51,17 +52,16 @@ def count(heaplens: str | None) -> int:
         try:
             while server.poll() is None and not Path(work, "socket").exists():
                 time.sleep(0.1)
-            subprocess.run([*LOAD, "-n", str(REQUESTS)], cwd=work, check=True, capture_output=True)
+            subprocess.run([*LOAD, "-n", str(requests)], cwd=work, check=True, capture_output=True)
             if heaplens:
                 # A profiler that saw nothing, or walked no stacks, would cost nothing.
                 url = server.stderr.readline().split()[-1]
-                folded = subprocess.check_output([heaplens, "convert", url, "--to", "folded"], text=True)
-                assert sum(int(line.split()[-1]) for line in folded.splitlines() if "processCommand" in line) > 20 << 20
+                folded = subprocess.check_output([heaplens, "convert", url, "--to=folded"], stderr=subprocess.DEVNULL, text=True)
+                deep = [line for line in folded.splitlines() if line.count(";") > 8]
+                assert sum(int(line.split()[-1]) for line in deep) > 8 << 20, folded
         finally:
             server.terminate()
             server.wait()
-        if keep := os.environ.get("KEEP_COUNTS"):
-            shutil.copy(Path(work, "counts"), keep)
         return int(re.findall(r"summary: (\d+)", Path(work, "counts").read_text())[0])
 
 
@@ -70,6 +70,9 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     if sys.argv[1] == "--serve":
         become_cachegrind()
-    plain, again, profiled = count(None), count(None), count(os.path.abspath(sys.argv[1]))
-    for name, total in [("plain", plain), ("plain again", again), ("heaplens run", profiled)]:
-        print(f"{name:13} {total / REQUESTS / 4:7.1f} instructions a request  {100 * (total / plain - 1):+.2f}%")
+    plain = None
+    for name, heaplens in [("plain", None), ("plain again", None), ("heaplens run", os.path.abspath(sys.argv[1]))]:
+        few, many = (count(heaplens, requests) for requests in REQUESTS)
+        steady = (many - few) / (REQUESTS[1] - REQUESTS[0]) / 4
+        plain = plain or (steady, many)
+        print(f"{name:13} {steady:7.1f} instructions a request, {steady / plain[0] - 1:+.2%}; with the start, {many / plain[1] - 1:+.2%}")

@@ -9,15 +9,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 /// An allocation counts this much more than its size, since the smallest blocks are rounded up the most.
-/// agent/hooks.c has the same fast path.
-const EXTRA_BYTES: u64 = 24;
+pub(crate) const EXTRA_BYTES: u64 = 24;
 /// A longer distance is covered in several steps.
 const MAX_STEP: u64 = 1 << 30;
 /// Leaves room above for any size, and below for four billion changes.
 const FIRST_LIMIT: u64 = 1 << 62;
 
-#[cfg_attr(feature = "agent", unsafe(export_name = "heaplens_limit"))]
-static LIMIT: Limit = Limit(AtomicU64::new(FIRST_LIMIT));
+static LIMIT: AtomicU64 = AtomicU64::new(FIRST_LIMIT);
 static ALWAYS_ENDS_AT: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 thread_local! {
@@ -26,12 +24,6 @@ thread_local! {
     /// The limit that this thread last placed itself by, and the distance beyond the current step.
     static PLAN: Cell<(u64, u64)> = const { Cell::new((0, 0)) };
 }
-
-/// In the agent it has a page to itself, which heaplens shares.
-#[repr(C)]
-#[cfg_attr(all(feature = "agent", target_arch = "x86_64"), repr(align(4096)))]
-#[cfg_attr(all(feature = "agent", target_arch = "aarch64"), repr(align(65536)))]
-struct Limit(AtomicU64);
 
 /// A countdown that has ended, and must be started again.
 pub(crate) struct Ended {
@@ -83,13 +75,13 @@ fn is_past_limit(position: u64) -> bool {
         std::arch::asm!("cmp {}, qword ptr [rip + {}]", "ja {}", in(reg) position, sym LIMIT, label { return true },
             options(readonly, nostack));
     }
-    cfg!(not(target_arch = "x86_64")) && position > LIMIT.0.load(Relaxed)
+    cfg!(not(target_arch = "x86_64")) && position > LIMIT.load(Relaxed)
 }
 
 /// Settings that are read after this are at least as new as the countdown's.
 #[inline]
 pub(crate) fn end(size: usize) -> Ended {
-    let (limit, (planned_by, beyond)) = (LIMIT.0.load(Acquire), PLAN.get());
+    let (limit, (planned_by, beyond)) = (LIMIT.load(Acquire), PLAN.get());
     let step = limit.wrapping_sub(POSITION.get().wrapping_sub(charge(size)));
     Ended { limit, distance: if planned_by == limit { Some(step.saturating_add(beyond)) } else { None } }
 }
@@ -100,56 +92,25 @@ impl Ended {
     pub(crate) fn start_again(self, distance: u64, max_step: u64) {
         let step = distance.min(max_step).min(MAX_STEP).min(always_ends_at() as u64);
         PLAN.set((self.limit, distance - step));
-        POSITION.set(self.limit.wrapping_sub(step));
+        POSITION.set(self.limit - step);
     }
+}
+
+/// For a fast path that counts elsewhere: how far this thread may go before its countdown ends.
+#[inline]
+pub(crate) fn remaining() -> u64 {
+    LIMIT.load(Relaxed).saturating_sub(POSITION.get())
+}
+
+/// Counts what has passed there. It was no more than [`remaining`] gave.
+#[inline]
+pub(crate) fn pass(bytes: u64) {
+    POSITION.set(POSITION.get().wrapping_add(bytes));
 }
 
 /// Voids every thread's countdown. Call it after a setting has changed.
 pub(crate) fn restart_all() {
-    lower(&LIMIT.0);
-}
-
-/// A shared limit reads zero until the first recorder has set it.
-pub(crate) fn lower(limit: &AtomicU64) {
-    let _ = limit.fetch_update(Release, Relaxed, |limit| limit.checked_sub(MAX_STEP));
-}
-
-/// From now on, the limit is the first word of `file`, and other processes can lower it.
-pub(crate) fn share_limit(file: std::ffi::c_int) -> Option<()> {
-    let (bytes, access) = (size_of::<Limit>(), libc::PROT_READ | libc::PROT_WRITE);
-    let map = |place: *const Limit, flags| {
-        // SAFETY: the mapping is new, or takes the place of pages that hold nothing but the limit.
-        let start =
-            unsafe { libc::mmap(place.cast_mut().cast(), bytes, access, libc::MAP_SHARED | flags, file, 0) };
-        (start != libc::MAP_FAILED).then_some(start)
-    };
-    let shared = cfg!(feature = "agent").then(|| map(std::ptr::null(), 0))??;
-    // It must not be above this one, by which threads have placed themselves.
-    let own = LIMIT.0.load(Relaxed);
-    // SAFETY: the page was just mapped, and is not used after it is unmapped.
-    unsafe {
-        let lowest = |limit| Some(if limit == 0 { own } else { own.min(limit) });
-        let _ = AtomicU64::from_ptr(shared.cast()).fetch_update(Relaxed, Relaxed, lowest);
-        libc::munmap(shared, bytes);
-    }
-    map(&raw const LIMIT, libc::MAP_FIXED).map(drop)
-}
-
-/// For a fast path that keeps the position elsewhere.
-#[inline]
-pub(crate) fn position() -> u64 {
-    POSITION.get()
-}
-
-#[inline]
-pub(crate) fn set_position(position: u64) {
-    POSITION.set(position);
-}
-
-/// This thread takes the longest step, unless the limit is lowered.
-pub(crate) fn rest() {
-    PLAN.set((0, 0));
-    POSITION.set(LIMIT.0.load(Relaxed).wrapping_sub(MAX_STEP));
+    LIMIT.fetch_sub(MAX_STEP, Release);
 }
 
 /// The same for this thread alone.

@@ -62,12 +62,7 @@ fn recording_stops_when_heaplens_is_killed_and_starts_afresh_with_the_next() {
         drop(attached);
         target.step("c");
         let maps = maps_of(&target);
-        // The page that has the countdown's limit stays.
-        assert_eq!(
-            (maps.matches("heaplens-journal").count(), maps.matches("r-xp").count() > 2),
-            (1, true),
-            "{maps}"
-        );
+        assert!(!maps.contains("heaplens-journal"), "{maps}");
         assert_eq!(
             maps.lines().filter(|line| line.contains("heaplens-agent") && line.contains("r-xp")).count(),
             1

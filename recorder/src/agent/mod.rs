@@ -1,22 +1,43 @@
 //! The recorder as the agent's C code calls it, in a program that knows nothing of heaplens.
 //!
 //! The C side has the fast paths, since stable Rust cannot ask for the quick kind of thread-local in a library. It
-//! lends its countdown's position for the length of each call here, and sees to it that calls do not nest.
+//! lends its countdown for the length of each call here, and sees to it that calls do not nest.
 //!
 //! There is no thread. Whatever heaplens asks for is done by the next thread that allocates.
 
 mod cpu_ticks;
 mod session;
+pub mod surcharge;
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::seccomp::{self, Outcome};
+use crate::witness::LARGE;
 use crate::{allocator, countdown, filter, outbox, unwind};
 
 /// No allocator gives more, and the countdown has room for this much.
 const MAX_SIZE: usize = 1 << 60;
+
+/// A thread's countdown on the C side, in bytes. All zeroes is one that has ended.
+#[repr(C)]
+pub struct Countdown {
+    left: u64,
+    /// What `left` was at the last call here.
+    given: u64,
+}
+
+impl Countdown {
+    /// `work` says whether this process is recording.
+    #[inline]
+    fn lend(&mut self, work: impl FnOnce() -> bool) {
+        countdown::pass(self.given.wrapping_sub(self.left));
+        // While it is not, stops are only there to notice when it begins.
+        let step = if work() { countdown::remaining() } else { u64::MAX }.min(LARGE as u64);
+        *self = Self { left: step, given: step };
+    }
+}
 
 /// A call of one of the allocator's functions, which gives a block or null.
 struct Call {
@@ -62,7 +83,7 @@ pub unsafe extern "C" fn heaplens_start(
 /// The call must be a valid one.
 #[cfg_attr(feature = "agent", unsafe(no_mangle))]
 pub unsafe extern "C" fn heaplens_allocate(
-    position: &mut u64,
+    own: &mut Countdown,
     function: unsafe extern "C" fn(*mut c_void) -> *mut u8,
     context: *mut c_void,
     old: *mut u8,
@@ -71,31 +92,32 @@ pub unsafe extern "C" fn heaplens_allocate(
     let (call, size) = (&Call { function, context }, size.min(MAX_SIZE));
     // C does not say what a block is for. Witnesses tell text from structures by their alignment.
     let align = if size.is_multiple_of(8) { 8 } else { 1 };
-    countdown::set_position(*position);
-    let may_record = session::catch_up();
-    // SAFETY: the sizes are small enough for a layout, and the caller vouches for the call.
-    let block = unsafe {
-        let layout = |size| Layout::from_size_align_unchecked(size, align);
-        if !may_record {
-            countdown::rest();
-            call.alloc(layout(size))
-        } else if !countdown::has_ended(size) && (old.is_null() || !filter::may_have_owner(old.addr())) {
-            call.alloc(layout(size))
-        } else if old.is_null() {
-            allocator::alloc(layout(size), call)
-        } else {
-            allocator::realloc(old, layout(0), size, call)
-        }
-    };
-    *position = countdown::position();
+    let mut block = std::ptr::null_mut();
+    own.lend(|| {
+        let is_recording = session::catch_up();
+        // SAFETY: the sizes are small enough for a layout, and the caller vouches for the call.
+        block = unsafe {
+            let layout = |size| Layout::from_size_align_unchecked(size, align);
+            if !is_recording
+                || !countdown::has_ended(size) && (old.is_null() || !filter::may_have_owner(old.addr()))
+            {
+                call.alloc(layout(size))
+            } else if old.is_null() {
+                allocator::alloc(layout(size), call)
+            } else {
+                allocator::realloc(old, layout(0), size, call)
+            }
+        };
+        is_recording
+    });
     block
 }
 
-/// Call it before `block` is freed. There is no `position` while the allocator is being called from here.
+/// Call it before `block` is freed. There is no countdown while the allocator is being called from here.
 #[cfg_attr(feature = "agent", unsafe(no_mangle))]
-pub extern "C" fn heaplens_forget(position: Option<&mut u64>, block: usize) {
+pub extern "C" fn heaplens_forget(own: Option<&mut Countdown>, block: usize) {
     if filter::may_have_owner(block) {
-        position.into_iter().for_each(|position| heaplens_catch_up(position));
+        own.into_iter().for_each(|own| heaplens_catch_up(own));
         if outbox::journal().is_some() {
             allocator::forget(block);
         }
@@ -104,10 +126,8 @@ pub extern "C" fn heaplens_forget(position: Option<&mut u64>, block: usize) {
 
 /// Call it in a child of `fork`.
 #[cfg_attr(feature = "agent", unsafe(no_mangle))]
-pub extern "C" fn heaplens_catch_up(position: &mut u64) {
-    countdown::set_position(*position);
-    session::catch_up();
-    *position = countdown::position();
+pub extern "C" fn heaplens_catch_up(own: &mut Countdown) {
+    own.lend(session::catch_up);
 }
 
 /// Call it when the process exits. It is safe in a signal handler.

@@ -12,12 +12,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::cpu_ticks;
+use super::{cpu_ticks, surcharge};
 use crate::journal::{self, Event, Journal, Set};
 use crate::region::Region;
 use crate::sampler::{self, Host, Settings};
 use crate::tags::ThreadName;
-use crate::{countdown, ledger, outbox, setup, side_stack, tracker, unwind, witness};
+use crate::{ledger, outbox, setup, side_stack, tracker, unwind, witness};
 
 static PROCESS: OnceLock<Option<Process>> = OnceLock::new();
 /// The version of the controls that is in force here.
@@ -49,7 +49,7 @@ pub(super) fn start(
     let process = PROCESS.get_or_init(|| Process::new(is_before_main, usable_size)).as_ref()?;
     outbox::close();
     process.map_journal(Some(file))?;
-    countdown::share_limit(file)?;
+    surcharge::share(Some(file))?;
     // SAFETY: the region is large enough, is never unmapped, and any bytes make a valid journal.
     let journal: &'static Journal = unsafe { &*process.journal.as_ptr().cast() };
     process.pid[0].store(std::process::id().into(), Relaxed);
@@ -79,7 +79,7 @@ fn process() -> Option<&'static Process> {
 }
 
 /// Takes notice of a fork, of new controls, and of heaplens' end. False if nothing may be recorded.
-#[inline]
+#[inline(always)]
 pub(super) fn catch_up() -> bool {
     let (Some(journal), Some(process)) = (outbox::journal(), process()) else { return false };
     if process.is_copy()
@@ -94,6 +94,7 @@ pub(super) fn catch_up() -> bool {
 }
 
 #[cold]
+#[inline(never)]
 fn catch_up_aside(journal: &Journal, process: &Process) {
     if process.is_copy() && !become_child(journal, process) || !journal.has_reader() {
         return end();
@@ -172,6 +173,7 @@ pub(super) fn end() {
     outbox::close();
     cpu_ticks::stop();
     process.map_journal(None);
+    surcharge::share(None);
     if !IS_STUCK.load(Relaxed) {
         ledger::RECORDS.with(|records| records.clear());
         tracker::RECORDS.with(|records| records.clear());

@@ -18,9 +18,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 pub use self::event::{Event, Set};
-use crate::{clock, countdown};
+use crate::clock;
 
-/// Where the journal lies in its file. The countdown's limit comes first, on a page of its own.
+/// Where the journal lies in its file. The [surcharge](crate::agent::surcharge) comes first, on a page of its own.
 pub const OFFSET: usize = 64 << 10;
 /// The size of that file.
 pub const FILE_BYTES: usize = OFFSET + size_of::<Journal>();
@@ -100,11 +100,9 @@ impl Journal {
         self.reader.load(Relaxed) & THREAD_ID_BITS != 0
     }
 
-    /// Makes every thread of every process take over the controls at its next allocation. `limit` is the first word
-    /// of the journal's file.
-    pub fn announce(&self, limit: &AtomicU64) {
+    /// Makes each process take over the controls at its next stop.
+    pub fn announce(&self) {
         self.controls.version.fetch_add(1, Release);
-        countdown::lower(limit);
     }
 
     /// A number that no other call gives, and never zero.

@@ -114,7 +114,7 @@ pub(super) fn check_program(image: &Image) -> Result<Allocator> {
     }
 }
 
-/// The file is mapped twice, and the journal's first word is at the later offset.
+/// The file is mapped in two parts, and the journal's first word is at the later offset.
 fn has_reader(image: &Image) -> bool {
     let lines = image.maps.lines().filter(|line| line.contains(JournalFile::NAME));
     let mut journals = lines.filter_map(maps::parse_line).filter(|mapping| mapping.offset.0 != 0);

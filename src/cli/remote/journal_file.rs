@@ -5,8 +5,9 @@ use std::fs::File;
 use std::io;
 use std::ptr;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use heaplens_recorder::agent::surcharge;
 use heaplens_recorder::journal::{FILE_BYTES, Journal, OFFSET};
 use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags, fallocate, fcntl_add_seals, memfd_create};
 
@@ -14,7 +15,7 @@ use rustix::fs::{FallocateFlags, MemfdFlags, SealFlags, fallocate, fcntl_add_sea
 pub(crate) struct JournalFile {
     pub(crate) file: File,
     pub(super) journal: &'static Journal,
-    limit: &'static AtomicU64,
+    surcharge: &'static AtomicU64,
 }
 
 /// The kernel's `robust_list_head`, and the one entry of its list.
@@ -50,13 +51,15 @@ impl JournalFile {
             if start == libc::MAP_FAILED {
                 return Err(io::Error::last_os_error());
             }
-            Ok(Self { file, journal: &*start.byte_add(OFFSET).cast(), limit: &*start.cast() })
+            Ok(Self { file, journal: &*start.byte_add(OFFSET).cast(), surcharge: &*start.cast() })
         }
     }
 
     /// Call it after changing the controls.
     pub(super) fn announce(&self) {
-        self.journal.announce(self.limit);
+        self.journal.announce();
+        let min_size = Some(self.journal.controls.min_tracked_size.load(Relaxed)).filter(|&size| size != 0);
+        self.surcharge.store(surcharge::to_stop_at(min_size.unwrap_or(u64::MAX)), Release);
     }
 
     /// The recorders go on until the calling thread ends, however it does. That thread can use no robust mutex.
@@ -76,6 +79,5 @@ impl JournalFile {
     /// Ends recording now.
     pub(super) fn close(&self) {
         self.journal.reader.store(0, Release);
-        self.announce();
     }
 }
