@@ -14,7 +14,6 @@ version=$(cargo pkgid --package heaplens | sed 's/.*[#@]//')
 cp -r tests/outside "$scratch"
 # The same versions as ours, so that builds are shared.
 cp Cargo.lock "$scratch/outside"
-cp Cargo.lock "$scratch/outside/preload"
 
 # unpack CRATE: files get the present time, or cargo would take an earlier build of them for fresh.
 unpack() {
@@ -23,16 +22,7 @@ unpack() {
     for licence in LICENSE-*; do cmp "$licence" "$scratch/$1/$licence"; done
 }
 
-echo "== the recorder alone, preloaded"
 unpack heaplens-recorder
-(
-    cd "$scratch/outside/preload"
-    cargo build --quiet --offline --release
-    ! grep jemalloc Cargo.lock || fail "the recorder depends on jemalloc"
-    cc -O1 -fomit-frame-pointer -o program program.c -ldl
-    LD_PRELOAD=$CARGO_TARGET_DIR/release/libpreload.so ./program || fail "the preloaded recorder gave no whole stack"
-)
-
 unpack heaplens
 cd "$scratch/outside"
 

@@ -23,8 +23,8 @@ pub(super) struct ViewArgs {
     /// Keep the allocator's and the runtime's frames
     #[arg(long)]
     all_frames: bool,
-    /// Split the stacks by `span` or by `thread`
-    #[arg(long, value_name = "span|thread", value_parser = ViewOptions::parse_group)]
+    /// Split the stacks by `span`, `thread` or `process`
+    #[arg(long, value_name = "span|thread|process", value_parser = ViewOptions::parse_group)]
     group_by: Option<&'static str>,
 }
 
