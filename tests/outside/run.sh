@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds an application against `cargo package`'s output, without default features, on both jemallocs,
-# and asks each of its programs for profiles. Also builds the packaged recorder into a shared library.
+# and asks each of its programs for profiles.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 source tests/shell.sh
