@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::Profiler;
 use super::budget::MIN_WORK;
 use super::job::Job;
+use super::latest_verdict::LatestVerdict;
 use super::profiler::START_SAMPLING;
 use super::schedule::Schedule;
 use super::shared_setting::SharedSetting;
@@ -29,6 +30,7 @@ pub(crate) struct HistoryJob {
     state: Mutex<State>,
     /// What `/status` and `/metrics` need, so that they do not wait for `state`.
     summary: Mutex<Summary>,
+    pub(super) latest: LatestVerdict,
 }
 
 /// Starts afresh whenever the samples do, since snapshots from before and after do not compare.
@@ -45,9 +47,14 @@ struct State {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Summary {
-    snapshots: usize,
-    bytes: usize,
+pub(crate) struct Summary {
+    pub(crate) snapshots: usize,
+    /// About how much they take.
+    pub(crate) bytes: usize,
+    /// From the start of the history to the latest of them.
+    pub(crate) seconds: f64,
+    /// The last attempt at one came to nothing.
+    pub(crate) is_failing: bool,
     /// What a snapshot costs and the seconds between two, if the cost makes them rare.
     slowdown: Option<(Duration, f64)>,
 }
@@ -79,7 +86,8 @@ impl HistoryJob {
     /// It takes no snapshot while no interval is given.
     pub(super) fn new(profiler: Arc<Profiler>) -> Self {
         let state = Mutex::new(State::new(None, profiler.clock.now(), Duration::MAX));
-        Self { profiler, interval: SharedSetting::default(), state, summary: Mutex::default() }
+        let (interval, summary, latest) = Default::default();
+        Self { profiler, interval, state, summary, latest }
     }
 
     pub(crate) fn leaks(&self, skip: Option<&Pattern>) -> Result<LeakReport> {
@@ -120,6 +128,9 @@ impl HistoryJob {
                 &mut report,
             ),
         }
+        if skip.is_none() {
+            self.latest.set(self.profiler.clock.now(), &report);
+        }
         Ok(report)
     }
 
@@ -142,10 +153,8 @@ impl HistoryJob {
         look(&state.history, self.age(&state))
     }
 
-    /// How many snapshots the history holds, and about how many bytes they take.
-    pub(crate) fn size(&self) -> (usize, usize) {
-        let summary = lock(&self.summary);
-        (summary.snapshots, summary.bytes)
+    pub(crate) fn summary(&self) -> Summary {
+        *lock(&self.summary)
     }
 
     pub(super) fn finding(&self) -> Option<Finding> {
@@ -171,9 +180,13 @@ impl HistoryJob {
         state.schedule.set_interval(interval);
         match self.key() {
             Ok(key) if state.key == Some(key) => {}
-            Ok(key) => *state = State::new(Some(key), self.profiler.clock.now(), interval),
+            Ok(key) => {
+                *state = State::new(Some(key), self.profiler.clock.now(), interval);
+                self.latest.clear();
+            }
             Err(failure) => {
                 (state.key, state.failure) = (None, Some(failure));
+                self.latest.keep_only_a_leak();
                 return;
             }
         }
@@ -193,6 +206,9 @@ impl HistoryJob {
             state.notes = heap.notes;
         });
         state.failure = recorded.err();
+        if state.failure.is_some() {
+            self.latest.keep_only_a_leak();
+        }
         own::release_memory();
         state.schedule.note_snapshot(time, self.age(state) - time);
         if state.failure.is_none() && time >= state.schedule.parts_due() {
@@ -201,6 +217,8 @@ impl HistoryJob {
         *lock(&self.summary) = Summary {
             snapshots: state.history.snapshots().len(),
             bytes: state.history.size(),
+            seconds: state.history.snapshots().last().map_or(0.0, |snapshot| snapshot.time),
+            is_failing: state.failure.is_some(),
             slowdown: state.schedule.excessive_cost().map(|cost| (cost, state.schedule.spacing())),
         };
     }

@@ -12,6 +12,7 @@ mod history_views;
 mod holder_scans;
 mod job;
 mod keeper;
+mod latest_verdict;
 mod limit_job;
 mod marks;
 mod memory_detail;
@@ -33,6 +34,9 @@ use self::history_job::HistoryJob;
 use self::history_thread::HistoryThread;
 use self::holder_scans::HolderScans;
 use self::job::{Health, Running};
+#[cfg(test)]
+pub(crate) use self::latest_verdict::BriefSuspect;
+pub(crate) use self::latest_verdict::BriefVerdict;
 use self::limit_job::LimitJob;
 pub(crate) use self::past::At;
 pub(crate) use self::profiler::Profiler;
@@ -170,6 +174,12 @@ impl Jobs {
                 "Set HEAPLENS_SNAPSHOT_INTERVAL=30s, or give `heaplens leaks` a directory of dumps.",
             )
         })
+    }
+
+    /// `None` if no history is kept. From the first call on, the history's thread keeps it up to date.
+    pub(crate) fn latest_verdict(&self) -> Option<BriefVerdict> {
+        let history = self.history.as_ref()?;
+        Some(history.latest_verdict(|| history.wake()))
     }
 
     /// Where profiles go near the limit.

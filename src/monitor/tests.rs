@@ -8,7 +8,7 @@ use super::history_thread::HistoryThread;
 use super::job::{Health, Job};
 use super::keeper::Keeper;
 use super::limit_job::LimitJob;
-use super::{DumpDir, Monitor, Profiler, Settings};
+use super::{BriefVerdict, DumpDir, Monitor, Profiler, Settings};
 use crate::analysis::leaks::Verdict;
 use crate::clock::Clock;
 use crate::error::Error;
@@ -133,10 +133,10 @@ fn costly_snapshots_become_rare_and_the_self_check_says_so() {
     let (history, _interval) = default_history(profiler);
     run_for(600, &history, &target, |_| {});
     assert!(history.finding().is_none());
-    let (before, _) = history.size();
+    let before = history.summary().snapshots;
     target.state().profile_cost = Duration::from_secs(1);
     run_for(3_600, &history, &target, |_| {});
-    assert!((18..=21).contains(&(history.size().0 - before)), "{:?}", history.size());
+    assert!((18..=21).contains(&(history.summary().snapshots - before)), "{}", history.summary().snapshots);
     assert!(history.finding().unwrap().cause.starts_with("A snapshot takes 1 s"));
 }
 
@@ -155,14 +155,14 @@ fn a_history_that_fails_or_panics_says_so_and_goes_on() {
     assert_eq!(causes(), ["The job that keeps the history fails: no room."]);
     assert_eq!(history.leaks(None).unwrap().notes, ["The history ended 30 s ago: no room"]);
     tick_with(None);
-    assert!(causes().is_empty() && history.size().0 == 2);
+    assert!(causes().is_empty() && history.summary().snapshots == 2);
 
     let waits = [(); 9].map(|()| tick_with(Some(|| panic!("a bug"))).as_millis());
     assert_eq!([waits[0], waits[1], waits[8]], [250, 500, 30_000]);
     let verdict = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| history.leaks(None)));
     assert!(verdict.is_err(), "old snapshots were judged as if they were recent");
     tick_with(None);
-    assert_eq!(history.size().0, 3);
+    assert_eq!(history.summary().snapshots, 3);
     profiler.stop_sampling().unwrap();
     tick_with(None);
     assert_eq!(causes(), ["The job that keeps the history has panicked: a bug."]);
@@ -231,6 +231,89 @@ fn a_verdict_is_on_disk_while_it_is_a_leak_or_the_process_has_a_profile() {
     let usage = profiler.gauge.read().unwrap().usage(std::time::SystemTime::now());
     keeper.note_mark(target.process().unwrap(), usage);
     assert_eq!(on_disk(), Some((Verdict::None, Some(48))));
+}
+
+/// With its interval, which counts for as long as it is held.
+fn history_thread(profiler: Arc<Profiler>) -> (HistoryThread, Arc<Duration>) {
+    let (history, interval) = default_history(profiler);
+    (HistoryThread::new(history), interval)
+}
+
+fn scrape(history: &HistoryThread) -> BriefVerdict {
+    history.latest_verdict(|| _ = history.tick())
+}
+
+#[test]
+fn a_scraper_gets_a_verdict_at_its_first_look_and_later_ones_ahead_of_time() {
+    let (target, profiler) = watched();
+    let (history, _interval) = history_thread(profiler);
+    run_for(600, &history, &target, |seconds| set_heap(&target, seconds));
+    let unasked = history.latest.get(target.clock.now(), Duration::MAX);
+    assert_eq!(unasked.verdict, Verdict::TooEarly, "a verdict was made for nobody");
+    // Nobody renews this one, so it must not be shown hours later.
+    assert_eq!(history.leaks(None).unwrap().verdict, Verdict::Leak);
+    run_for(7_200, &history, &target, |_| set_heap(&target, 0.0));
+    assert_eq!(scrape(&history).verdict, Verdict::None);
+
+    run_for(1_200, &history, &target, |seconds| set_heap(&target, seconds));
+    let brief = history.latest_verdict(|| panic!("only the first look wakes the thread"));
+    let [suspect] = &brief.suspects[..] else { panic!("{:?}", brief.verdict) };
+    assert!(suspect.function == "shop::keep" && (suspect.bytes_per_second / MIB as f64 - 1.0).abs() < 0.02);
+}
+
+#[test]
+fn a_scraper_is_told_none_only_while_that_is_known_and_of_a_leak_until_the_history_ends() {
+    let (target, profiler) = watched();
+    let (history, _interval) = history_thread(profiler.clone());
+    let after = |seconds, leak_rate: f64| {
+        run_for(seconds, &history, &target, |seconds| set_heap(&target, leak_rate * seconds));
+        scrape(&history).verdict
+    };
+    assert_eq!([after(30, 0.0), after(600, 0.0)], [Verdict::TooEarly, Verdict::None]);
+    target.clock.advance(Duration::from_secs(601));
+    assert_eq!(scrape(&history).verdict, Verdict::TooEarly, "the history's thread is stuck");
+    assert_eq!(after(30, 0.0), Verdict::None);
+    target.state().fault = Some(|| Error::busy("no room"));
+    assert!(after(35, 0.0) == Verdict::TooEarly && history.summary().is_failing);
+    target.state().fault = None;
+    assert!(after(35, 0.0) == Verdict::None && !history.summary().is_failing);
+    profiler.stop_sampling().unwrap();
+    assert_eq!(after(5, 0.0), Verdict::TooEarly);
+
+    profiler.start_sampling(None).unwrap();
+    assert_eq!(after(600, 1.0), Verdict::Leak);
+    target.state().fault = Some(|| Error::busy("no room"));
+    assert_eq!(after(3_600, 1.0), Verdict::Leak);
+    target.state().fault = None;
+    target.state().execs += 1;
+    assert_eq!(after(5, 1.0), Verdict::TooEarly);
+}
+
+#[test]
+fn a_scraper_gets_the_five_fastest_suspects() {
+    let (target, profiler) = watched();
+    let (history, _interval) = history_thread(profiler);
+    let stacks = ["shop::a", "shop::b", "shop::c", "shop::d", "shop::e", "shop::f", "shop::g"];
+    run_for(600, &history, &target, |seconds| {
+        target.state().heap = stacks.into_iter().zip((1..).map(|mib| (mib * seconds as i64) << 20)).collect();
+    });
+    let functions: Vec<String> = scrape(&history).suspects.into_iter().map(|it| it.function).collect();
+    assert_eq!(functions, ["shop::g", "shop::f", "shop::e", "shop::d", "shop::c"]);
+}
+
+/// `k8s/components/alerts` waits 45 minutes, of which the last five only bridge a gap.
+#[test]
+fn a_cache_that_fills_for_half_an_hour_is_cleared_before_the_alert_fires() {
+    let (target, profiler) = watched();
+    let (history, _interval) = history_thread(profiler);
+    let mut last_leak = 0.0;
+    run_for(7_200, &history, &target, |seconds| {
+        set_heap(&target, seconds.min(1_800.0));
+        if scrape(&history).verdict == Verdict::Leak {
+            last_leak = seconds;
+        }
+    });
+    assert!((1_800.0..2_400.0).contains(&last_leak), "{last_leak}");
 }
 
 #[test]

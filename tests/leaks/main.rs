@@ -1,6 +1,7 @@
 //! The leak verdict, the memory breakdown, the profiles saved near the limit, and the page.
 #![cfg(jemalloc)]
 
+mod alerts;
 #[path = "../common/mod.rs"]
 mod common;
 mod dump_dir;

@@ -18,7 +18,7 @@ const HEAP_FAULTS: &str = "sessions,channel,tasks,cycle,bytes,labels";
 /// Dropping it ends the process.
 pub struct Testbed {
     process: Child,
-    address: SocketAddr,
+    pub address: SocketAddr,
     pub url: String,
 }
 
@@ -39,7 +39,11 @@ fn program() -> &'static Path {
 
 impl Testbed {
     fn start(program: &Path, faults: &str, options: &str) -> Self {
-        let mut process = Command::new(program)
+        Self::spawn(&mut Command::new(program), faults, options)
+    }
+
+    fn spawn(command: &mut Command, faults: &str, options: &str) -> Self {
+        let mut process = command
             .args(["--fault", faults])
             .envs([("HEAPLENS_SNAPSHOT_INTERVAL", "1s"), ("_RJEM_MALLOC_CONF", options)])
             .stdout(Stdio::piped())
@@ -54,6 +58,14 @@ impl Testbed {
     /// seconds say what minutes would.
     fn settled(program: &Path, faults: &str) -> Self {
         let testbed = Self::start(program, faults, "lg_prof_sample:15");
+        wait_for_snapshots(testbed.address, 26);
+        testbed
+    }
+
+    /// As [`Testbed::settled`], with a memory limit that kills nothing.
+    pub fn under_limit(faults: &str, limit: &str) -> Self {
+        let mut command = Command::new(program());
+        let testbed = Self::spawn(command.env("HEAPLENS_MEMORY_LIMIT", limit), faults, "lg_prof_sample:15");
         wait_for_snapshots(testbed.address, 26);
         testbed
     }
@@ -79,7 +91,7 @@ impl Drop for Testbed {
 }
 
 /// `FILE:LINE` of the line that holds `text`.
-fn line_of(file: &str, text: &str) -> String {
+pub fn line_of(file: &str, text: &str) -> String {
     let source = std::fs::read_to_string(format!("{SOURCES}/src/{file}")).unwrap();
     format!("src/{file}:{}", source.lines().position(|line| line.contains(text)).unwrap() + 1)
 }

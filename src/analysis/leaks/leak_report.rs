@@ -119,6 +119,17 @@ pub(crate) struct Plateau {
     pub(crate) flat_for: f64,
 }
 
+impl Verdict {
+    /// As in JSON.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Leak => "leak",
+            Self::None => "none",
+            Self::TooEarly => "too-early",
+        }
+    }
+}
+
 impl Unit {
     /// `2 min 30 s` or `4 dumps`.
     pub(crate) fn format(self, time: f64) -> String {

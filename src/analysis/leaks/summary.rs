@@ -53,10 +53,15 @@ impl LeakReport {
         }
     }
 
-    /// Adds the time left until `pressure`'s limit, at the rate of all suspects or, if that is faster, of all memory.
-    pub(crate) fn add_time_to_limit(&mut self, pressure: Pressure) {
+    /// In bytes a second: that of all suspects or, if that is faster, of all memory.
+    pub(crate) fn rate_towards_limit(&self) -> f64 {
         let rate: f64 = self.suspects.iter().filter_map(|suspect| suspect.bytes_per_second).sum();
-        let rate = rate.max(self.total_rate.unwrap_or(0.0));
+        rate.max(self.total_rate.unwrap_or(0.0))
+    }
+
+    /// Adds the time left until `pressure`'s limit.
+    pub(crate) fn add_time_to_limit(&mut self, pressure: Pressure) {
+        let rate = self.rate_towards_limit();
         let headroom = pressure.headroom().filter(|_| rate > 0.0);
         (self.limit, self.seconds_to_limit) =
             (pressure.limit, headroom.map(|headroom| (headroom as f64 / rate).round()));

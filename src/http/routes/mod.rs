@@ -8,6 +8,7 @@ mod heap;
 mod holders;
 mod jeprof;
 mod memory;
+mod metrics;
 mod page;
 mod saved;
 mod status;
@@ -43,7 +44,7 @@ pub(super) fn endpoint(route: Route) -> Endpoint {
         Route::Holders => (Read, &[graph::PARAMS, holders::PAST_PARAMS], Work(holders::holders)),
         Route::Timeline => (Read, &[&["skip"]], Work(page::timeline)),
         Route::Memory => (Read, &[], Status(memory::memory)),
-        Route::Metrics => (Read, &[], Status(memory::metrics)),
+        Route::Metrics => (Read, &[], Status(metrics::metrics)),
         Route::Saved => (Read, &[graph::PARAMS, &["name"]], Work(saved::saved)),
         Route::Dump | Route::JeprofHeap => (Read, &[], Work(heap::dump)),
         Route::Flamegraph => (Read, &[graph::PARAMS, &["since", "at"]], Work(heap::flamegraph)),
