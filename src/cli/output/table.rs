@@ -69,7 +69,7 @@ impl Table {
         let width = |column: usize| {
             let lengths = self.rows.iter().map(|(_, cells)| cells[column].chars().count());
             let is_used = lengths.clone().skip(self.has_headings.into()).any(|length| length > 0);
-            lengths.filter(|length| *length <= WIDEST).max().filter(|_| is_used)
+            is_used.then(|| lengths.filter(|length| *length <= WIDEST).max().unwrap_or(0))
         };
         let widths: Vec<Option<usize>> = (0..self.aligns.len()).map(width).collect();
         let mut text = String::new();
@@ -104,6 +104,13 @@ impl fmt::Display for Printable<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_column_of_only_long_cells_is_shown() {
+        let (mut table, long) = (Table::without_headings(&[Align::Left; 2]), "x".repeat(100));
+        table.row(Tone::Plain, ["a", &long]);
+        assert_eq!(table.render(false), format!("a  {long}\n"));
+    }
 
     #[test]
     fn columns_line_up_and_escapes_are_disarmed() {
