@@ -4,6 +4,7 @@
 mod allocator;
 mod commands;
 mod demo;
+mod fleet;
 mod input;
 #[cfg(jemalloc)]
 mod launch;

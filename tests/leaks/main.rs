@@ -6,6 +6,7 @@ mod alerts;
 mod common;
 mod dump_dir;
 mod dumps;
+mod fleet;
 mod growth;
 mod kill;
 mod live;

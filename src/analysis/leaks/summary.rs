@@ -6,7 +6,7 @@ use crate::profile::{end_of_path, short_name};
 use crate::units::format_bytes;
 
 impl Suspect {
-    fn headline(&self) -> String {
+    pub(crate) fn headline(&self) -> String {
         if self.site.part.is_some() {
             return format!(
                 "The growth is in {}: {}.",

@@ -23,6 +23,11 @@ pub(super) struct AtArgs {
 }
 
 impl AtArgs {
+    /// `url`, at the moment that is asked for.
+    pub(super) fn added_to(&self, url: &Url) -> Result<Url> {
+        self.at.map_or(Ok(url.clone()), |at| url_at(url, at))
+    }
+
     /// As [`SourceArgs::load_one`], at the moment that is asked for.
     pub(super) fn load(
         &self,

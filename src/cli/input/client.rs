@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ureq::http::{HeaderMap, Method, Request};
 use ureq::tls::{RootCerts, TlsConfig};
@@ -28,11 +28,13 @@ pub(crate) struct TokenArgs {
     token_file: Option<std::ffi::OsString>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Client {
     token: Option<Token>,
     timeout: Duration,
     /// How often a busy service is asked again.
     retries: usize,
+    deadline: Option<Instant>,
 }
 
 /// An answer with any status, whose body has not been read.
@@ -55,12 +57,22 @@ impl TokenArgs {
 
 impl Client {
     pub(crate) fn anonymous() -> Self {
-        Self { token: None, timeout: ANSWER_TIMEOUT, retries: BUSY_RETRIES }
+        Self { token: None, timeout: ANSWER_TIMEOUT, retries: BUSY_RETRIES, deadline: None }
     }
 
     /// How long the service may stay silent. A URL's `seconds` are added to it.
     pub(crate) fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// When to give up, however the service trickles its answer or asks for patience.
+    pub(crate) fn with_deadline(self, deadline: Instant) -> Self {
+        let timeout = deadline.saturating_duration_since(Instant::now());
+        Self { deadline: Some(deadline), timeout, ..self }
+    }
+
+    fn time_left(&self) -> Option<Duration> {
+        self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
     }
 
     pub(crate) fn without_retries(self) -> Self {
@@ -87,9 +99,9 @@ impl Client {
     }
 
     fn send(&self, method: &Method, url: &Url, body: &[u8]) -> Result<Response> {
-        let agent = self.agent(url);
         let mut retries = 0..self.retries;
         loop {
+            let agent = self.agent(url);
             let mut request = Request::builder().method(method).uri(url.in_full());
             if let Some(token) = &self.token {
                 request = request.header("Authorization", format!("Bearer {}", token.reveal()));
@@ -105,7 +117,9 @@ impl Client {
                 response.headers().get("Retry-After").and_then(|value| value.to_str().ok()?.parse().ok());
             match retry_after {
                 Some(seconds @ 0..=MAX_RETRY_SECONDS)
-                    if matches!(status, 429 | 503) && retries.next().is_some() =>
+                    if matches!(status, 429 | 503)
+                        && self.time_left().is_none_or(|left| left.as_secs() > seconds)
+                        && retries.next().is_some() =>
                 {
                     std::thread::sleep(Duration::from_secs(seconds));
                 }
@@ -135,6 +149,7 @@ impl Client {
             .user_agent(concat!("heaplens/", env!("CARGO_PKG_VERSION")))
             .tls_config(tls.build())
             .proxy(ureq::Proxy::try_from_env().filter(|_| !url.is_loopback()))
+            .timeout_global(self.time_left())
             .timeout_connect(Some(CONNECT_TIMEOUT.min(self.timeout)))
             .timeout_per_write(Some(self.timeout))
             .timeout_per_read(Some(self.timeout + recording.unwrap_or_default()));

@@ -9,7 +9,7 @@ use super::url::Url;
 use crate::error::{ErrorKind, Result};
 use crate::format::pprof;
 use crate::http::wire::Route;
-use crate::profile::Profile;
+use crate::profile::{Profile, ViewOptions};
 
 /// Keeps each request under 64 KiB.
 const ADDRESSES_PER_REQUEST: usize = 3_000;
@@ -59,6 +59,23 @@ pub(crate) fn fetch(client: &Client, url: &Url, options: &ReadOptions) -> Result
         None => (whole_heap(url), url.clone()),
     };
     attempt(&likely)?.or_else(|error| attempt(&other).ok().and_then(Result::ok).ok_or(error))
+}
+
+/// The one URL at which the service has what `url` means, with its names.
+pub(crate) fn named_profile(url: &Url) -> Url {
+    match url.route() {
+        Some(Route::Flamegraph | Route::CpuFlamegraph | Route::Holders | Route::Tracking | Route::Saved) => {
+            as_pprof(url.clone())
+        }
+        Some(Route::GoHeap | Route::GoAllocs | Route::GoCpu) => url.clone(),
+        _ => whole_heap(url),
+    }
+}
+
+/// Reads the answer from there.
+pub(crate) fn read_profile(answer: &[u8], view: &ViewOptions) -> Result<Profile> {
+    let options = ReadOptions { metric: view.metric.clone(), ..ReadOptions::default() };
+    formats::read(answer, &options).map(|parsed| parsed.profile)
 }
 
 /// With names and every stack, where `/debug/pprof/heap` is tidied and capped for scrapers.

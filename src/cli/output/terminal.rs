@@ -66,20 +66,26 @@ pub(crate) fn wait(duration: Duration, purpose: &str) {
 }
 
 pub(crate) fn wait_unless(duration: Duration, purpose: &str, is_cut_short: impl Fn() -> bool) {
-    let message = format!("waiting {} {purpose}", format_duration(duration));
-    let style = ProgressStyle::with_template("{msg} [{bar:30}] {percent}%");
-    let bar = ProgressBar::new(duration.as_millis() as u64)
-        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> "));
-    if bar.is_hidden() {
-        hint(&message);
-    }
-    bar.set_message(message);
+    let bar =
+        progress(duration.as_millis() as u64, format!("waiting {} {purpose}", format_duration(duration)));
     let started = Instant::now();
     while let Some(left) = duration.checked_sub(started.elapsed()).filter(|_| !is_cut_short()) {
         bar.set_position(started.elapsed().as_millis() as u64);
         std::thread::sleep(left.min(TICK));
     }
     bar.finish_and_clear();
+}
+
+/// A bar of `length` steps, or one line where there is no terminal.
+pub(crate) fn progress(length: u64, message: String) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} [{bar:30}] {percent}%");
+    let bar = ProgressBar::new(length)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> "));
+    if bar.is_hidden() {
+        hint(&message);
+    }
+    bar.set_message(message);
+    bar
 }
 
 /// Shows a spinner during `work`, if there is a terminal.

@@ -120,7 +120,7 @@ impl RankedSite {
         (&self.frame.function, &self.group, by_file.then(|| self.frame.own_file()))
     }
 
-    fn rank(&self) -> impl Ord {
+    pub(crate) fn rank(&self) -> impl Ord {
         (
             Reverse(self.amount.change().unsigned_abs()),
             self.function(false),
@@ -146,7 +146,7 @@ impl Amount {
         self.noise.map(Noise::margin)
     }
 
-    fn add(&mut self, other: Self) {
+    pub(crate) fn add(&mut self, other: Self) {
         self.value = self.value.saturating_add(other.value);
         self.before = self.before.saturating_add(other.before);
         if let Some((objects, bytes)) = other.objects_and_bytes {

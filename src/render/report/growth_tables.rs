@@ -109,7 +109,7 @@ fn site_details(row: &Row<'_>) -> Markup {
     }
 }
 
-pub(super) fn sparkline(report: &LeakReport, series: &[u64], class: &str) -> Markup {
+pub(crate) fn sparkline(report: &LeakReport, series: &[u64], class: &str) -> Markup {
     let max_bytes = series.iter().copied().max().unwrap_or(0) as f64;
     let plot = Plot { left: 1.0, right: 139.0, top: 2.0, bottom: 32.0, max_time: report.observed, max_bytes };
     html! {

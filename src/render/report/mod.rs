@@ -1,19 +1,19 @@
 //! The report page: one self-contained HTML file, which is readable with scripts turned off.
 //!
 //! The templates are maud's `html!`, which escapes every value. Only the style sheet, the flamegraph and the
-//! script go in unescaped, all in [`render`].
+//! script go in unescaped, all in this file.
 
 mod bands;
 mod chart;
 mod earlier;
-mod growth_tables;
+pub(crate) mod growth_tables;
 mod holders;
 mod links;
 mod memory;
 mod moments;
 mod page;
 mod plot;
-mod stack;
+pub(crate) mod stack;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -21,34 +21,48 @@ mod verdict;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 pub(crate) use self::page::{Link, Live, Page, SavedProfile, missing_part};
+pub(crate) use self::verdict::Badge;
 use super::escape::replace_unprintable;
 use crate::analysis::leaks::Unit;
+use crate::calendar::Utc;
 use crate::finding::Finding;
 
 const SCRIPT: &str =
     concat!(include_str!("page.js"), include_str!("moment_graph.js"), include_str!("timeline.js"));
 
 pub(crate) fn render(page: &Page<'_>) -> String {
+    let main = html! {
+        (printable(findings(page)))
+        @if let Some(svg) = page.flamegraph {
+            section id="flamegraph" aria-label="Flamegraph" { (PreEscaped(svg)) }
+        }
+        (printable(tools(page)))
+    };
+    document(&verdict::badge(page), page.subject, page.time, main, Some(SCRIPT))
+}
+
+/// What every page has around its sections.
+pub(crate) fn document(
+    badge: &Badge,
+    subject: &str,
+    time: Utc,
+    main: Markup,
+    script: Option<&'static str>,
+) -> String {
     let document = html! {
         (DOCTYPE)
         html lang="en" {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                (printable(title(page)))
+                (printable(html! { title { (badge.text) ": " (subject) " · heaplens" } }))
                 link rel="icon" href="data:,";
                 style { (PreEscaped(include_str!("style.css"))) }
             }
             body {
-                (printable(header(page)))
-                main {
-                    (printable(findings(page)))
-                    @if let Some(svg) = page.flamegraph {
-                        section id="flamegraph" aria-label="Flamegraph" { (PreEscaped(svg)) }
-                    }
-                    (printable(tools(page)))
-                }
-                script { (PreEscaped(SCRIPT)) }
+                (printable(html! { header { b { "heaplens" } span class="subject" { (subject) } time { (time) } } }))
+                main { (main) }
+                @if let Some(script) = script { script { (PreEscaped(script)) } }
             }
         }
     };
@@ -59,23 +73,9 @@ pub(crate) fn render(page: &Page<'_>) -> String {
 ///
 /// This cannot be applied to the whole page, because the style sheet and the scripts need their line breaks.
 /// Every other template must be inside a call to it.
-fn printable(mut markup: Markup) -> Markup {
+pub(crate) fn printable(mut markup: Markup) -> Markup {
     markup.0 = replace_unprintable(&markup.0);
     markup
-}
-
-fn title(page: &Page<'_>) -> Markup {
-    html! { title { (verdict::badge(page).text) ": " (page.subject) " · heaplens" } }
-}
-
-fn header(page: &Page<'_>) -> Markup {
-    html! {
-        header {
-            b { "heaplens" }
-            span class="subject" { (page.subject) }
-            time { (page.time) }
-        }
-    }
 }
 
 /// The sections above the flamegraph.

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use crate::profile::trace::{TraceFrame, TraceRow, trace_rows};
 use crate::profile::{short_name, short_path};
 
-pub(super) fn list(frames: &[TraceFrame]) -> Markup {
+pub(crate) fn list(frames: &[TraceFrame]) -> Markup {
     html! {
         ul class="stack" {
             @for row in trace_rows(frames) {
@@ -37,6 +37,6 @@ fn item(frame: &TraceFrame) -> Markup {
 }
 
 /// The short name, with the full name as its tooltip.
-pub(super) fn function_name(function: &str) -> Markup {
+pub(crate) fn function_name(function: &str) -> Markup {
     html! { code title=(function) { (short_name(function)) } }
 }

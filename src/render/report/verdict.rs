@@ -7,19 +7,25 @@ use crate::analysis::leaks::{LeakReport, Verdict};
 use crate::units::format_bytes;
 
 /// The verdict in a word or two, and the CSS class that colours it.
-pub(super) struct Badge {
-    class: &'static str,
-    pub(super) text: &'static str,
+pub(crate) struct Badge {
+    pub(crate) class: &'static str,
+    pub(crate) text: &'static str,
+}
+
+impl Badge {
+    pub(crate) fn of(verdict: Option<Verdict>) -> Self {
+        let (class, text) = match verdict {
+            Some(Verdict::Leak) => ("leak", "Leak"),
+            Some(Verdict::None) => ("none", "No leak"),
+            Some(Verdict::TooEarly) => ("too-early", "Too early"),
+            None => ("unknown", "No verdict"),
+        };
+        Self { class, text }
+    }
 }
 
 pub(super) fn badge(page: &Page<'_>) -> Badge {
-    let (class, text) = match page.leaks.map(|report| report.verdict) {
-        Ok(Verdict::Leak) => ("leak", "Leak"),
-        Ok(Verdict::None) => ("none", "No leak"),
-        Ok(Verdict::TooEarly) => ("too-early", "Too early"),
-        Err(_) => ("unknown", "No verdict"),
-    };
-    Badge { class, text }
+    Badge::of(page.leaks.ok().map(|report| report.verdict))
 }
 
 pub(super) fn section(page: &Page<'_>) -> Markup {

@@ -88,6 +88,50 @@ test_the_api_server_accepts_the_manifests_and_admits_the_pods() {
     '["Recreate",[{"name":"heaplens-dumps","persistentVolumeClaim":{"claimName":"heaplens-dumps"}}]]'
 }
 
+test_leaks_and_top_ask_every_pod_through_the_api_server() {
+  local pods selector=heaplens/app.kubernetes.io/name=heaplens
+  start_control_plane
+  apply_strictly "$repository/k8s"
+  kubectl scale --namespace heaplens deployment/heaplens --replicas 4
+  has_all_pods() {
+    read -ra pods < <(kubectl get pods --namespace heaplens --output 'jsonpath={.items[*].metadata.name}{"\n"}')
+    ((${#pods[@]} == 4))
+  }
+  wait_until 60 has_all_pods
+
+  echo "one leaks, one is idle, one wants a token, and one has not started"
+  echo s3cret >token
+  report_running "${pods[1]}" "$(start --network "$network" "$image" serve)" any
+  report_running "${pods[2]}" "$(start --network "$network" --volume "$PWD/token:/run/token:ro" --env HEAPLENS_TOKEN_FILE=/run/token "$image" serve)" any
+  start_demo --network "$network" --env HEAPLENS_SNAPSHOT_INTERVAL=500ms --env _RJEM_MALLOC_CONF=lg_prof_sample:15 "$image"
+  report_running "${pods[0]}" "$container" any
+  has_history() { (($(get "http://$(address_of "$container"):9334/metrics" | sed -n 's/^heaplens_history_snapshots //p') >= 24)); }
+  wait_until 90 has_history
+
+  # Had the token gone to the API server, that would have refused every request.
+  HEAPLENS_TOKEN_FILE=token "$heaplens" leaks --pods $selector --timeout 60s --json >leaks.json
+  assert_equal "$(jq -r '[.replicas[].pod] | join(" ")' leaks.json)" "${pods[*]}"
+  jq -r '.replicas[] | .verdict // .error' leaks.json | paste -sd '|' >rows
+  assert_matches rows '^leak\|(too-early|none)\|it wants a token[^|]*\|the pod is Pending'
+  jq -r '.suspects[0].function' leaks.json >suspect
+  assert_matches suspect "$demo_leak"
+  kubectl get --raw "$(jq -r '.replicas[0].url' leaks.json)/healthz"
+
+  "$heaplens" top --pods $selector --timeout 60s --json >top.json
+  assert_equal "$(jq -r --arg leak "$demo_leak" '.outliers[] | select(.function | test($leak)).replicas[].pod' top.json)" "${pods[0]}"
+  if "$heaplens" leaks --pods heaplens/app=absent 2>refusal; then fail "no pods gave a verdict"; fi
+  assert_matches refusal 'no pod in heaplens matches'
+}
+
+test_the_alerts_component_scrapes_the_port_that_the_pods_have() {
+  overlay alerting k8s alerts
+  render alerting | jq -s 'INDEX(.kind)' >objects.json
+  assert_equal "$(jq -r '.PodMonitor.spec.podMetricsEndpoints[0].port' objects.json)" \
+    "$(jq -r '.Deployment.spec.template.spec.containers[0].ports[0].name' objects.json)"
+  jq -r '.PrometheusRule.spec.groups[].rules[].expr' objects.json >expressions
+  assert_matches expressions "^up\{job=\"$(jq -r '.PodMonitor.spec.podMetricsEndpoints[0].relabelings[0].replacement' objects.json)\"\}"
+}
+
 test_doflame_on_a_pod() {
   start_control_plane
   apply_strictly "$repository/k8s"

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use crate::cli::commands::view_args::SkipArgs;
+use crate::cli::fleet::FleetArgs;
 use crate::cli::input::loader::SourceArgs;
 use crate::profile::ViewOptions;
 
@@ -11,14 +12,15 @@ Examples:
   heaplens leaks http://127.0.0.1:9334
   heaplens leaks http://127.0.0.1:9334 --holders
   heaplens leaks http://127.0.0.1:9334 -o report.html
+  heaplens leaks --pods shop/app=cart
   heaplens leaks dumps/ --binary ./server --fail-on-leak";
 
 /// Say what keeps growing, from a service's history or from a series of dumps
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// A service's URL, its dump directory, or five or more dumps of one process: a directory, or files in any order
-    #[arg(required = true, value_name = "URL|DIR|FILE")]
+    /// A service's URL or those of its replicas, its dump directory, or five or more dumps of one process: a directory, or files in any order
+    #[arg(required_unless_present = "pods", value_name = "URL|DIR|FILE")]
     pub(super) sources: Vec<PathBuf>,
     /// Print JSON, as the /leaks route gives it
     #[arg(long)]
@@ -36,6 +38,8 @@ pub(crate) struct Args {
     pub(super) skip: SkipArgs,
     #[command(flatten)]
     pub(super) access: SourceArgs,
+    #[command(flatten)]
+    pub(super) fleet: FleetArgs,
 }
 
 impl Args {

@@ -5,6 +5,9 @@ mod dump_dir;
 mod dumps;
 mod evidence;
 mod file_names;
+mod fleet;
+mod fleet_page;
+mod fleet_text;
 mod live;
 mod order;
 mod text;
@@ -24,11 +27,12 @@ const OTHER_FORMATS: &[&str] =
     &["svg", "png", "jpg", "jpeg", "pdf", "txt", "md", "csv", "folded", "gz", "pb", "pprof"];
 
 pub(super) fn run(args: Args) -> Result<ExitCode> {
-    let url = args.sources.iter().find_map(|source| url_of(source).transpose()).transpose()?;
-    if url.is_some() && args.sources.len() > 1 {
-        return Err(Error::invalid_option("a service has its own history")
-            .with_fix("give its URL alone, or only files"));
+    let saves_json = args.output.as_deref().is_some_and(|path| ending(path) == "json");
+    if args.fleet.is_meant(&args.sources)? {
+        let output = args.output.as_deref().map(|path| output(&args, path, &[])).transpose()?;
+        return fleet::run(&args, output, saves_json);
     }
+    let url = args.sources.iter().find_map(|source| url_of(source).transpose()).transpose()?;
     if args.holders && url.is_none() {
         return Err(Error::invalid_option(
             "--holders needs a live service, since dumps do not say what points to what",
@@ -38,7 +42,6 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     let could_ask_for_holders = url.is_some() && !args.holders;
     let mut files = if url.is_some() { Vec::new() } else { dumps::list(&args.sources)? };
     let output = args.output.as_deref().map(|path| output(&args, path, &files)).transpose()?;
-    let saves_json = args.output.as_deref().is_some_and(|path| ending(path) == "json");
     let (circumstances, mut evidence) = match url {
         Some(url) => (None, live::ask(&url, &args, output.is_some() && !saves_json)?),
         None if dump_dir::is_meant(&files, &args)? => dump_dir::examine(&files, &args, output.as_ref())

@@ -8,39 +8,44 @@ use crate::profile::{short_name, short_path};
 use crate::render::holders::{Piece, of_suspect};
 use crate::units::format_bytes;
 
-pub(super) fn render(report: &LeakReport, colour: bool) -> String {
-    let tone = match report.verdict {
+pub(super) fn tone_of(verdict: Verdict) -> Tone {
+    match verdict {
         Verdict::Leak => Tone::Bad,
         Verdict::None => Tone::Good,
         Verdict::TooEarly => Tone::Caution,
-    };
+    }
+}
+
+pub(super) fn render(report: &LeakReport, colour: bool) -> String {
     let (headline, details) = report.headline_and_details();
-    let mut text = tone.paint(&Printable(&headline).to_string(), colour) + "\n";
+    let mut text = tone_of(report.verdict).paint(&Printable(&headline).to_string(), colour) + "\n";
     text.extend(details.map(|details| format!("{}\n", Printable(&details))));
     if !report.suspects.is_empty() {
         let rows =
             report.suspects.iter().map(|it| (&it.site, it.format_rate(), report.unit.format(it.growing_for)));
         text += &format!("\n{}", table("GROWING FOR", rows).render(colour));
-        let (parts, sites): (Vec<_>, Vec<_>) =
-            report.suspects.iter().map(|it| &it.site).partition(|it| it.part.is_some());
-        for part in parts {
-            text += &format!(
-                "\n{}: {}\n",
-                Printable(&part.function),
-                Printable(part.caveat().unwrap_or_default())
-            );
-        }
-        if let Some(site) = sites.first() {
-            text +=
-                &format!("\nThe stack that grew most, innermost first:\n{}", stack(&site.trace(), colour));
-            text.extend(site.caveat().map(|caveat| format!("{}\n", Printable(caveat))));
-        }
+        text += &explain(report.suspects.iter().map(|it| &it.site), colour);
         text.extend(report.suspects.iter().filter_map(|suspect| holders(suspect, colour)));
     }
     if !report.levelled_off.is_empty() {
         let rows =
             report.levelled_off.iter().map(|it| (&it.site, String::new(), report.unit.format(it.flat_for)));
         text += &format!("\nGrew, then levelled off:\n{}", table("FLAT FOR", rows).render(colour));
+    }
+    text
+}
+
+/// The advice for each suspect that is a part of memory, and the stack of the first that is a function.
+pub(super) fn explain<'a>(suspects: impl Iterator<Item = &'a GrowingSite>, colour: bool) -> String {
+    let (parts, sites): (Vec<_>, Vec<_>) = suspects.partition(|it| it.part.is_some());
+    let mut text = String::new();
+    for part in parts {
+        text +=
+            &format!("\n{}: {}\n", Printable(&part.function), Printable(part.caveat().unwrap_or_default()));
+    }
+    if let Some(site) = sites.first() {
+        text += &format!("\nThe stack that grew most, innermost first:\n{}", stack(&site.trace(), colour));
+        text.extend(site.caveat().map(|caveat| format!("{}\n", Printable(caveat))));
     }
     text
 }

@@ -1,50 +1,18 @@
-//! `heaplens top`.
-
-use std::path::PathBuf;
-use std::process::ExitCode;
+//! The largest sites, as a table and as JSON.
 
 use serde::Serialize;
 
-use super::at_args::AtArgs;
-use super::site_args::{SiteArgs, SiteFields, margin_cell, place_cells, remainder_cells, value_cell};
-use super::view_args::ViewArgs;
-use crate::cli::input::loader::SourceArgs;
+use crate::cli::commands::site_args::{
+    SiteArgs, SiteFields, margin_cell, place_cells, remainder_cells, value_cell,
+};
 use crate::cli::output::table::{Align, Printable, Table, Tone};
 use crate::cli::output::terminal;
 use crate::cli::ranking::{Amount, RankedSite};
-use crate::error::Result;
-use crate::profile::{Note, View};
+use crate::profile::{Metric, Note};
 use crate::units::{format_bytes, format_count};
 
-const EXAMPLES: &str = "\
-Examples:
-  heaplens top http://127.0.0.1:9334
-  heaplens top http://127.0.0.1:9334 --at peak
-  heaplens top app.heap --binary target/release/app --lines
-  heaplens top redis.heap --skip '^_?sds'
-  heaplens top heap.pb.gz --metric inuse_objects --json";
-
-/// List the functions that hold the most memory
-///
-/// Each stack is credited to its innermost frame in your own code. A margin is the 95% interval
-/// that sampling leaves.
-#[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub(super) struct Args {
-    /// A dump, pprof or folded stacks: a file, `-` for standard input, or a service's URL
-    source: PathBuf,
-    #[command(flatten)]
-    table: SiteArgs,
-    #[command(flatten)]
-    view: ViewArgs,
-    #[command(flatten)]
-    moment: AtArgs,
-    #[command(flatten)]
-    access: SourceArgs,
-}
-
 #[derive(Serialize)]
-struct Report<'a> {
+pub(super) struct Report<'a> {
     metric: &'a str,
     unit: &'a str,
     total: i64,
@@ -64,35 +32,26 @@ struct Row<'a> {
     objects: Option<i64>,
 }
 
-struct Ranking<'a> {
-    view: &'a View,
+pub(super) struct Ranking<'a> {
+    pub(super) metric: &'a Metric,
+    notes: &'a [Note],
     sites: &'a [RankedSite],
     /// The whole that each share is a part of. In a profile of changes, releases count as much as growth.
     whole: f64,
 }
 
-pub(super) fn run(args: Args) -> Result<ExitCode> {
-    let options = args.view.options();
-    let view = args.view.view(args.moment.load(&args.access, &args.source, &options, None)?)?;
-    let sites = RankedSite::all(&view, None, &args.table.options(&options));
-    let whole = sites.iter().map(|site| site.amount.value.unsigned_abs() as f64).sum::<f64>().max(1.0);
-    let ranking = Ranking { view: &view, sites: &sites, whole };
-    let (shown, rest) = args.table.split(&sites);
-    if args.table.json {
-        terminal::print_json(&ranking.report(shown))?;
-    } else {
-        terminal::print(ranking.summary() + &ranking.table(shown, rest, options.group_by))?;
-    }
-    Ok(ExitCode::SUCCESS)
-}
-
 impl<'a> Ranking<'a> {
+    pub(super) fn new(metric: &'a Metric, sites: &'a [RankedSite], notes: &'a [Note]) -> Self {
+        let whole = sites.iter().map(|site| site.amount.value.unsigned_abs() as f64).sum::<f64>().max(1.0);
+        Self { metric, notes, sites, whole }
+    }
+
     fn share(&self, sites: &[RankedSite]) -> f64 {
         sites.iter().map(|site| site.amount.value.unsigned_abs() as f64).sum::<f64>() / self.whole
     }
 
-    fn report(&self, shown: &'a [RankedSite]) -> Report<'a> {
-        let metric = self.view.metric();
+    pub(super) fn report(&self, args: &SiteArgs) -> Report<'a> {
+        let (metric, (shown, _), total) = (self.metric, args.split(self.sites), Amount::of(self.sites));
         let row = |site: &'a RankedSite| {
             let (objects, bytes) = site.amount.objects_and_bytes.unzip();
             Row {
@@ -107,29 +66,30 @@ impl<'a> Ranking<'a> {
         Report {
             metric: &metric.name,
             unit: &metric.unit,
-            total: self.view.total(),
-            margin: Amount::of(self.sites).margin(),
+            total: total.value,
+            margin: total.margin(),
             sites: shown.iter().map(row).collect(),
-            notes: &self.view.profile.notes,
+            notes: self.notes,
         }
     }
 
-    fn summary(&self) -> String {
-        let metric = self.view.metric();
-        let mut summary = format!("{}: {}", metric.name, value_cell(metric, self.view.total()));
-        let period = self.view.profile.period.as_ref().filter(|period| period.value > 1);
-        if let Some((period, margin)) = period.zip(Amount::of(self.sites).margin()) {
-            let (margin, period) = (margin_cell(metric, Some(margin)), period.metric.format(period.value));
-            summary += &format!(" {margin}, estimated from one sample every {period}");
+    /// `source` says where the total is from. The margin stands only beside one.
+    pub(super) fn summary(&self, source: Option<&str>) -> String {
+        let (metric, total) = (self.metric, Amount::of(self.sites));
+        let mut summary = format!("{}: {}", metric.name, value_cell(metric, total.value));
+        if let Some(source) = source {
+            summary += format!(" {}", margin_cell(metric, total.margin())).trim_end();
+            summary += &format!(", {source}");
         }
         format!("{}\n", Printable(&summary))
     }
 
-    fn table(&self, shown: &[RankedSite], rest: &[RankedSite], group_by: Option<&str>) -> String {
+    pub(super) fn table(&self, args: &SiteArgs, group_by: Option<&str>) -> String {
+        let (shown, rest) = args.split(self.sites);
         if shown.is_empty() {
             return String::new();
         }
-        let metric = self.view.metric();
+        let metric = self.metric;
         let is_bytes = metric.unit == "bytes";
         let (heading, other) = match &*metric.unit {
             "bytes" => ("BYTES", "OBJECTS"),
