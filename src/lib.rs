@@ -56,7 +56,7 @@ mod units;
 pub use config::Config;
 pub use error::{Error, ErrorKind};
 pub use http::{Server, Service};
-pub use snapshot::{FlamegraphOptions, Snapshot, snapshot};
+pub use snapshot::{Diff, FlamegraphOptions, Site, Snapshot, snapshot};
 #[cfg(feature = "tracing")]
 pub use span_layer::SpanLayer;
 

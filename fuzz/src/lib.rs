@@ -11,7 +11,7 @@ mod format;
 mod formats;
 #[path = "../../src/profile/mod.rs"]
 mod profile;
-#[path = "../../src/cli/ranking/mod.rs"]
+#[path = "../../src/analysis/ranking/mod.rs"]
 mod ranking;
 #[path = "../../src/units.rs"]
 mod units;

@@ -8,5 +8,6 @@ pub(crate) mod last_record;
 pub(crate) mod leaks;
 pub(crate) mod peak;
 pub(crate) mod post_mortem;
+pub(crate) mod ranking;
 pub(crate) mod scrapes;
 pub(crate) mod timeline;

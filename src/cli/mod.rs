@@ -11,7 +11,6 @@ mod launch;
 mod linkage;
 mod listen;
 mod output;
-mod ranking;
 #[cfg(jemalloc)]
 mod remote;
 mod stop_signal;

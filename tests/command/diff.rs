@@ -1,5 +1,6 @@
 //! `heaplens diff`.
 
+use crate::common::{Demo, post};
 use crate::desk::{Desk, frames_of, named_dump, site};
 
 #[test]
@@ -74,4 +75,48 @@ fn profiles_in_the_wrong_order_are_warned_of() {
     let desk = Desk::with(&[("early", &at(1_000)), ("late", &at(1_090))]);
     desk.run("heaplens diff late early").warns("taken 1 min 30 s after the second");
     assert!(!desk.run("heaplens diff early late").ok().stderr.contains("warning"));
+}
+
+#[test]
+fn the_gate_fails_on_growth_that_is_above_its_limit_and_beyond_noise() {
+    let dump = |samples: u64| named_dump(&[("cache", samples, samples * 64)]);
+    let desk = Desk::with(&[
+        ("small", "a 1000\nb 50\n"),
+        ("large", "a 2024\nb 50\n"),
+        ("before", &dump(100)),
+        ("noisy", &dump(120)),
+        ("grown", &dump(200)),
+    ]);
+    let failed = desk.run("heaplens diff small large --fail-above 1023 --json -o diff.svg");
+    assert!(failed.code == Some(1) && failed.stderr.contains("grew by 1.0 KiB, which is more than 1023 B"));
+    assert!(failed.stdout.contains("\"change\": 1024") && desk.read("diff.svg").contains("grew"));
+    for passing in [
+        "small large --fail-above 1Ki",
+        "large small --fail-above 0",
+        "small large --fail-above 0 --ignore a",
+    ] {
+        assert!(
+            !desk.run(&format!("heaplens diff {passing}")).ok().stderr.contains("fail-above"),
+            "{passing}"
+        );
+    }
+    // 10 MiB ± 14.5 MiB, and 50 MiB ± 17 MiB.
+    desk.run("heaplens diff before noisy --fail-above 1Mi").warns("could hide in noise of ± 14.5 MiB");
+    assert_eq!(desk.run("heaplens diff before grown --fail-above 10Mi").code, Some(1));
+    desk.run("heaplens diff before grown --fail-above 60Mi").ok();
+    desk.run("heaplens diff small large --fail-above much").assert_refusal(2, "is not a size");
+}
+
+#[test]
+fn the_gate_does_not_pass_what_it_cannot_see() {
+    let whole = named_dump(&[("cache", 100, 6_400), ("leak", 100, 6_400)]);
+    let desk = Desk::with(&[("whole", &whole), ("cut", &whole[..whole.rfind("@ 0x").unwrap() + 4])]);
+    let run = desk.run("heaplens diff whole cut --fail-above 10Mi");
+    assert!(run.code == Some(1) && run.stderr.contains("the later profile lacks stacks"), "{}", run.stderr);
+
+    let demo = Demo::start(&[], &[]);
+    desk.output(&format!("heaplens convert {} --to pprof -o earlier", demo.url));
+    post(demo.address, "/sampling/start?interval=64KiB").ok();
+    let run = desk.run(&format!("heaplens diff earlier {} --fail-above 1Gi", demo.url));
+    assert!(run.code == Some(1) && run.stderr.contains("sampling was switched in between"), "{}", run.stderr);
 }

@@ -20,6 +20,7 @@ mod pprof;
 mod sampler;
 mod scrapers;
 mod settings;
+mod snapshots;
 #[cfg(feature = "tracing")]
 mod spans;
 mod stacks;

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use serde::Serialize;
 
-use crate::cli::ranking::{RankedSite, SiteOptions};
+use crate::analysis::ranking::{RankedSite, SiteOptions};
 use crate::profile::{Metric, ViewOptions, short_name, short_path};
 use crate::units::format_count;
 

@@ -8,9 +8,9 @@ use serde::Serialize;
 
 use super::asking::Fleet;
 use super::replica::{Answer, Replica, merge_notes};
+use crate::analysis::ranking::{Amount, RankedSite, SiteOptions};
 use crate::cli::input::fetch::{named_profile, read_profile};
 use crate::cli::input::url::Url;
-use crate::cli::ranking::{Amount, RankedSite, SiteOptions};
 use crate::error::{Error, Result};
 use crate::profile::{Metric, View, ViewOptions};
 

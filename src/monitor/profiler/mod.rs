@@ -116,7 +116,11 @@ impl Profiler {
 
     /// A smaller copy of `profile`, if the budget is too small to show all of it.
     pub(crate) fn cut_to_budget(&self, profile: &Profile) -> Option<Profile> {
-        profile.cut_to_size(self.budget()? / PROFILE_PART)
+        profile.cut_to_size(self.max_profile_size()?)
+    }
+
+    pub(crate) fn max_profile_size(&self) -> Option<u64> {
+        Some(self.budget()? / PROFILE_PART)
     }
 
     /// Makes `profile` small enough to show. Fails if no profile is.

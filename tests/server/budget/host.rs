@@ -163,6 +163,8 @@ fn along(path: u32, depth: u32) -> Vec<u8> {
 fn snapshot() -> Result<String, heaplens::Error> {
     let snapshot = heaplens::snapshot()?;
     assert!(!snapshot.pprof().is_empty() && !snapshot.folded().is_empty());
+    assert!(snapshot.top(usize::MAX).iter().map(|site| site.bytes).sum::<i64>() == snapshot.total() as i64);
+    assert_eq!(snapshot.diff(&snapshot)?.total(), 0);
     snapshot.svg(&heaplens::FlamegraphOptions::new()).map(|_| "drawn".to_owned())
 }
 

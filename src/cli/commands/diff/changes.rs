@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
+use crate::analysis::ranking::{Amount, RankedSite};
 use crate::cli::commands::site_args::{
     SiteArgs, SiteFields, margin_cell, place_cells, remainder_cells, value_cell,
 };
 use crate::cli::output::table::{Align, Printable, Table, Tone};
-use crate::cli::ranking::{Amount, RankedSite, align};
 use crate::error::Result;
 use crate::profile::{Note, Profile, View, ViewOptions};
 use crate::units::format_duration;
@@ -16,7 +16,7 @@ pub(super) struct Changes<'a> {
     view: &'a View,
     args: &'a SiteArgs,
     group_by: Option<&'static str>,
-    total: Amount,
+    pub(super) total: Amount,
     /// Only those that changed.
     sites: Vec<RankedSite>,
 }
@@ -64,18 +64,7 @@ impl<'a> Changes<'a> {
         options: &ViewOptions,
         args: &'a SiteArgs,
     ) -> Result<Self> {
-        // Stacks that cancel in the graph must be credited alike here, whether they match as they were
-        // taken or only once tidied, as when one profile was saved by `convert`.
-        // Skipped frames stay until then: across processes, only they tell a caller's lines apart.
-        let unskipped = ViewOptions { skip: None, ..options.clone() };
-        let [before, after] = align(profiles)?.map(|profile| View::new(&profile, &unskipped));
-        let tidy = align([before?.profile, after?.profile])?;
-        let [before, after] =
-            tidy.map(|profile| View { profile, metric: view.metric, options: options.clone() });
-
-        let mut sites = RankedSite::all(&after, Some(&before), &args.options(options));
-        let total = Amount::of(&sites);
-        sites.retain(|site| site.amount.change() != 0);
+        let (total, sites) = RankedSite::changes(profiles, view.metric, options, &args.options(options))?;
         Ok(Self { view, args, group_by: options.group_by, total, sites })
     }
 

@@ -1,6 +1,7 @@
 //! `heaplens diff`.
 
 mod changes;
+mod gate;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -15,12 +16,13 @@ use crate::cli::output::{Output, terminal};
 use crate::error::{Error, Result};
 use crate::profile::Profile;
 use crate::render::flamegraph::Style;
-use crate::units::{format_duration, parse_duration};
+use crate::units::{format_duration, parse_duration, parse_size};
 
 const EXAMPLES: &str = "\
 Examples:
   heaplens diff http://127.0.0.1:9334 --wait 60s -o growth.svg
   heaplens diff monday.pb.gz http://127.0.0.1:9334
+  heaplens diff v1.pb.gz v2.pb.gz --fail-above 10Mi
   heaplens diff v1.heap v2.heap --binary v1/app --binary v2/app -o diff.svg";
 
 /// Show what grew and what was released between two profiles
@@ -41,6 +43,9 @@ pub(super) struct Args {
     /// Also draw the change, as an SVG. With `-`, the table goes to standard error
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Exit with 1 if the total grew by more than this, such as 10Mi, and by more than sampling could explain
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    fail_above: Option<u64>,
     #[command(flatten)]
     table: SiteArgs,
     #[command(flatten)]
@@ -64,6 +69,8 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     let mut change = Profile::diff(&before, &after)?;
     args.doubt(&before, &after).into_iter().for_each(|note| change.note(note));
     let view = args.view.view(change)?;
+    args.fail_above.map_or(Ok(()), |_| gate::check_metric(view.metric()))?;
+    let blind_spot = gate::blind_spot(&before, &after, args.wait.is_some());
     if let Some(output) = &output {
         output.write(args.style.renderer.draw(&view, &Style { is_change: true, ..args.style.style() })?)?;
     }
@@ -80,7 +87,9 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
             terminal::hint("to draw the stacks behind this, add -o diff.svg");
         }
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(args
+        .fail_above
+        .map_or(ExitCode::SUCCESS, |limit| gate::judge(limit, changes.total, view.metric(), blind_spot)))
 }
 
 impl Args {

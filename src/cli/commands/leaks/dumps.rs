@@ -10,10 +10,10 @@ use super::order::{self, Stamp};
 use super::{Args, file_names};
 use crate::analysis::history::History;
 use crate::analysis::leaks::{self, VerdictOptions};
+use crate::analysis::ranking::fingerprint::ProcessFingerprint;
 use crate::analysis::timeline::{self, Sources};
 use crate::cli::input::loader::Loader;
 use crate::cli::output::{Output, terminal};
-use crate::cli::ranking::fingerprint::ProcessFingerprint;
 use crate::error::{Error, Result};
 use crate::profile::{LocationId, NoteKind, Profile, View, ViewOptions};
 

@@ -5,12 +5,12 @@ use std::process::ExitCode;
 use super::args::Args;
 use super::{fleet_page, fleet_text};
 use crate::analysis::leaks::Verdict;
+use crate::analysis::ranking::SiteOptions;
 use crate::cli::fleet::sites::FleetSites;
 use crate::cli::fleet::verdicts::FleetVerdict;
 use crate::cli::fleet::{self, Replica};
 use crate::cli::input::url::Url;
 use crate::cli::output::{Output, terminal};
-use crate::cli::ranking::SiteOptions;
 use crate::error::{Error, Result};
 use crate::http::wire::Route;
 

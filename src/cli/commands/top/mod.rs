@@ -10,11 +10,11 @@ use self::report::Ranking;
 use super::at_args::AtArgs;
 use super::site_args::SiteArgs;
 use super::view_args::ViewArgs;
+use crate::analysis::ranking::{Amount, RankedSite};
 use crate::cli::fleet::FleetArgs;
 use crate::cli::fleet::sites::FleetSites;
 use crate::cli::input::loader::SourceArgs;
 use crate::cli::output::terminal;
-use crate::cli::ranking::{Amount, RankedSite};
 use crate::error::{Error, Result};
 
 const EXAMPLES: &str = "\

@@ -2,12 +2,12 @@
 
 use serde::Serialize;
 
+use crate::analysis::ranking::{Amount, RankedSite};
 use crate::cli::commands::site_args::{
     SiteArgs, SiteFields, margin_cell, place_cells, remainder_cells, value_cell,
 };
 use crate::cli::output::table::{Align, Printable, Table, Tone};
 use crate::cli::output::terminal;
-use crate::cli::ranking::{Amount, RankedSite};
 use crate::profile::{Metric, Note};
 use crate::units::{format_bytes, format_count};
 

@@ -9,7 +9,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use super::ReadOptions;
-use crate::cli::ranking::{Amount, RankedSite, SiteOptions};
+use crate::analysis::ranking::{Amount, RankedSite, SiteOptions};
 use crate::format::{folded, heap_v2, pprof};
 use crate::profile::{
     Frame, Label, Location, LocationId, Mapping, Metric, Pattern, ProcessAddress, Profile, SPAN_LABEL, View,
@@ -168,7 +168,7 @@ proptest! {
         prop_assert_eq!(totals(&change), [0, 1].map(|metric| after.total(metric) - before.total(metric)));
         prop_assert_eq!(Profile::diff(&after, &after).unwrap().samples.len(), 0);
 
-        let aligned = crate::cli::ranking::align([before.clone(), after.clone()]).unwrap();
+        let aligned = crate::analysis::ranking::align([before.clone(), after.clone()]).unwrap();
         prop_assert_eq!(aligned.each_ref().map(totals), [totals(&before), totals(&after)]);
         let mut expected = bytes_by_names(&aligned[1]);
         bytes_by_names(&aligned[0]).into_iter().for_each(|(stack, bytes)| *expected.entry(stack).or_default() -= bytes);

@@ -105,7 +105,7 @@ impl Profile {
 
 #[cfg(test)]
 mod tests {
-    use crate::cli::ranking::{Amount, RankedSite, SiteOptions};
+    use crate::analysis::ranking::{Amount, RankedSite, SiteOptions};
     use crate::profile::{
         Identity, Location, Metric, Period, ProcessId, Profile, View, ViewOptions, sampling,
     };

@@ -1,7 +1,9 @@
-//! The heap without HTTP.
+//! The heap at one moment, and how it is drawn.
 
 use std::fmt;
 
+use super::sites::Site;
+use crate::analysis::ranking::{RankedSite, SiteOptions};
 use crate::error::{Error, Result};
 use crate::format::{folded, pprof};
 use crate::monitor::Monitor;
@@ -13,7 +15,7 @@ use crate::target::own::OwnWork;
 
 /// The heap at one moment, with names. [`snapshot`] takes it.
 #[derive(Clone)]
-pub struct Snapshot(Profile);
+pub struct Snapshot(pub(super) Profile);
 
 /// What a flamegraph shows. Each option is the `/flamegraph` parameter of the same name.
 #[derive(Clone, Debug, Default)]
@@ -57,6 +59,20 @@ pub fn snapshot() -> Result<Snapshot, Error> {
 }
 
 impl Snapshot {
+    /// The live bytes of the whole heap, as estimated from the samples.
+    pub fn total(&self) -> u64 {
+        self.0.metric_index("inuse_space").map_or(0, |metric| self.0.total(metric).max(0).unsigned_abs())
+    }
+
+    /// Up to `count` functions, those that hold the most first, as `heaplens top` lists them.
+    ///
+    /// With little memory to spare, the smallest are one site, `[smaller stacks]`.
+    pub fn top(&self, count: usize) -> Vec<Site> {
+        self.show(|view, _| {
+            RankedSite::all(view, None, &SiteOptions::default()).iter().take(count).map(Site::of).collect()
+        })
+    }
+
     /// A flamegraph, as one self-contained SVG.
     ///
     /// # Errors
@@ -66,30 +82,30 @@ impl Snapshot {
         let profiler = &Monitor::of_this_process().profiler;
         let _work = profiler.budget.take_turn();
         profiler.check_budget_for_profile()?;
-        let style = Style { budget: profiler.budget(), ..options.style.clone() };
+        let style = Style { budget: profiler.budget(), is_change: self.0.is_change, ..options.style.clone() };
         Ok(flamegraph::render(&self.view(&options.view_options()?)?, &style))
     }
 
     /// Gzipped pprof with names, as `/flamegraph?format=pprof` gives it.
     pub fn pprof(&self) -> Vec<u8> {
-        self.write(|view, _| pprof::write(&view.profile))
+        self.show(|view, _| pprof::write(&view.profile))
     }
 
     /// Live bytes as folded stacks, as `/flamegraph?format=folded` gives them.
     pub fn folded(&self) -> Vec<u8> {
-        self.write(|view, budget| match budget {
+        self.show(|view, budget| match budget {
             Some(budget) => folded::write_within(view, false, budget / 2),
             None => folded::write(view, false),
         })
     }
 
     /// It cannot refuse, so with no memory to spare it gives the total alone.
-    fn write(&self, write: impl FnOnce(&View, Option<u64>) -> Vec<u8>) -> Vec<u8> {
+    fn show<T>(&self, show: impl FnOnce(&View, Option<u64>) -> Vec<T>) -> Vec<T> {
         let _own = OwnWork::begin();
         let profiler = &Monitor::of_this_process().profiler;
         let _work = profiler.budget.take_turn();
         // Only a choice of metric can fail, and none is made.
-        self.view(&ViewOptions::default()).map(|view| write(&view, profiler.budget())).unwrap_or_default()
+        self.view(&ViewOptions::default()).map(|view| show(&view, profiler.budget())).unwrap_or_default()
     }
 
     fn view(&self, options: &ViewOptions) -> Result<View> {

@@ -1,4 +1,4 @@
-//! Sums a view by blamed function or line, and ranks the sums. `top` and `diff` print these.
+//! Sums a view by blamed function or line, and ranks the sums. `top`, `diff` and `Snapshot` give these.
 
 mod align;
 mod diff;
@@ -11,9 +11,10 @@ use std::sync::Arc;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 
-pub(crate) use self::align::align;
+use self::align::align;
 use self::noise::Noise;
-use crate::profile::{Frame, View};
+use crate::error::Result;
+use crate::profile::{Frame, Profile, View, ViewOptions};
 
 /// How samples are grouped into sites.
 #[derive(Clone, Debug, Default)]
@@ -115,6 +116,28 @@ impl RankedSite {
         sites
     }
 
+    /// From an earlier profile to a later one: the total, and the sites that changed. `metric` is an index into the
+    /// metrics that both have.
+    pub(crate) fn changes(
+        profiles: [Profile; 2],
+        metric: usize,
+        view: &ViewOptions,
+        options: &SiteOptions,
+    ) -> Result<(Amount, Vec<Self>)> {
+        // Stacks that cancel in the graph must be credited alike here, whether they match as they were
+        // taken or only once tidied, as when one profile was saved by `convert`.
+        // Skipped frames stay until then: across processes, only they tell a caller's lines apart.
+        let unskipped = ViewOptions { skip: None, ..view.clone() };
+        let [before, after] = align(profiles)?.map(|profile| View::new(&profile, &unskipped));
+        let tidy = align([before?.profile, after?.profile])?;
+        let [before, after] = tidy.map(|profile| View { profile, metric, options: view.clone() });
+
+        let mut sites = Self::all(&after, Some(&before), options);
+        let total = Amount::of(&sites);
+        sites.retain(|site| site.amount.change() != 0);
+        Ok((total, sites))
+    }
+
     /// Two C files may each have a static function of one name.
     fn function(&self, by_file: bool) -> impl Ord {
         (&self.frame.function, &self.group, by_file.then(|| self.frame.own_file()))
@@ -180,7 +203,7 @@ fn credit(view: &View, options: &SiteOptions, is_continued: bool, mut add: impl 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::{Location, Profile, ViewOptions};
+    use crate::profile::Location;
 
     #[test]
     fn static_functions_of_one_name_stay_apart() {
