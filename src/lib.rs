@@ -58,7 +58,7 @@ pub use error::{Error, ErrorKind};
 pub use http::{Server, Service};
 pub use snapshot::{Diff, FlamegraphOptions, Site, Snapshot, snapshot};
 #[cfg(feature = "tracing")]
-pub use span_layer::SpanLayer;
+pub use span_layer::{SpanFieldsLayer, SpanLayer};
 
 /// Serves every route on heaplens' own threads, and returns at once. It works inside or outside a tokio
 /// runtime.

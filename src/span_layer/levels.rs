@@ -8,7 +8,7 @@
 //! - As `None`, so that the others' level does. But `None` alone turns everything off, and so this is done
 //!   only where the layer is known to have company.
 //!
-//! The layer has no fields, so its place is learned from the order of those questions. In any doubt, the
+//! `SpanLayer` has no fields, so a layer's place is learned from the order of those questions. In any doubt, the
 //! answer is the one that may enable too much, never too little.
 
 use std::any::TypeId;
@@ -34,6 +34,33 @@ thread_local! {
     /// From when a layer is put on others until it is first asked about its filter.
     static IS_JUST_ADDED: Cell<bool> = const { Cell::new(false) };
 }
+
+/// The methods of `Layer<$below>` by which a layer answers for its place.
+macro_rules! enable_nothing {
+    ($below:ty) => {
+        fn on_layer(&mut self, _subscriber: &mut $below) {
+            super::levels::Place::of::<$below>(self).note_added();
+        }
+
+        fn on_register_dispatch(&self, dispatch: &tracing::Dispatch) {
+            use tracing_subscriber::layer::Layered;
+            let is_unwrapped =
+                dispatch.is::<Layered<Self, $below>>() || dispatch.is::<Layered<Option<Self>, $below>>();
+            super::levels::Place::of::<$below>(self).note_in_use(is_unwrapped);
+        }
+
+        fn max_level_hint(&self) -> Option<tracing::level_filters::LevelFilter> {
+            super::levels::Place::of::<$below>(self).level()
+        }
+
+        // SAFETY: a pointer is given only for the layer's own type, or for a static marker of the type asked for.
+        unsafe fn downcast_raw(&self, id: std::any::TypeId) -> Option<*const ()> {
+            let itself = (id == std::any::TypeId::of::<Self>()).then_some(std::ptr::from_ref(self).cast());
+            itself.or_else(|| super::levels::Place::of::<$below>(self).marker(id))
+        }
+    };
+}
+pub(super) use enable_nothing;
 
 /// Where a layer is. Once its subscriber is in use, it moves no more.
 #[derive(Clone, Copy, PartialEq, Eq)]

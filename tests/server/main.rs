@@ -22,6 +22,8 @@ mod scrapers;
 mod settings;
 mod snapshots;
 #[cfg(feature = "tracing")]
+mod span_fields;
+#[cfg(feature = "tracing")]
 mod spans;
 mod stacks;
 mod stress;

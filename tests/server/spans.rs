@@ -167,24 +167,31 @@ impl Kind {
     }
 }
 
-#[test]
-fn the_layer_leaves_levels_and_interest_as_they_are_without_it() {
-    in_own_process(&[], || {
-        let ours = SpanLayer::new();
-        assert_eq!(logging!(ours), logging!());
+/// `$ours` is evaluated for each subscriber.
+macro_rules! assert_logging_is_as_without {
+    ($ours:expr) => {
+        assert_eq!(logging!($ours), logging!());
         for a in Kind::ALL {
             let without = logging!(a.layer());
-            assert_eq!(logging!(ours, a.layer()), without, "{a:?}");
-            assert_eq!(logging!(a.layer(), ours), without, "{a:?}");
-            assert_eq!(logging!(Some(ours), a.layer()), without, "{a:?}");
-            assert_eq!(logging!(a.layer(), Some(ours)), without, "{a:?}");
+            assert_eq!(logging!($ours, a.layer()), without, "{a:?}");
+            assert_eq!(logging!(a.layer(), $ours), without, "{a:?}");
+            assert_eq!(logging!(Some($ours), a.layer()), without, "{a:?}");
+            assert_eq!(logging!(a.layer(), Some($ours)), without, "{a:?}");
             for b in Kind::ALL {
                 let without = logging!(a.layer(), b.layer());
-                assert_eq!(logging!(ours, a.layer(), b.layer()), without, "{a:?} {b:?}");
-                assert_eq!(logging!(a.layer(), ours, b.layer()), without, "{a:?} {b:?}");
-                assert_eq!(logging!(a.layer(), b.layer(), ours), without, "{a:?} {b:?}");
+                assert_eq!(logging!($ours, a.layer(), b.layer()), without, "{a:?} {b:?}");
+                assert_eq!(logging!(a.layer(), $ours, b.layer()), without, "{a:?} {b:?}");
+                assert_eq!(logging!(a.layer(), b.layer(), $ours), without, "{a:?} {b:?}");
             }
         }
+    };
+}
+
+#[test]
+fn the_layers_leave_levels_and_interest_as_they_are_without_them() {
+    in_own_process(&[], || {
+        assert_logging_is_as_without!(SpanLayer::new());
+        assert_logging_is_as_without!(SpanLayer::new().with_fields(["route"]));
     });
 }
 
