@@ -14,9 +14,10 @@ scratch=$(mktemp -d)
 pids=() urls=()
 trap 'kill -KILL "${pids[@]}"; rm -rf "$scratch"' EXIT
 for ((nth = 0; nth < count; nth++)); do
-  faults=()
-  ((nth >= 2)) || faults=(--fault "cycle,sessions")
-  "$testbed" --rate "$rate" --seconds $((seconds + 300)) "${faults[@]}" >"$scratch/$nth" &
+  load=(--rate "$rate")
+  # With fewer visits, the leak would stay within sampling noise.
+  ((nth >= 2)) || load=(--rate $((rate > 20 ? rate : 20)) --fault "cycle,sessions")
+  "$testbed" --seconds $((seconds + 300)) "${load[@]}" >"$scratch/$nth" &
   pids+=($!)
   disown
 done

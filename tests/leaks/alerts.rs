@@ -9,9 +9,8 @@ use heaplens::Config;
 use serde_json::{Value, json};
 
 use crate::common::{Demo, gauge, get, in_own_process, output_of, post, wait_for, wait_for_snapshots};
-use crate::live::demo_with_history;
+use crate::serve;
 use crate::testbed::{Testbed, line_of};
-use crate::{MIB, serve};
 
 /// The rule file, made as the manual says.
 fn rules() -> String {
@@ -22,18 +21,6 @@ fn rules() -> String {
 fn verdicts(address: SocketAddr) -> [usize; 3] {
     ["leak", "none", "too-early"]
         .map(|it| gauge(address, &format!("heaplens_leak_verdict{{verdict=\"{it}\"}}")))
-}
-
-#[test]
-fn the_gauges_name_the_demos_leak_and_the_time_left() {
-    let demo = demo_with_history(&[("HEAPLENS_MEMORY_LIMIT", "1Gi")]);
-    let metrics = get(demo.address, "/metrics").text();
-    assert_eq!(verdicts(demo.address), [1, 0, 0], "{metrics}");
-    let mut rates = metrics.lines().filter_map(|line| line.strip_prefix("heaplens_leak_bytes_per_second{"));
-    let (labels, rate) = rates.next().unwrap().rsplit_once("} ").unwrap();
-    assert!(labels.contains("::leak_receipt\",location=\"") && labels.contains("checkout.rs:"), "{metrics}");
-    assert!((1.0..4.0).contains(&(rate.parse::<f64>().unwrap() / MIB as f64)), "{metrics}");
-    assert!((200..1_200).contains(&gauge(demo.address, "heaplens_seconds_to_limit")), "{metrics}");
 }
 
 #[test]

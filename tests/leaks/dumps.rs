@@ -111,7 +111,7 @@ fn wrong_calls_name_their_cause_and_spare_every_dump() {
     let (series, empty) = (text(dir.path()), tempfile::tempdir().unwrap());
     heaplens(&["leaks", text(empty.path())]).assert_failure(1, "no whole heap dump");
     heaplens(&["leaks", series, text(&empty.path().join("absent.heap"))]).assert_failure(1, "absent.heap");
-    heaplens(&["leaks", series, "http://127.0.0.1:9334"]).assert_failure(2, "give its URL alone");
+    heaplens(&["leaks", series, "http://127.0.0.1:9334"]).assert_failure(2, "only URLs, or only files");
     heaplens(&["leaks", series, "--json", "-o", "-"]).assert_failure(2, "both go to standard output");
     heaplens(&["leaks", series, "-o", text(&paths[0])]).assert_failure(2, "also an input");
     assert_eq!(fs::read_to_string(&paths[0]).unwrap(), dump(6));

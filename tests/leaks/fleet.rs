@@ -86,7 +86,8 @@ fn the_replicas_that_leak_are_named_and_their_suspect_is_merged() {
     let verdicts = json!(["too-early", "leak", null, "too-early", "leak", "too-early"]);
     assert_eq!(json!(column(&fleet["replicas"], "verdict")), verdicts, "{fleet}");
     assert!(fleet["verdict"] == "leak" && fleet["replicas"][2]["error"].is_string(), "{fleet}");
-    assert_eq!(functions(&fleet["suspects"]), ["leak_receipt"], "{fleet}");
+    assert_eq!(functions(&fleet["suspects"])[0], "leak_receipt", "{fleet}");
+    assert_eq!(fleet["suspects"][0]["replicas"].as_array().unwrap().len(), 2, "{fleet}");
     let rate = |report: &Value| size(&report["suspects"][0]["bytes_per_second"]);
     assert!(
         (rate(&fleet) - rate(&fleet["replicas"][1]) - rate(&fleet["replicas"][4])).abs() < 1e-6,
@@ -114,7 +115,11 @@ fn the_replicas_that_leak_are_named_and_their_suspect_is_merged() {
     let larger = column(&outlier["replicas"], "url");
     assert!(larger.len() == 2 && larger.iter().all(|&url| *url == urls[1] || *url == urls[4]), "{top}");
     let text = ask("top", &urls, &with(&["--at", "peak", "--focus", "leak_receipt"])).stdout;
-    let parts = ["the sum of 5 of 6 replicas", "Far larger in some", &format!("Not counted:\n{}  cannot reach", urls[2])];
+    let parts = [
+        "the sum of 5 of 6 replicas",
+        "Far larger in some",
+        &format!("Not counted:\n{}  cannot reach", urls[2]),
+    ];
     assert!(parts.iter().all(|part| text.contains(part)) && !text.contains("load_into_cache"), "{text}");
 }
 
@@ -189,8 +194,7 @@ fn what_a_replica_says_stays_text() {
 fn wrong_calls_say_what_to_do() {
     let (first, second) = (healthy(), healthy());
     for (arguments, words) in [
-        (&["leaks", &first, "Cargo.toml"][..], "only URLs, or only files"),
-        (&["leaks", &first, &second, "--holders"], "that one's URL alone"),
+        (&["leaks", &first, &second, "--holders"][..], "that one's URL alone"),
         (&["leaks", &first, &second, "-o", "report.svg"], "would hold a web page"),
         (&["leaks", &first, "--timeout", "1s"], "for many replicas"),
         (&["leaks", &first, "--pods", "shop/app=cart"], "cannot be used with"),

@@ -43,7 +43,7 @@ fn at_default_settings_the_demos_leak_is_the_only_suspect() {
 }
 
 #[test]
-fn a_suspect_has_its_place_rate_and_deadline_by_route_and_by_command() {
+fn a_suspect_has_its_place_rate_and_deadline_by_route_by_gauge_and_by_command() {
     let demo = demo_with_history(&[("HEAPLENS_MEMORY_LIMIT", "1Gi")]);
     let report = heaplens(&["leaks", &demo.url, "--json"]).json();
     assert_eq!(functions(&report["suspects"]), ["leak_receipt"], "{report}");
@@ -54,6 +54,14 @@ fn a_suspect_has_its_place_rate_and_deadline_by_route_and_by_command() {
     let (rate, margin) = (size(&suspect["bytes_per_second"]), size(&suspect["margin"]));
     assert!((rate - 2.0).abs() < 2.5 * margin && margin < 2.0, "{suspect}");
     assert!((200.0..1_200.0).contains(&report["seconds_to_limit"].as_f64().unwrap()), "{report}");
+
+    let labels = format!("function={},location={}", suspect["function"], suspect["location"]);
+    let metrics = get(demo.address, "/metrics").text();
+    let scraped =
+        metrics.split_once(&format!("heaplens_leak_bytes_per_second{{{labels}}} ")).expect(&metrics).1;
+    let scraped = scraped.lines().next().unwrap().parse::<f64>().unwrap() / MIB as f64;
+    assert!((scraped - rate).abs() < rate / 2.0 && metrics.contains("{verdict=\"leak\"} 1\n"), "{metrics}");
+    assert!((200..1_200).contains(&gauge(demo.address, "heaplens_seconds_to_limit")), "{metrics}");
 
     let text = heaplens(&["leaks", &demo.url]);
     assert!(text.code == 0 && text.stdout.contains("leak_receipt is leaking"), "{}", text.stdout);

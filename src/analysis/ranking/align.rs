@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::profile::Profile;
 
 /// Both profiles again, in their common metrics, and with one spelling of each stack that matches.
-pub(super) fn align([before, after]: [Profile; 2]) -> Result<[Profile; 2]> {
+pub(crate) fn align([before, after]: [Profile; 2]) -> Result<[Profile; 2]> {
     let matching = Matching::new(&before, &after)?;
     Ok([(&before, [0, 1]), (&after, [1, 0])].map(|(own, signs)| {
         let empty = Profile {

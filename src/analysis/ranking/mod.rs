@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 
-use self::align::align;
+pub(crate) use self::align::align;
 use self::noise::Noise;
 use crate::error::Result;
 use crate::profile::{Frame, Profile, View, ViewOptions};

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::kubectl::Proxy;
-use super::replica::{Answer, Replica};
+use super::replica::{Answer, Replica, count_replicas};
 use crate::cli::input::client::Client;
 use crate::cli::input::fetch::locate;
 use crate::cli::input::url::Url;
@@ -37,7 +37,8 @@ impl Fleet {
         read: impl Fn(&[u8]) -> Result<T> + Sync,
     ) -> Vec<Answer<'_, T>> {
         let count = self.replicas.len();
-        let progress = terminal::progress(count as u64, format!("asking {count} replicas for {what}"));
+        let progress =
+            terminal::progress(count as u64, format!("asking {} for {what}", count_replicas(count)));
         // A profile takes far more memory than its file, so only as many are read at once as there are cores.
         let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let turns: Vec<Mutex<()>> = (0..cores).map(|_| Mutex::default()).collect();

@@ -9,4 +9,4 @@ pub(super) mod sites;
 pub(super) mod verdicts;
 
 pub(super) use self::args::FleetArgs;
-pub(super) use self::replica::{Answer, Replica, check_any_answered, warn};
+pub(super) use self::replica::{Answer, Replica, check_any_answered, count_replicas, warn};

@@ -58,6 +58,10 @@ fn fields_or_error<T: Serialize, S: Serializer>(
     }
 }
 
+pub(crate) fn count_replicas(count: usize) -> String {
+    if count == 1 { "1 replica".to_owned() } else { format!("{count} replicas") }
+}
+
 /// For JSON.
 pub(super) fn urls<S: Serializer>(replicas: &[&Replica], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(replicas.iter().map(|replica| &replica.url))

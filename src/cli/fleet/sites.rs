@@ -1,7 +1,6 @@
 //! The sites of many replicas, added up, and those that are far larger in some replicas than in the rest.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 use serde::Serialize;
@@ -84,7 +83,7 @@ impl<'a> FleetSites<'a> {
     ) -> Self {
         let route = |url: &Url| moment(url).map(|url| named_profile(&url));
         let read = |body: &[u8]| Ok(Heap::of(&View::consuming(read_profile(body, view)?, view)?, options));
-        Self::merge(fleet.ask("their heaps", route, read), options)
+        Self::merge(fleet.ask("a profile", route, read), options)
     }
 
     fn merge(mut answers: Vec<Answer<'a, Heap>>, options: &SiteOptions) -> Self {
@@ -146,7 +145,7 @@ impl Heap {
 impl Shared {
     /// The largest first.
     fn all<'a>(replicas: impl Iterator<Item = &'a [RankedSite]>, options: &SiteOptions) -> Vec<Self> {
-        let mut by_name: HashMap<(&str, &str, u32, Option<Arc<str>>), Self> = HashMap::new();
+        let mut by_name = HashMap::new();
         for (index, sites) in replicas.enumerate() {
             for site in sites {
                 let (function, file) = (&*site.frame.function, &*site.frame.file);

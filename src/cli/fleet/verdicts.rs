@@ -4,7 +4,7 @@
 
 use serde::Serialize;
 
-use super::replica::{Answer, Replica, merge_notes};
+use super::replica::{Answer, Replica, count_replicas, merge_notes};
 use super::sites::file_to_tell_apart;
 use crate::analysis::leaks::{LeakReport, Suspect, Verdict};
 use crate::profile::short_path;
@@ -109,10 +109,6 @@ pub(crate) fn share_of_limit(report: &LeakReport) -> Option<f64> {
     Some(report.history.last()?.used? as f64 / report.limit.filter(|limit| *limit > 0)? as f64)
 }
 
-fn count_replicas(count: usize) -> String {
-    if count == 1 { "1 replica".to_owned() } else { format!("{count} replicas") }
-}
-
 fn merge_suspects<'a: 'b, 'b>(
     reports: impl Iterator<Item = (&'a Replica, &'b LeakReport)>,
 ) -> Vec<SharedSuspect<'a>> {
@@ -159,7 +155,7 @@ impl SharedSuspect<'_> {
     fn headline(&self) -> String {
         match self.replicas.len() {
             1 => self.total.headline(),
-            count => format!("Across {count}: {}", self.total.headline()),
+            count => format!("{} That is the sum over {count}.", self.total.headline()),
         }
     }
 

@@ -18,6 +18,9 @@ apply_strictly() {
 
 has_ended() { ! grep -q '^State:.S' "/proc/$1/status"; }
 
+# has_snapshots CONTAINER COUNT
+has_snapshots() { (($(get "http://$(address_of "$1"):9334/metrics" | sed -n 's/^heaplens_history_snapshots //p') + 0 >= $2)); }
+
 # Tags $run_id:rebuilt, which is newer than $image and has another program at the same path.
 make_image_of_another_build() {
   local copy
@@ -93,11 +96,8 @@ test_leaks_and_top_ask_every_pod_through_the_api_server() {
   start_control_plane
   apply_strictly "$repository/k8s"
   kubectl scale --namespace heaplens deployment/heaplens --replicas 4
-  has_all_pods() {
-    read -ra pods < <(kubectl get pods --namespace heaplens --output 'jsonpath={.items[*].metadata.name}{"\n"}')
-    ((${#pods[@]} == 4))
-  }
-  wait_until 60 has_all_pods
+  wait_until 60 kubectl get pods --namespace heaplens --output 'jsonpath={.items[3].metadata.name}'
+  read -ra pods <<<"$(kubectl get pods --namespace heaplens --output 'jsonpath={.items[*].metadata.name}')"
 
   echo "one leaks, one is idle, one wants a token, and one has not started"
   echo s3cret >token
@@ -105,8 +105,7 @@ test_leaks_and_top_ask_every_pod_through_the_api_server() {
   report_running "${pods[2]}" "$(start --network "$network" --volume "$PWD/token:/run/token:ro" --env HEAPLENS_TOKEN_FILE=/run/token "$image" serve)" any
   start_demo --network "$network" --env HEAPLENS_SNAPSHOT_INTERVAL=500ms --env _RJEM_MALLOC_CONF=lg_prof_sample:15 "$image"
   report_running "${pods[0]}" "$container" any
-  has_history() { (($(get "http://$(address_of "$container"):9334/metrics" | sed -n 's/^heaplens_history_snapshots //p') >= 24)); }
-  wait_until 90 has_history
+  wait_until 90 has_snapshots "$container" 24
 
   # Had the token gone to the API server, that would have refused every request.
   HEAPLENS_TOKEN_FILE=token "$heaplens" leaks --pods $selector --timeout 60s --json >leaks.json

@@ -21,7 +21,7 @@ pub(super) fn run(args: &Args, output: Option<Output>, saves_json: bool) -> Resu
     }
     let fleet = args.fleet.find(&args.sources, &args.access)?;
     let route = |url: &Url| Ok(args.skip.added_to(url.join(Route::Leaks)));
-    let merged = FleetVerdict::merge(fleet.ask("their verdicts", route, |body| {
+    let merged = FleetVerdict::merge(fleet.ask("a verdict", route, |body| {
         serde_json::from_slice(body).map_err(|cause| {
             Error::invalid_data(format!("it does not answer as heaplens does ({cause})"))
                 .with_fix("check the port and the path")

@@ -7,6 +7,7 @@ use maud::{Markup, html};
 use super::fleet_text::{NUMBER_HEADINGS, number_cells, remark};
 use crate::analysis::leaks::Verdict;
 use crate::calendar::Utc;
+use crate::cli::fleet::count_replicas;
 use crate::cli::fleet::sites::FleetSites;
 use crate::cli::fleet::verdicts::FleetVerdict;
 use crate::profile::short_path;
@@ -30,7 +31,7 @@ pub(super) fn render(fleet: &FleetVerdict<'_>, heaps: &FleetSites<'_>) -> String
         (outliers(heaps))
         (replicas(fleet))
     });
-    let subject = format!("{} replicas", fleet.replicas.len());
+    let subject = count_replicas(fleet.replicas.len());
     report::document(&badge, &subject, Utc::of(SystemTime::now()), main, None)
 }
 

@@ -53,7 +53,7 @@ pub(super) fn print(heaps: &FleetSites<'_>, args: &SiteArgs, group_by: Option<&s
         let mut text = String::new();
         if let Some(ranking) = ranking {
             let answered = heaps.replicas.iter().filter(|answer| answer.outcome.is_ok()).count();
-            let source = format!("the sum of {answered} of {} replicas", heaps.replicas.len());
+            let source = format!("the sum of {answered} of {}", fleet::count_replicas(heaps.replicas.len()));
             text = ranking.summary(Some(&source))
                 + &ranking.table(args, group_by)
                 + &outliers(heaps, ranking.metric);
