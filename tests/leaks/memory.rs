@@ -153,7 +153,8 @@ fn a_worker_threads_malloc_is_not_hidden_by_untouched_capacity() {
 fn metadata_that_a_spike_left_is_blamed_on_the_spike() {
     in_own_process(&with_options("narenas:4,dirty_decay_ms:0"), || {
         let address = serve(Config::new());
-        drop(black_box(vec![vec![1_u8; 2048]; 300 * 1024]));
+        // Its metadata must outweigh this program's file, all of which is resident just after it was linked.
+        drop(black_box(vec![vec![1_u8; 2048]; 500 * 1024]));
         let memory = assert_gap(address, "allocator_metadata", 16.0..60.0, "left from a spike");
         assert!(size(&memory["peak_rss"]) > 600.0 && !memory.to_string().contains("narenas"), "{memory:#}");
     });
