@@ -7,6 +7,7 @@ heaplensFor:
   name ? pkgs.lib.getName package,
   tag ? "latest",
   wrap ? false,
+  jeprof ? true,
   contents ? [ ],
   config ? { },
 }:
@@ -56,11 +57,14 @@ dockerTools.buildLayeredImage {
   contents = lib.unique (
     [ package ]
     ++ contents
-    ++ [
-      heaplens
+    ++ [ heaplens ]
+    # These bring perl and binutils, and only `doflame.sh --engine jeprof` needs them.
+    ++ lib.optionals jeprof [
       (import ./jeprof.nix pkgs)
       pkgs.flamegraph
       pkgs.perl
+    ]
+    ++ [
       pkgs.coreutils
       pkgs.curlMinimal
       dockerTools.binSh

@@ -24,7 +24,7 @@ read_deployment() {
   mapfile -t pod_args < <(jq -r '.containers[0].args[]' pod.json)
 }
 
-# image_of template|wrapped: prints the image's tag, having built and loaded it on the first call.
+# image_of template|wrapped|small: prints the image's tag, having built and loaded it on the first call.
 image_of() {
   local tag=$run_id:$1 built
   if [[ -z $(docker images --quiet "$tag") ]]; then

@@ -100,11 +100,14 @@ build_template_image() {
   (cd "$flake" && cargo fetch --quiet) && commit_all "$flake" && build "$flake" image
 }
 
-build_wrapped_image() {
+# build_wrapped ATTRIBUTE
+build_wrapped() {
   local flake
   copy_flake "$checkout/tests/deploy/wrapped" wrapped
-  commit_all "$flake" && build "$flake" image
+  commit_all "$flake" && build "$flake" "$1"
 }
+build_wrapped_image() { build_wrapped image; }
+build_small_image() { build_wrapped small; }
 
 # load_image ARCHIVE TAG: loads a docker-archive under TAG, and under no other name.
 load_image() {

@@ -122,3 +122,18 @@ test_a_wrapped_c_program_as_deployed() {
   assert_profiled leak_block 9444
   assert_equal "$(docker exec "$container" cat /proc/1/comm)" leaky
 }
+
+test_an_image_without_jeprof_has_no_perl_and_is_still_drawn() {
+  local small
+  small=$(image_of small)
+  docker run --rm --network none --entrypoint ls "$small" /nix/store /bin >listing
+  assert_matches listing '-heaplens-[0-9]'
+  if grep -E 'perl|binutils|jeprof|flamegraph' listing; then fail "they are still in the image"; fi
+
+  container=$(start "$small")
+  wait_until 60 has_leaked "http://$(address_of "$container"):9444" leak_block
+  make_bare_host
+  doflame
+  assert_leak_drawn leak_block
+  assert_equal "$(cat stderr)" ''
+}

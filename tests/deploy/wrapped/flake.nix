@@ -9,19 +9,26 @@
   outputs =
     { heaplens, nixpkgs, ... }:
     {
-      packages = builtins.mapAttrs (_: pkgs: {
-        image = heaplens.lib.mkProfiledImage {
-          inherit pkgs;
-          wrap = true;
-          package = pkgs.runCommandCC "leaky" { meta.mainProgram = "leaky"; } ''
-            mkdir -p $out/bin
-            $CC -O1 -Wl,--build-id -o $out/bin/leaky ${./leaky.c}
-          '';
-          config = {
-            Cmd = [ "65536" ];
-            Env = [ "HEAPLENS_LISTEN=0.0.0.0:9444" ];
+      packages = builtins.mapAttrs (
+        _: pkgs:
+        let
+          arguments = {
+            inherit pkgs;
+            wrap = true;
+            package = pkgs.runCommandCC "leaky" { meta.mainProgram = "leaky"; } ''
+              mkdir -p $out/bin
+              $CC -O1 -Wl,--build-id -o $out/bin/leaky ${./leaky.c}
+            '';
+            config = {
+              Cmd = [ "65536" ];
+              Env = [ "HEAPLENS_LISTEN=0.0.0.0:9444" ];
+            };
           };
-        };
-      }) nixpkgs.legacyPackages;
+        in
+        {
+          image = heaplens.lib.mkProfiledImage arguments;
+          small = heaplens.lib.mkProfiledImage (arguments // { jeprof = false; });
+        }
+      ) nixpkgs.legacyPackages;
     };
 }

@@ -63,6 +63,8 @@ rec {
       # What is built here finds these by its RUNPATH in an image, and the host's own outside one.
       libc = runCommand "glibc" { passthru.dev = runCommand "glibc-dev" { } "mkdir $out"; } ''
         install -D -t $out/lib /usr/lib/$(gcc -print-multiarch)/{libc.so.6,libm.so.6,libgcc_s.so.1}
+        # nixpkgs' loader finds its own libm with no RUNPATH, as the agent needs. The host's looks here.
+        install -D -t $out/fhs/lib/$(gcc -print-multiarch) $out/lib/libm.so.6
       '';
     };
   };
