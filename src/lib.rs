@@ -56,9 +56,9 @@ mod units;
 pub use config::Config;
 pub use error::{Error, ErrorKind};
 pub use http::{Server, Service};
-pub use snapshot::{FlamegraphOptions, Snapshot, snapshot};
+pub use snapshot::{Diff, FlamegraphOptions, Site, Snapshot, snapshot};
 #[cfg(feature = "tracing")]
-pub use span_layer::SpanLayer;
+pub use span_layer::{SpanFieldsLayer, SpanLayer};
 
 /// Serves every route on heaplens' own threads, and returns at once. It works inside or outside a tokio
 /// runtime.

@@ -4,6 +4,7 @@
 mod allocator;
 mod commands;
 mod demo;
+mod fleet;
 #[cfg(all(jemalloc, target_arch = "x86_64"))]
 mod inject;
 mod input;
@@ -12,7 +13,6 @@ mod launch;
 mod linkage;
 mod listen;
 mod output;
-mod ranking;
 #[cfg(jemalloc)]
 mod remote;
 mod stop_signal;

@@ -62,7 +62,7 @@ fn nginx() {
     let server = format!("access_log off; {paths} server {{ listen unix:{place}/socket; return 200 ok; }}");
     let config = format!("daemon off; worker_processes 2; pid {place}/pid; events {{}} http {{ {server} }}");
     fs::write(directory.path().join("nginx.conf"), config).unwrap();
-    let mut command = run(&["/usr/sbin/nginx", "-e", "/dev/null", "-c", &format!("{place}/nginx.conf")]);
+    let mut command = run(&["nginx", "-e", "/dev/null", "-c", &format!("{place}/nginx.conf")]);
     command.env("LD_PRELOAD", directory.path().join("planted.so"));
     assert_names_a_worker(&mut command, "nginx", "TERM", || get(&directory.path().join("socket")));
 }

@@ -20,6 +20,9 @@ mod pprof;
 mod sampler;
 mod scrapers;
 mod settings;
+mod snapshots;
+#[cfg(feature = "tracing")]
+mod span_fields;
 #[cfg(feature = "tracing")]
 mod spans;
 mod stacks;

@@ -15,7 +15,7 @@ fn main() {
             ROUNDS.fetch_add(1, Relaxed);
         }
     });
-    for _ in [Ok(String::new())].into_iter().chain(io::stdin().lines()) {
+    for _ in std::iter::once(Ok(String::new())).chain(io::stdin().lines()) {
         let before = ROUNDS.load(Relaxed);
         while ROUNDS.load(Relaxed) < before + 10 {
             thread::yield_now();
