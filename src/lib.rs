@@ -41,6 +41,7 @@ mod finding;
 mod format;
 mod http;
 mod macros;
+mod measure;
 mod monitor;
 mod profile;
 mod render;
@@ -56,6 +57,7 @@ mod units;
 pub use config::Config;
 pub use error::{Error, ErrorKind};
 pub use http::{Server, Service};
+pub use measure::{Amount, Usage, measure};
 pub use snapshot::{Diff, FlamegraphOptions, Site, Snapshot, snapshot};
 #[cfg(feature = "tracing")]
 pub use span_layer::{SpanFieldsLayer, SpanLayer};
@@ -85,6 +87,7 @@ pub fn serve(address: impl std::net::ToSocketAddrs) -> Result<Server, Error> {
 #[cfg(all(doctest, feature = "tracing"))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/in-tests.md")]
 #[doc = include_str!("../docs/tracking.md")]
 struct Manual;
 

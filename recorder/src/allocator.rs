@@ -12,7 +12,7 @@ use crate::origin::Caller;
 use crate::records::Resizing;
 use crate::sampler::Stop;
 use crate::unwind::{self, Start, aside};
-use crate::{countdown, ledger, sampler, tags, tracker, witness};
+use crate::{countdown, ledger, meter, sampler, tags, tracker, witness};
 
 /// The allocator `A`, with sampling, and exact tracking on demand.
 pub struct Recorded<A>(pub A);
@@ -134,11 +134,14 @@ pub(crate) unsafe fn realloc(
     inner: &impl GlobalAlloc,
 ) -> *mut u8 {
     let (stop, _counted) = (sampler::stop_at(new_size), InFlight::new(layout.size() + new_size));
-    let (was_sampled, was_tracked) = begin_resize(old.addr());
+    let (was_sampled, was_tracked, was_metered) = begin_resize(old.addr());
     // SAFETY: the caller's contract is passed on, and it makes the new layout a valid one.
     let (block, new_layout) = unsafe {
         (inner.realloc(old, layout, new_size), Layout::from_size_align_unchecked(new_size, layout.align()))
     };
+    if was_metered && !block.is_null() {
+        aside(&mut || meter::remove(old.addr(), Some(layout.size())));
+    }
     if let Some(resizing) = was_sampled {
         aside(&mut || {
             if block.is_null() {
@@ -166,21 +169,28 @@ pub(crate) fn forget(address: usize) {
         }
         if Owner::Tracker.may_have(address) {
             tracker::remove(address);
+            meter::remove(address, None);
         }
     });
 }
 
 #[inline(never)]
-fn begin_resize(address: usize) -> (Option<Resizing>, Option<Resizing>) {
+fn begin_resize(address: usize) -> (Option<Resizing>, Option<Resizing>, bool) {
     let (is_sampled, is_tracked, mut found) =
-        (may_be_sampled(address), Owner::Tracker.may_have(address), (None, None));
+        (may_be_sampled(address), Owner::Tracker.may_have(address), (None, None, false));
     if is_sampled || is_tracked {
         aside(&mut || {
             found.0 = is_sampled.then(|| ledger::begin_resize(address)).flatten();
             found.1 = is_tracked.then(|| tracker::begin_resize(address)).flatten();
+            found.2 = is_tracked && meter::is_listed(address);
         });
     }
     found
+}
+
+#[inline]
+fn is_metered() -> bool {
+    meter::is_on() && !tags::is_own_work()
 }
 
 impl NewBlock {
@@ -189,7 +199,8 @@ impl NewBlock {
     fn record(&self) {
         let is_wanted = matches!(self.stop, Stop::Plain) && self.is_wanted_as_witness();
         let is_candidate = matches!(self.stop, Stop::Candidate(_));
-        if is_wanted || is_candidate || self.was_tracked.is_some() || self.is_newly_tracked() {
+        if is_wanted || is_candidate || self.was_tracked.is_some() || self.is_newly_tracked() || is_metered()
+        {
             let start = Start::here();
             aside(&mut || self.record_from(&start, is_wanted));
         }
@@ -220,7 +231,8 @@ impl NewBlock {
         // SAFETY: as above.
         let witness_bytes = is_wanted.then(|| unsafe { sampler::usable_size(block, layout) }).flatten();
         let is_tracked = self.is_newly_tracked();
-        if sample.is_some() || witness_bytes.is_some() || is_tracked {
+        let is_metered = is_metered();
+        if sample.is_some() || witness_bytes.is_some() || is_tracked || is_metered {
             let mut frames = [MaybeUninit::uninit(); unwind::MAX_DEPTH];
             let mut caller = Caller::here(start.callers(&mut frames));
             if let Some(sample) = sample {
@@ -228,6 +240,9 @@ impl NewBlock {
             }
             if let Some(bytes) = witness_bytes {
                 ledger::add_witness(block.addr(), bytes, &mut caller);
+            }
+            if is_metered {
+                meter::add(block.addr(), layout.size(), &mut caller);
             }
             if is_tracked {
                 return tracker::add(block.addr(), layout.size(), Some(&mut caller), was_tracked);

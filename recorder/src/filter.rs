@@ -4,8 +4,8 @@
 //! address is handed out, and the last block with a bit clears it. So a clear bit is certain, and set ones are
 //! checked against the exact table.
 
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicUsize};
 
 use crate::table::MAX_BUCKET_BITS;
 
@@ -15,6 +15,9 @@ const MULTIPLIER: u32 = 0x9e37_79b1;
 /// With the samples of a 16 GiB heap, three frees in a hundred find a bit set.
 #[cfg_attr(feature = "agent", unsafe(export_name = "heaplens_filter"))]
 static BYTES: [AtomicU8; 1 << MAX_BUCKET_BITS] = [const { AtomicU8::new(0) }; 1 << MAX_BUCKET_BITS];
+
+/// How many [meters](crate::meter) rely on the tracker's bits.
+static KEEPERS: AtomicUsize = AtomicUsize::new(0);
 
 const TRACKER_BIT: u8 = 1 << 7;
 /// Ways to pick three of the other bits.
@@ -85,7 +88,17 @@ pub(crate) fn is_same_byte(a: usize, b: usize) -> bool {
     std::ptr::eq(byte(a), byte(b))
 }
 
+/// Call it under the tracker's lock, once to begin and once to end. Says whether they are no longer kept.
+pub(crate) fn keep_tracker_bits(begins: bool) -> bool {
+    KEEPERS.fetch_add(if begins { 1 } else { usize::MAX }, Relaxed) == 1 && !begins
+}
+
 impl Owner {
+    #[inline]
+    fn is_kept(self) -> bool {
+        self == Self::Tracker && KEEPERS.load(Relaxed) != 0
+    }
+
     #[inline(always)]
     pub(crate) fn bits(self, address: usize) -> u8 {
         match self {
@@ -109,10 +122,15 @@ impl Owner {
     /// Other blocks of the same byte have the bits in `kept`.
     #[inline]
     pub(crate) fn clear(self, address: usize, kept: u8) {
-        byte(address).fetch_and(!self.bits(address) | kept, Relaxed);
+        if !self.is_kept() {
+            byte(address).fetch_and(!self.bits(address) | kept, Relaxed);
+        }
     }
 
     pub(crate) fn clear_all(self) {
+        if self.is_kept() {
+            return;
+        }
         let bits = if self == Self::Tracker { TRACKER_BIT } else { !TRACKER_BIT };
         // A page that is only read takes no memory.
         for byte in BYTES.iter().filter(|byte| byte.load(Relaxed) & bits != 0) {

@@ -46,17 +46,26 @@ pub(crate) fn amounts(sample: Block) -> [u64; 2] {
 /// Records a block of `bytes` that stands for `weight` like it.
 #[inline]
 pub(crate) fn add(address: usize, bytes: usize, weight: f64, caller: &mut Caller<'_>) {
-    RECORDS.with(|records| {
-        let sample = Block { site: records.hold_site(caller), bytes: bytes as u64, detail: weight.to_bits() };
-        let resizes_left = records.take_witness(address);
-        let (amounts, is_listed) = (amounts(sample), records.insert(address, sample, resizes_left).is_some());
-        records.sites.add_ever(sample.site, amounts);
-        if is_listed {
-            records.sites.change_live(sample.site, amounts);
-        } else {
-            records.sites.release(sample.site);
-        }
-    });
+    RECORDS.with(|records| add_to(records, address, bytes, weight, caller));
+}
+
+#[inline]
+pub(crate) fn add_to(
+    records: &mut Records<MAX_SAMPLES>,
+    address: usize,
+    bytes: usize,
+    weight: f64,
+    caller: &mut Caller<'_>,
+) {
+    let sample = Block { site: records.hold_site(caller), bytes: bytes as u64, detail: weight.to_bits() };
+    let resizes_left = records.take_witness(address);
+    let (amounts, is_listed) = (amounts(sample), records.insert(address, sample, resizes_left).is_some());
+    records.sites.add_ever(sample.site, amounts);
+    if is_listed {
+        records.sites.change_live(sample.site, amounts);
+    } else {
+        records.sites.release(sample.site);
+    }
 }
 
 /// Records a block for its name alone.
@@ -92,7 +101,7 @@ pub(crate) fn end_resize(resizing: Resizing, address: usize, bytes: Option<usize
 }
 
 #[inline]
-fn take_off(records: &mut Records<MAX_SAMPLES>, sample: Block) {
+pub(crate) fn take_off(records: &mut Records<MAX_SAMPLES>, sample: Block) {
     if sample.detail == 0 {
         return records.release_witness(sample.site);
     }

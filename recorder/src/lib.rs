@@ -40,6 +40,8 @@ pub mod libraries;
 #[cfg(profiling)]
 mod lock;
 #[cfg(profiling)]
+pub mod meter;
+#[cfg(profiling)]
 pub mod origin;
 #[cfg(profiling)]
 mod outbox;

@@ -154,6 +154,14 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
         Some(old)
     }
 
+    pub(crate) fn has(&self, address: usize) -> bool {
+        self.find(address, None).is_some()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.blocks.len() == 0
+    }
+
     pub(crate) fn begin_resize(&mut self, address: usize) -> Option<Resizing> {
         let id = self.find(address, None)?;
         self.blocks[id].is_resizing = true;

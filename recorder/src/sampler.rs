@@ -20,7 +20,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::hash::mix;
-use crate::{clock, countdown, tags, witness};
+use crate::{clock, countdown, meter, tags, witness};
 
 /// Size classes are up to a quarter apart.
 const HEAD_START: f64 = 1.25;
@@ -139,9 +139,13 @@ pub(crate) fn chance(bytes: f64, interval: f64) -> f64 {
 #[inline(never)]
 pub(crate) fn stop_at(size: usize) -> Stop {
     let (ended, settings) = (countdown::end(size), settings());
+    if ended.distance.is_none() {
+        meter::inherit();
+    }
+    let max_step = if meter::is_on() { 0 } else { u64::MAX };
     // While the host may switch sampling on unseen, candidates are the occasions to ask it.
     if !HOST.get().is_some_and(|host| settings.is_active || host.settings.is_some()) {
-        ended.start_again(u64::MAX, u64::MAX);
+        ended.start_again(u64::MAX, max_step);
         return Stop::Ignored;
     }
     let mut random = if ended.distance.is_some() { RANDOM.get() } else { Random::fresh() };
@@ -149,10 +153,13 @@ pub(crate) fn stop_at(size: usize) -> Stop {
     RANDOM.set(random);
     if tags::is_own_work() {
         // The thread may be the application's again by its next stop.
-        ended.start_again(distance, witness::LARGE as u64);
+        ended.start_again(distance, max_step.min(witness::LARGE as u64));
         return Stop::Ignored;
     }
-    ended.start_again(distance, if settings.is_active { witness::next_step(size) } else { u64::MAX });
+    ended.start_again(
+        distance,
+        if settings.is_active { witness::next_step(size).min(max_step) } else { max_step },
+    );
     if is_candidate {
         Stop::Candidate(settings.interval)
     } else if settings.is_active {

@@ -1,6 +1,6 @@
 //! Starts the recorder, and keeps it sound across a fork.
 
-use crate::{in_flight, ledger, libraries, lock, outbox, sampler, side_stack, tracker, unwind};
+use crate::{in_flight, ledger, libraries, lock, meter, outbox, sampler, side_stack, tracker, unwind};
 
 /// Call it once, before anything is recorded, and not from inside the allocator.
 ///
@@ -42,6 +42,7 @@ extern "C" fn after_fork_in_child() {
     side_stack::after_fork_in_child();
     in_flight::after_fork_in_child();
     sampler::after_fork_in_child();
+    meter::after_fork_in_child();
     if outbox::journal().is_none() && tracker::is_on() {
         tracker::stop();
     }

@@ -17,13 +17,14 @@ pub struct Site {
     /// `file:line` of its line that holds most, or that changed most, if the program has line tables.
     pub location: Option<String>,
     /// An estimate from samples. In a [`Diff`](crate::Diff) it is the change, which is negative for a release.
+    /// From [`measure`](crate::measure) it is exact.
     pub bytes: i64,
     /// Half the width of the 95% interval of `bytes`.
     pub margin: u64,
 }
 
 impl Site {
-    pub(super) fn of(site: &RankedSite) -> Self {
+    pub(crate) fn of(site: &RankedSite) -> Self {
         Self {
             function: site.frame.function.to_string(),
             location: site.frame.source(),
@@ -35,13 +36,9 @@ impl Site {
 
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} ± {} in {}",
-            format_bytes(self.bytes),
-            format_bytes(self.margin),
-            short_name(&self.function)
-        )?;
+        let margin =
+            if self.margin == 0 { String::new() } else { format!(" ± {}", format_bytes(self.margin)) };
+        write!(f, "{}{margin} in {}", format_bytes(self.bytes), short_name(&self.function))?;
         self.location.iter().try_for_each(|location| write!(f, " ({})", short_path(location)))
     }
 }

@@ -85,6 +85,10 @@ impl Target for FakeTarget {
         Err(Error::unavailable("this target has no CPU profiles"))
     }
 
+    fn scanning(&self) -> Result<&dyn super::Scanning> {
+        Err(crate::error::Error::unavailable("a fake has no memory to scan"))
+    }
+
     fn tracking(&self) -> Result<&dyn Tracking> {
         Err(Error::unavailable("this target has no tracking"))
     }

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use crate::error::Result;
 use crate::finding::{Finding, Severity};
-use crate::profile::ProcessId;
-use crate::target::{Cpu, Heap, Statistics, Target, Tracking};
+use crate::profile::{ProcessId, Profile};
+use crate::target::{Cpu, Heap, Scanning, Statistics, Target, Tracking};
 
 pub(crate) struct ThisProcess;
 
@@ -56,9 +56,17 @@ impl Target for ThisProcess {
         Err(unsupported().into())
     }
 
+    fn scanning(&self) -> Result<&dyn Scanning> {
+        Err(unsupported().into())
+    }
+
     fn tracking(&self) -> Result<&dyn Tracking> {
         Err(unsupported().into())
     }
+}
+
+pub(crate) fn meter<T>(work: impl FnOnce() -> T) -> (T, Result<[Profile; 2]>) {
+    (work(), Err(unsupported().into()))
 }
 
 /// Without the recorder there is nothing to keep apart.

@@ -14,6 +14,7 @@ mod holders;
 mod jemalloc;
 mod libraries;
 mod limits;
+mod measure;
 mod mounted;
 mod peers;
 mod pprof;

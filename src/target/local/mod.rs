@@ -9,6 +9,7 @@ mod glibc;
 mod heap;
 #[cfg(jemalloc)]
 pub(crate) mod jemalloc;
+mod metering;
 mod other_allocator;
 pub(crate) mod own;
 mod own_threads;
@@ -29,6 +30,7 @@ use heaplens_recorder::libraries::{self, Library};
 use self::backend::{ADD_THE_MACRO, Feed};
 use self::cpu::LocalCpu;
 use self::heap::LocalHeap;
+pub(crate) use self::metering::meter;
 use self::setup::Setup;
 use self::tracking::LocalTracking;
 use super::{Cpu, Heap, Scanning, Statistics, Target, Tracking};

@@ -5,8 +5,8 @@ use super::damaged::Damaged;
 use super::workload::{Malloc, Span, assert_has, assert_is_sound, covers};
 use crate::scan::HeapMap;
 use crate::scan::heap_map::glibc;
+use crate::target::inspect::memory::KernelMemory;
 use crate::target::local::scan::glibc_heap::{map, start};
-use crate::target::local::scan::memory::KernelMemory;
 
 const VARIABLE: &str = "GLIBC_TUNABLES";
 const OPTIONS: [&str; 3] =

@@ -7,8 +7,8 @@ use super::alone;
 use super::damaged::Damaged;
 use super::workload::{Malloc, assert_has, assert_is_sound, covers};
 use crate::scan::HeapMap;
+use crate::target::inspect::memory::KernelMemory;
 use crate::target::local::scan::jemalloc_heap::{map, start, walker};
-use crate::target::local::scan::memory::KernelMemory;
 
 const VARIABLE: &str = if cfg!(feature = "unprefixed") { "MALLOC_CONF" } else { "_RJEM_MALLOC_CONF" };
 const OPTIONS: [&str; 3] = [

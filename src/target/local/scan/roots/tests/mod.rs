@@ -134,7 +134,7 @@ fn threads_have_stacks_and_thread_locals_unless_they_are_ours() {
         spawn_own_thread("ours", own_work).unwrap();
         let ours = receiver.recv().unwrap();
         let ended = thread::spawn(|| address(&black_box(0_u64))).join().unwrap();
-        let offset = LOCAL.with(address) - Segments::read().program_locals.unwrap().get().start;
+        let offset = LOCAL.with(address) - segments::read().program_locals.unwrap().get().start;
 
         for (interrupt, unread) in [(Interrupt::Running, 2), (Interrupt::Tolerant, 0)] {
             let roots = list_at_rest(interrupt);
