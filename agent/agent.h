@@ -128,6 +128,7 @@ size_t operators_list(const struct module *definer, struct redirection *into);
 #define MAX_OPERATORS 32
 
 /* sandbox.c */
+void sandbox_redirect(void);
 bool sandbox_allows_notices(void);
 bool sandbox_allows_another_agent(void);
 

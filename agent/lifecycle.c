@@ -132,6 +132,7 @@ __attribute__((constructor)) static void start(void) {
     int error = errno;
     if (heaplens_attached_journal >= 0) {
         is_decided = true;
+        sandbox_redirect();
         allocator_redirect(false);
         heaplens_attach(heaplens_attached_journal);
     } else {

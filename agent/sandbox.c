@@ -134,7 +134,7 @@ static long watch(long number, const long *arguments) {
     return result;
 }
 
-EXPORT long syscall(long number, ...) {
+static long watch_syscall(long number, ...) {
     long arguments[6];
     va_list rest;
     va_start(rest, number);
@@ -143,11 +143,22 @@ EXPORT long syscall(long number, ...) {
     return watch(number, arguments);
 }
 
-EXPORT int prctl(int option, ...) {
+static int watch_prctl(int option, ...) {
     long arguments[6] = {option};
     va_list rest;
     va_start(rest, option);
     for (int index = 1; index < 5; index++) arguments[index] = va_arg(rest, long);
     va_end(rest);
     return watch(SYS_prctl, arguments);
+}
+
+EXPORT long syscall(long number, ...) __attribute__((alias("watch_syscall")));
+EXPORT int prctl(int option, ...) __attribute__((alias("watch_prctl")));
+
+/* The exports of an agent that is loaded late come after the C library's. */
+void sandbox_redirect(void) {
+    struct module libc;
+    if (!find_module(next_syscall(), &libc)) return;
+    struct redirection all[] = {{next_syscall(), watch_syscall}, {find_in(&libc, "prctl"), watch_prctl}};
+    redirect(&libc, all, sizeof all / sizeof *all, true);
 }

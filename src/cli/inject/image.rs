@@ -31,6 +31,8 @@ pub(super) struct Image {
     pub(super) has_private_dlopen: bool,
     /// Where a thread must not be borrowed while it runs.
     pub(super) unsafe_code: Vec<Range<u64>>,
+    /// The loader's variables.
+    loader_state: Range<u64>,
 }
 
 #[derive(Default)]
@@ -61,6 +63,7 @@ impl Image {
             dlopen: 0,
             has_private_dlopen: false,
             unsafe_code,
+            loader_state: 0..0,
         };
         for load in maps::loads(&image.maps) {
             let (path, whole) = (
@@ -76,6 +79,8 @@ impl Image {
             }
             image.modules.push(module);
         }
+        image.loader_state =
+            image.modules.iter().find_map(|module| image.symbol(module, "_rtld_global")).unwrap_or_default();
         let is_libc = |module: &&Module| image.find(module, "gnu_get_libc_version").is_some();
         if let Some(libc) = image.modules.iter().rfind(is_libc) {
             let [system_call, errno_location, public, private] =
@@ -126,8 +131,29 @@ impl Image {
         Some(module)
     }
 
-    /// The address of a function that `module` defines, by its GNU hash table.
+    /// Whether some thread holds one of the loader's locks. They move with glibc's version, so this looks for any
+    /// recursive mutex that is taken.
+    pub(super) fn is_loader_busy(&self) -> bool {
+        const MAX_BYTES: u64 = 16 << 10;
+        const RECURSIVE: u64 = libc::PTHREAD_MUTEX_RECURSIVE as u64;
+        let Range { start, end } = self.loader_state;
+        let mut words = vec![[0; 8]; ((end - start).min(MAX_BYTES) / 8) as usize];
+        let is_taken = |mutex: &[[u8; 8]]| {
+            let [head, _owner, kind, previous, next] =
+                [0, 1, 2, 3, 4].map(|at| u64::from_le_bytes(mutex[at]));
+            let (state, depth) = (head as u32, head >> 32);
+            [kind, previous, next] == [RECURSIVE, 0, 0] && state <= 2 && (1..100).contains(&depth)
+        };
+        self.memory.read_exact_at(words.as_flattened_mut(), start).is_ok() && words.windows(5).any(is_taken)
+    }
+
+    /// The address of a function that `module` defines.
     pub(super) fn find(&self, module: &Module, name: &str) -> Option<u64> {
+        Some(self.symbol(module, name)?.start)
+    }
+
+    /// By the module's GNU hash table.
+    fn symbol(&self, module: &Module, name: &str) -> Option<Range<u64>> {
         const MAX_CHAIN: usize = 1000;
         let table = Some(module.gnu_hash).filter(|&table| table != 0)?;
         let (bucket_count, first_symbol, filter_words) =
@@ -145,7 +171,8 @@ impl Image {
                 let mut text = vec![0; name.len() + 1];
                 self.memory.read_exact_at(&mut text, module.names.wrapping_add(self.number(symbol)?)).ok()?;
                 if text.strip_suffix(&[0]) == Some(name.as_bytes()) {
-                    return Some(module.bias.wrapping_add(u64::from_le_bytes(self.bytes(symbol + 8)?)));
+                    let start = module.bias.wrapping_add(u64::from_le_bytes(self.bytes(symbol + 8)?));
+                    return Some(start..start.saturating_add(u64::from_le_bytes(self.bytes(symbol + 16)?)));
                 }
             }
             (link & 1 == 0).then_some(())?;

@@ -1,11 +1,13 @@
 //! Finds a thread that can call `dlopen` where it is: one that holds no lock of the allocator's or the loader's.
 //!
 //! That is one which waits in a call that neither of those makes, or which runs outside their code. It must be on its
-//! own stack, with room to spare, and not in a signal handler that has interrupted them.
+//! own stack, with room to spare, and not in a signal handler that has interrupted them. No other thread may be in the
+//! loader either: a constructor there could be waiting for a lock that this thread holds.
 
+use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use libc::user_regs_struct;
@@ -13,7 +15,7 @@ use libc::user_regs_struct;
 use super::checks::{RESTART, no_access, refusal};
 use super::image::Image;
 use super::sandbox;
-use super::stub::{self, Call};
+use super::stub::{self, Call, RESTART_UNLESS_HANDLED, is_interrupted};
 use super::thread::Stopped;
 use crate::cli::remote::status_field;
 use crate::error::{Error, Result};
@@ -21,6 +23,11 @@ use crate::format::maps;
 use crate::target::inspect::thread_state::State;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// On a busy machine, each stop waits for the thread's turn. Up to this much of that time does not count.
+const MAX_EXTENSION: Duration = Duration::from_secs(50);
+/// How long threads are watched before one that runs is stopped, and how long after a transfer of its own.
+const WATCH_TIME: Duration = Duration::from_millis(20);
+const QUIET_TIME: Duration = Duration::from_millis(100);
 const PAUSE: Duration = Duration::from_micros(300);
 /// The loader and the agent's start take about half of this.
 const STACK_BYTES: u64 = 96 << 10;
@@ -31,13 +38,17 @@ const INTERRUPTED_AT: usize = 22;
 /// `mov rax, 15; syscall`
 const SIGRETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 
-/// The kernel's codes for a call that it will make again.
-const RESTART_UNLESS_HANDLED: i64 = -514;
-const RESTART_WITH_SAVED_TIME: i64 = -516;
-
 /// A stop makes these fail, and so makes a timeout begin anew. They come last.
 const FAIL_WHEN_STOPPED: [i64; 4] =
     [libc::SYS_epoll_wait, libc::SYS_epoll_pwait, libc::SYS_epoll_pwait2, libc::SYS_rt_sigtimedwait];
+const SENDS: [i64; 6] = [
+    libc::SYS_write,
+    libc::SYS_writev,
+    libc::SYS_sendto,
+    libc::SYS_sendmsg,
+    libc::SYS_sendfile,
+    libc::SYS_splice,
+];
 const WAITS: [i64; 18] = [
     libc::SYS_futex,
     libc::SYS_nanosleep,
@@ -66,7 +77,8 @@ pub(super) fn borrow_thread(
     calls: &dyn Fn() -> Vec<Call>,
 ) -> Result<()> {
     let (pid, began) = (image.pid, Instant::now());
-    while began.elapsed() < TIMEOUT {
+    let (mut watch, mut extension) = (Watch { began, last_transfers: HashMap::new() }, Duration::ZERO);
+    while began.elapsed() < TIMEOUT + extension.min(MAX_EXTENSION) {
         let entries = fs::read_dir(image.proc_dir.join("task"))
             .map_err(|_| refusal(pid, "has ended", "start it under `heaplens run`"))?;
         let threads = Vec::from_iter(
@@ -77,11 +89,18 @@ pub(super) fn borrow_thread(
         let most_filters = threads.iter().map(|(_, dir)| sandbox::filter_count(dir)).max().unwrap_or(0);
         let maps = fs::read(image.proc_dir.join("maps")).map_err(|cause| no_access(pid, &cause))?;
         let mut ranked = Vec::from_iter(
-            threads.into_iter().filter_map(|(id, dir): (i32, PathBuf)| Some((rank(&dir)?, id, dir))),
+            threads
+                .into_iter()
+                .filter_map(|(id, dir): (i32, PathBuf)| Some((watch.rank(id, &dir)?, id, dir))),
         );
         ranked.sort();
-        for (_, id, dir) in ranked.into_iter().filter(|(_, _, dir)| rank(dir).is_some()) {
-            let thread = match Stopped::stop(id) {
+        for (_, id, dir) in ranked {
+            if image.is_loader_busy() || watch.rank(id, &dir).is_none() {
+                continue;
+            }
+            let (asked, stopped) = (Instant::now(), Stopped::stop(id));
+            extension += asked.elapsed();
+            let thread = match stopped {
                 Ok(Some(thread)) => thread,
                 Err(cause) if cause.raw_os_error() == Some(libc::EPERM) && id as u32 == pid => {
                     return Err(no_access(pid, &cause));
@@ -90,13 +109,15 @@ pub(super) fn borrow_thread(
             };
             let Ok(registers) = thread.registers().map(as_if_not_stopped) else { continue };
             let is_set = thread.set_registers(&registers).is_ok();
+            watch.note(id, registers.orig_rax as i64, arguments_of(&registers));
             sandbox::check(pid, &thread, most_filters, trusts_seccomp)?;
             if is_set
                 && is_at_safe_place(image, &registers)
                 && has_sound_stack(image, &maps, &registers, &dir)
+                && !image.is_loader_busy()
             {
                 // It fails if the process has become another program, or the stack's pages cannot be written.
-                if let Ok(start) = stub::prepare(image, &for_resuming(registers), &calls()) {
+                if let Ok(start) = stub::prepare(image, &registers, &calls()) {
                     return thread
                         .set_registers(&start)
                         .map_err(|cause| Error::io("resume the thread", &cause));
@@ -107,70 +128,89 @@ pub(super) fn borrow_thread(
     }
     Err(refusal(
         pid,
-        "has had no thread at a safe place for 10 s, or does not let its code be written",
+        "has had no thread at a safe place for 10 s, is still loading a library, or does not let its code be written",
         format!("try again, or {RESTART}"),
     ))
 }
 
-/// `None` for a thread that is not worth stopping. The lowest is disturbed least.
-fn rank(dir: &std::path::Path) -> Option<u8> {
-    match State::parse(&fs::read_to_string(dir.join("syscall")).ok()?)? {
-        State::Running => Some(1),
-        State::Blocked { call: Some(call), arguments, .. } => {
-            let argument = |index: usize| arguments.get(index).map_or(0, |value| value.get());
-            is_wait(call, argument(1), argument(2))
-                .then(|| if FAIL_WHEN_STOPPED.contains(&call) { 2 } else { 0 })
+/// Which threads are worth stopping. A stop cuts a blocking transfer short, and a thread that runs may be inside one.
+struct Watch {
+    began: Instant,
+    last_transfers: HashMap<i32, Instant>,
+}
+
+impl Watch {
+    /// `None` for a thread that must be left alone. The lowest is disturbed least.
+    fn rank(&mut self, id: i32, dir: &Path) -> Option<u8> {
+        let has_watched = self.began.elapsed() >= WATCH_TIME;
+        match State::parse(&fs::read_to_string(dir.join("syscall")).ok()?)? {
+            State::Running => {
+                let is_quiet = self.last_transfers.get(&id).is_none_or(|last| last.elapsed() >= QUIET_TIME);
+                (has_watched && is_quiet).then_some(1)
+            }
+            State::Blocked { call: Some(call), arguments, .. } => {
+                let arguments = [0, 1, 2, 3].map(|index| arguments.get(index).map_or(0, |value| value.get()));
+                self.note(id, call, arguments);
+                is_wait(call, arguments).then_some(())?;
+                if FAIL_WHEN_STOPPED.contains(&call) { has_watched.then_some(2) } else { Some(0) }
+            }
+            _ => None,
         }
-        _ => None,
+    }
+
+    fn note(&mut self, id: i32, call: i64, arguments: [u64; 4]) {
+        if is_transfer(call, arguments) {
+            self.last_transfers.insert(id, Instant::now());
+        }
     }
 }
 
-fn is_wait(call: i64, second: u64, third: u64) -> bool {
+fn is_transfer(call: i64, [_, _, third, fourth]: [u64; 4]) -> bool {
+    match call {
+        libc::SYS_recvfrom => fourth as i32 & libc::MSG_WAITALL != 0,
+        libc::SYS_recvmsg => third as i32 & libc::MSG_WAITALL != 0,
+        _ => SENDS.contains(&call),
+    }
+}
+
+fn is_wait(call: i64, arguments @ [_, second, third, _]: [u64; 4]) -> bool {
     // glibc's own locks and its mutexes wait in this way, and condition variables in another.
     let is_lock = call == libc::SYS_futex
         && second as i32 & !libc::FUTEX_PRIVATE_FLAG == libc::FUTEX_WAIT
         && third as u32 == 2;
-    (WAITS.contains(&call) || FAIL_WHEN_STOPPED.contains(&call)) && !is_lock
+    (WAITS.contains(&call) || FAIL_WHEN_STOPPED.contains(&call)) && !is_lock && !is_transfer(call, arguments)
+}
+
+fn arguments_of(registers: &user_regs_struct) -> [u64; 4] {
+    [registers.rdi, registers.rsi, registers.rdx, registers.r10]
 }
 
 /// A wait that the stop has cut short is made again, unless a signal is handled first.
 fn as_if_not_stopped(mut registers: user_regs_struct) -> user_regs_struct {
-    if registers.rax as i64 == -i64::from(libc::EINTR) && is_wait(registers.orig_rax as i64, 0, 0) {
+    if registers.rax as i64 == -i64::from(libc::EINTR) && is_wait(registers.orig_rax as i64, [0; 4]) {
         registers.rax = RESTART_UNLESS_HANDLED as u64;
     }
     registers
 }
 
-fn is_interrupted(registers: &user_regs_struct) -> bool {
-    registers.orig_rax as i64 >= 0
-        && matches!(registers.rax as i64, RESTART_WITH_SAVED_TIME | RESTART_UNLESS_HANDLED..=-512)
-}
-
-/// Does what the kernel would have done to make an interrupted call again.
-fn for_resuming(mut registers: user_regs_struct) -> user_regs_struct {
-    if is_interrupted(&registers) {
-        let has_saved_time = registers.rax as i64 == RESTART_WITH_SAVED_TIME;
-        registers.rax = if has_saved_time { libc::SYS_restart_syscall as u64 } else { registers.orig_rax };
-        registers.rip -= 2;
-    }
-    registers
+fn is_in_stub(image: &Image, address: u64) -> bool {
+    stub::place(image).is_some_and(|stub| stub.contains(&address))
 }
 
 fn is_unsafe_code(image: &Image, address: u64) -> bool {
-    image.unsafe_code.iter().any(|code| code.contains(&address))
-        || stub::place(image).is_some_and(|stub| stub.contains(&address))
+    image.unsafe_code.iter().any(|code| code.contains(&address)) || is_in_stub(image, address)
 }
 
 fn is_at_safe_place(image: &Image, registers: &user_regs_struct) -> bool {
     if is_interrupted(registers) {
-        is_wait(registers.orig_rax as i64, registers.rsi, registers.rdx)
+        is_wait(registers.orig_rax as i64, arguments_of(registers)) && !is_in_stub(image, registers.rip)
     } else {
         !is_unsafe_code(image, registers.rip)
     }
 }
 
 /// A thread's descriptor lies at the top of its own stack. A coroutine's stack may be a small block in a large mapping.
-fn has_sound_stack(image: &Image, maps: &[u8], registers: &user_regs_struct, dir: &std::path::Path) -> bool {
+fn has_sound_stack(image: &Image, maps: &[u8], registers: &user_regs_struct, dir: &Path) -> bool {
     let (pointer, maps) = (registers.rsp, String::from_utf8_lossy(maps));
     let Some(stack) = maps
         .lines()

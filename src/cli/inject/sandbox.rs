@@ -12,7 +12,7 @@ use crate::error::Result;
 const EXECUTABLE: u64 = (libc::PROT_READ | libc::PROT_EXEC) as u64;
 
 /// What the borrowed thread, the loader and the recorder call, with the first arguments that filters look at.
-const NEEDED: [(&str, i64, [u64; 3]); 24] = [
+const NEEDED: [(&str, i64, [u64; 3]); 25] = [
     ("memfd_create", libc::SYS_memfd_create, [0; 3]),
     ("openat", libc::SYS_openat, [0, 0, libc::O_CLOEXEC as u64]),
     ("read", libc::SYS_read, [3, 0, 0]),
@@ -26,6 +26,7 @@ const NEEDED: [(&str, i64, [u64; 3]); 24] = [
     ("madvise", libc::SYS_madvise, [0, 0, libc::MADV_WIPEONFORK as u64]),
     ("futex", libc::SYS_futex, [0, 1, 0]),
     ("nanosleep", libc::SYS_nanosleep, [0; 3]),
+    ("ppoll", libc::SYS_ppoll, [0; 3]),
     ("restart_syscall", libc::SYS_restart_syscall, [0; 3]),
     ("rt_sigaction", libc::SYS_rt_sigaction, [0; 3]),
     ("rt_sigprocmask", libc::SYS_rt_sigprocmask, [0; 3]),
