@@ -54,6 +54,13 @@ static void *whole_pages(size_t size) {
     return page_aligned(size + page < size ? SIZE_MAX : (size + page - 1) / page * page);
 }
 
+/* glibc takes any alignment, and jemalloc only a power of two. */
+static void *leniently_aligned(size_t alignment, size_t size) {
+    size_t rounded = _Alignof(max_align_t);
+    while (rounded && rounded < alignment) rounded *= 2;
+    return found.memalign(rounded, size);
+}
+
 /* For an allocator that cannot be asked. A block then counts as the size that was asked for. */
 static size_t unknown_size(void *block) {
     (void)block;
@@ -75,6 +82,7 @@ void allocator_find(bool is_preloaded) {
     find_module(found.malloc, &library);
     if (!holds(&library, found.mallctl)) found.mallctl = NULL;
     next = found;
+    if (heaplens_bundled_malloc && !is_built_in) next.memalign = next.aligned_alloc = leniently_aligned;
     /* glibc's own would give blocks that this allocator cannot free. */
     if (!holds(&library, found.valloc)) next.valloc = page_aligned;
     if (!holds(&library, found.pvalloc)) next.pvalloc = whole_pages;

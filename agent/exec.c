@@ -72,12 +72,11 @@ static bool send_text(int socket, const char *text) {
 }
 
 /* What a relative path starts from. */
-static bool send_base(int socket, struct call call) {
-    char base[PATH_MAX] = "";
+static bool send_base(int socket, struct call call, char base[PATH_MAX]) {
     if (call.kind >= BY_DESCRIPTOR && call.descriptor >= 0) {
         append_number(strcpy(base, "/proc/"), getpid());
         append_number(strcat(base, "/fd/"), call.descriptor);
-    } else if (!getcwd(base, sizeof base)) {
+    } else if (!getcwd(base, PATH_MAX)) {
         base[0] = '\0';
     }
     return send_text(socket, base);
@@ -99,7 +98,8 @@ static const char *search_path(struct call call) {
 static bool ask_helper(struct call call, char *const envp[], char *answer, char **texts, int *agent) {
     int socket = open_notice(call.spawn ? NOTICE_SPAWN : NOTICE_EXEC);
     if (socket < 0) return false;
-    bool is_sent = send_base(socket, call) && send_text(socket, call.path) && send_text(socket, search_path(call));
+    bool is_sent = send_base(socket, call, answer) && send_text(socket, call.path) &&
+                   send_text(socket, search_path(call));
     for (; is_sent && envp && *envp; envp++) is_sent = send_text(socket, *envp);
     shutdown(socket, SHUT_WR);
 
@@ -131,7 +131,11 @@ static int follow(struct call call, char *const envp[]) {
     bool is_followed = (!call.spawn && is_first_process()) || (settings.follows_execs && heaplens_is_recording());
     if (!is_followed || is_prepared || !sandbox_allows_another_agent()) return perform(call, envp);
 
-    char *answer = alloca(MAX_ANSWER_BYTES), *texts[ANSWER_TEXTS];
+    /* A crash handler may call exec on a small stack. A child of vfork could never give the buffer back. */
+    static char buffer[MAX_ANSWER_BYTES];
+    static bool is_buffer_taken;
+    bool has_buffer = is_first_process() && !__atomic_test_and_set(&is_buffer_taken, __ATOMIC_ACQUIRE);
+    char *answer = has_buffer ? buffer : alloca(MAX_ANSWER_BYTES), *texts[ANSWER_TEXTS];
     int agent = -1;
     bool can_load = ask_helper(call, envp, answer, texts, &agent) &&
                     (agent < 0 || pass_on(agent, texts[ADDED_ENTRIES], texts[ADDED_ENTRIES - 1])) &&
@@ -148,6 +152,7 @@ static int follow(struct call call, char *const envp[]) {
     }
     int result = perform(call, can_load ? entries : envp), error = errno;
     if (agent >= 0) close(agent);
+    if (has_buffer) __atomic_clear(&is_buffer_taken, __ATOMIC_RELEASE);
     errno = error;
     return result;
 }

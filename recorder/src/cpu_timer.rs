@@ -63,6 +63,15 @@ impl CpuTimer {
         Self { id, process: std::process::id() }
     }
 
+    /// For the ID of a timer that has been set. It reads zero once its thread has ended.
+    pub(crate) fn has_lost_its_thread(id: c_int) -> bool {
+        let zero = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        let mut times = libc::itimerspec { it_interval: zero, it_value: zero };
+        // SAFETY: the call only writes `times`.
+        let is_read = unsafe { libc::syscall(libc::SYS_timer_gettime, id, &raw mut times) } == 0;
+        is_read && (times.it_value.tv_sec, times.it_value.tv_nsec) == (0, 0)
+    }
+
     /// A signal for each `period` from now on. [`claim_signal`](crate::cpu::claim_signal) must have run.
     pub fn set(&self, period: Duration) -> io::Result<()> {
         if self.process != std::process::id() {

@@ -100,6 +100,47 @@ fn a_borrowed_thread_notices_nothing_whatever_it_was_doing_and_whenever_heaplens
     }
 }
 
+#[test]
+#[ignore = "needs the right to ptrace"]
+fn a_constructor_that_waits_for_a_lock_and_a_blocking_transfer_are_waited_for() {
+    let plugin = build("delicate.c", &["-DPLUGIN", "-shared", "-fPIC"]);
+    for state in ["loading", "receiving", "writing"] {
+        let mut target = Running::alone(Command::new(delicate()).args([state, &plugin]));
+        drop(attach(&target, &[]));
+        assert_eq!(target.finish(), (Some(0), String::new()), "{state}");
+    }
+}
+
+#[test]
+#[ignore = "needs the right to ptrace"]
+fn a_signal_that_comes_while_the_thread_is_borrowed_ends_its_wait() {
+    let mut target = Running::alone(Command::new(delicate()).arg("pausing"));
+    drop(attach(&target, &[]));
+    assert_eq!(target.finish(), (Some(0), String::new()));
+}
+
+#[test]
+#[ignore = "needs the right to ptrace"]
+fn a_sandbox_that_is_entered_later_is_kept_to_also_after_heaplens_has_gone() {
+    for (how, stays) in [("prctl", false), ("seccomp", true)] {
+        let mut target = Running::alone(Command::new(build("sandbox.c", &[])).args([how, "later"]));
+        let _attached = Some(attach(&target, &[])).filter(|_| stays);
+        target.step("s");
+        assert_eq!(target.finish().0, Some(0), "{how}");
+    }
+}
+
+#[test]
+#[ignore = "needs the right to ptrace"]
+fn sizes_that_the_process_has_no_room_for_get_a_warning_and_the_process_keeps_its_name() {
+    let mut target = Running::alone(Command::new(delicate()).arg("copied-free"));
+    let attached = attach(&target, &[]);
+    assert!(!attached.get("/status").contains("too large"));
+    target.step("f");
+    assert!(attached.get("/status").contains("These sizes are too large"), "{}", attached.get("/status"));
+    assert!(attached.get("/flamegraph?format=folded&group_by=process").contains("(delicate)"));
+}
+
 fn wait_for_first_change(target: &Running, heaplens: &mut std::process::Child) {
     let began = std::time::Instant::now();
     while !has_files_of_heaplens(target)

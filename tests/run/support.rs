@@ -46,6 +46,10 @@ pub fn habits() -> String {
     build("habits.c", &["-pthread"])
 }
 
+pub fn delicate() -> String {
+    build("delicate.c", &["-pthread", "-rdynamic", "-ldl"])
+}
+
 pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }

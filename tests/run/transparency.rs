@@ -85,14 +85,28 @@ fn the_helper_holds_none_of_the_pipes() {
 
 #[test]
 fn the_program_stays_profiled_whatever_it_does() {
-    let all =
-        "execl execlp execle execv execvp fexecve failed-exec close-all fork unshare wait auxv undumpable";
+    let all = "execl execlp execle execv execvp fexecve exec-in-handler failed-exec close-all fork unshare wait auxv \
+         undumpable odd-alignment lose-main";
     for habit in all.split(' ') {
         let mut running = Running::start(&mut run(&[&habits(), habit]));
         let folded = running.folded();
         assert_eq!(mib_of(&folded, "hold"), 64.0, "{habit}");
         assert_eq!(running.finish(), (Some(0), String::new()), "{habit}");
     }
+}
+
+#[test]
+fn a_process_whose_main_thread_has_exited_still_has_a_verdict_and_a_breakdown() {
+    let running = Running::start(&mut run(&[&habits(), "lose-main"]));
+    assert!(running.get("/leaks").contains("too-early") && running.get("/memory").contains("rss"));
+}
+
+#[test]
+fn a_cpu_profile_sends_nothing_to_an_idle_thread_while_the_busy_one_blocks_signals() {
+    let mut running = Running::start(&mut run(&[&delicate(), "sigwait"]));
+    running.get("/debug/pprof/profile?seconds=1");
+    signal("TERM", running.child.id());
+    assert_eq!(running.finish().0, Some(libc::SIGTERM));
 }
 
 /// With no CAP_SYS_PTRACE, as in a container, the helper then has no access to the program's /proc.

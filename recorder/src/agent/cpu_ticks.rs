@@ -2,24 +2,25 @@
 //!
 //! Only the process itself can start a timer. A thread does so when it next allocates, or when heaplens sends it
 //! SIGURG. That signal is ignored by default and may come unasked, so it does no harm where the handler is gone.
+//!
+//! Each thread has a timer of its own. The signal of a timer for the whole process would go to an idle thread while
+//! the busy one blocks it, and there cut a sleep short, or be taken by `sigwait` for an order to shut down.
 
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::sync::atomic::{AtomicI32, AtomicU64};
 use std::time::Duration;
 
-use crate::cpu_timer::{self, CpuTimer};
+use crate::cpu_timer::CpuTimer;
 use crate::journal::{Event, Journal};
 use crate::origin::Caller;
 use crate::tags::ThreadName;
 use crate::{clock, cpu, outbox, unwind};
 
-/// Only old kernels need more than one, for each thread that runs.
 const MAX_TIMERS: usize = 512;
 
-static NEEDS_ONE_FOR_EACH: AtomicBool = AtomicBool::new(false);
 /// In nanoseconds, or zero.
 static PERIOD: AtomicU64 = AtomicU64::new(0);
 /// Counts the changes of the period.
@@ -33,51 +34,63 @@ thread_local! {
 }
 
 pub(super) fn prepare() {
-    NEEDS_ONE_FOR_EACH.store(!cpu_timer::signals_running_thread(), Relaxed);
     cpu::divert(on_signal);
     // A program that ignores it passes that on to the programs that it starts.
     let _ = cpu::handle(libc::SIGURG, &[libc::SIG_DFL]);
 }
 
-/// Starts or stops timers as the controls say. It is safe in a signal handler.
+/// Starts or stops timers as the controls say.
 #[inline]
 pub(super) fn time_this_thread(journal: &Journal) {
+    follow_period(journal, blocks_ticks);
+}
+
+#[inline]
+fn follow_period(journal: &Journal, is_blocked: fn() -> bool) {
     let period = journal.controls.cpu_period_nanoseconds.load(Relaxed);
     if period != PERIOD.load(Relaxed) || period != 0 && TIMED_IN.get() != ROUND.load(Relaxed) {
-        unwind::keeping_errno(|| change_timers(journal, period));
+        unwind::keeping_errno(|| change_timers(journal, period, is_blocked));
     }
+}
+
+fn blocks_ticks() -> bool {
+    let mut blocked = u64::MAX;
+    // SAFETY: without a new mask, the call only writes the present one.
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, 0_usize, &raw mut blocked, 8_usize) };
+    blocked >> (libc::SIGPROF - 1) & 1 != 0
 }
 
 #[cold]
 #[inline(never)]
-fn change_timers(journal: &Journal, period: u64) {
-    let is_first = PERIOD.swap(period, Relaxed) != period;
-    if is_first {
-        delete_timers();
+fn change_timers(journal: &Journal, period: u64, is_blocked: fn() -> bool) {
+    if PERIOD.swap(period, Relaxed) != period {
+        delete_timers(|_| true);
         ROUND.fetch_add(1, Relaxed);
     }
     TIMED_IN.set(ROUND.load(Relaxed));
-    let needs_own = NEEDS_ONE_FOR_EACH.load(Relaxed);
-    if period == 0 || !is_first && !needs_own {
+    if period == 0 || is_blocked() {
         return;
     }
     if let Err(cause) = cpu::handle(libc::SIGPROF, &[libc::SIG_DFL, libc::SIG_IGN]) {
         journal.has_own_sigprof.fetch_or((cause.kind() == std::io::ErrorKind::AlreadyExists).into(), Relaxed);
         return;
     }
-    let timer =
-        if needs_own { CpuTimer::for_thread(unwind::kernel_thread_id()) } else { CpuTimer::for_process() };
+    let timer = CpuTimer::for_thread(unwind::kernel_thread_id());
     let Some(timer) = timer.ok().filter(|timer| timer.set(Duration::from_nanos(period)).is_ok()) else {
         return;
     };
+    if TIMERS.iter().all(|place| place.load(Relaxed) != 0) {
+        delete_timers(CpuTimer::has_lost_its_thread);
+    }
     if TIMERS.iter().any(|place| place.compare_exchange(0, timer.id() + 1, Relaxed, Relaxed).is_ok()) {
         std::mem::forget(timer);
     }
 }
 
-fn delete_timers() {
-    for place in TIMERS.iter().filter(|place| place.load(Relaxed) != 0) {
-        if let id @ 1.. = place.swap(0, Relaxed) {
+fn delete_timers(is_chosen: fn(c_int) -> bool) {
+    for place in &TIMERS {
+        let id = place.load(Relaxed);
+        if id != 0 && is_chosen(id - 1) && place.compare_exchange(id, 0, Relaxed, Relaxed).is_ok() {
             drop(CpuTimer::from_id(id - 1));
         }
     }
@@ -85,7 +98,7 @@ fn delete_timers() {
 
 pub(super) fn stop() {
     PERIOD.store(0, Relaxed);
-    delete_timers();
+    delete_timers(|_| true);
 }
 
 /// Timers are not inherited.
@@ -96,13 +109,14 @@ pub(super) fn after_fork_in_child() {
 
 fn on_signal(signal: c_int, context: &libc::mcontext_t) {
     let Some(journal) = outbox::journal().filter(|journal| journal.has_reader()) else { return stop() };
-    time_this_thread(journal);
+    // The handler itself blocks every signal.
+    follow_period(journal, || false);
     if signal != libc::SIGPROF {
         return;
     }
     if PERIOD.load(Relaxed) == 0 {
         // One that was started while the others were being stopped.
-        return delete_timers();
+        return delete_timers(|_| true);
     }
     let mut frames = [MaybeUninit::uninit(); unwind::MAX_DEPTH];
     let stack = unwind::interrupted(context, &mut frames);

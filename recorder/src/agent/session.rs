@@ -56,12 +56,7 @@ pub(super) fn start(
     outbox::become_process(journal.unique_number());
     PARENT.store(0, Relaxed);
     outbox::open(journal);
-    outbox::send(&Event::Started {
-        pid: std::process::id(),
-        name: ThreadName::ask(),
-        side_stacks: side_stack::table(),
-        facts,
-    });
+    outbox::send(&Event::Started { pid: std::process::id(), side_stacks: side_stack::table(), facts });
     follow_controls(journal);
     let host = Host { usable_size: |block, _| usable_size_of(block), settings: None };
     sampler::start(host, sampler::settings());

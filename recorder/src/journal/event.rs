@@ -20,7 +20,7 @@ pub enum Set {
 pub enum Event<'a> {
     /// A program has begun to record. `facts` are about its agent and its allocator, and `side_stacks` is for
     /// [`side_stacks_elsewhere`](crate::side_stacks_elsewhere).
-    Started { pid: u32, name: ThreadName, side_stacks: u64, facts: &'a [u64] },
+    Started { pid: u32, side_stacks: u64, facts: &'a [u64] },
     /// It is about to fork. The process with the number `child` will have the blocks that are listed now.
     Forking { child: u64 },
     /// It is a copy of the process with the number `parent`. This may be told again.
@@ -59,9 +59,7 @@ impl<'a> Event<'a> {
             head
         };
         match *self {
-            Self::Started { pid, name, side_stacks, facts } => {
-                (head(0, &[pid.into(), side_stacks], Some(name)), facts)
-            }
+            Self::Started { pid, side_stacks, facts } => (head(0, &[pid.into(), side_stacks], None), facts),
             Self::Forking { child } => (head(1, &[child], None), &[]),
             Self::Forked { pid, name, parent } => (head(2, &[pid.into(), parent], Some(name)), &[]),
             Self::Ended => (head(3, &[], None), &[]),
@@ -84,7 +82,7 @@ impl<'a> Event<'a> {
         let name = ThreadName((u128::from(h) << 64 | u128::from(g)).to_le_bytes());
         let set = if a == 0 { Set::Sampled } else { Set::Tracked };
         let event = match kind {
-            0 => Self::Started { pid: a as u32, name, side_stacks: b, facts: tail },
+            0 => Self::Started { pid: a as u32, side_stacks: b, facts: tail },
             1 => Self::Forking { child: a },
             2 => Self::Forked { pid: a as u32, name, parent: b },
             3 => Self::Ended,
@@ -118,7 +116,7 @@ mod tests {
     fn every_kind_reads_back_as_it_was_written() {
         let (name, tail, set) = (ThreadName(*b"fifteen letters\0"), &[21, 22][..], Set::Tracked);
         for event in [
-            Event::Started { pid: 1, name, side_stacks: 2, facts: tail },
+            Event::Started { pid: 1, side_stacks: 2, facts: tail },
             Event::Forking { child: 1 },
             Event::Forked { pid: 1, name, parent: 2 },
             Event::Ended,

@@ -144,21 +144,26 @@ fn check_against_count(stacks: &Stacks<'_>, sampled: &Curve, counted: &Curve, no
 }
 
 /// Where the samples began late, a full cache seems to grow for as long as it replaces its old entries. So a leak
-/// must also show in an `exact` total. Gives a note if each of those that are left does, but not all together.
+/// must also show in an `exact` total. Gives a note if none does, or each of those that do, but not all together.
 fn doubt_turnover<'a>(
     stacks: &Stacks<'_>,
     exact: &Curve,
     sampled: impl Iterator<Item = (&'a Curve, &'a mut Trend)>,
 ) -> Option<String> {
-    let (mut shares, mut count) = (0.0, 0);
+    let (mut shares, mut count, mut has_doubt) = (0.0, 0, false);
     for (own, trend) in sampled {
         let Trend::Leak(growth) = *trend else { continue };
         let share = stacks.gain(own, growth.start) / stacks.gain(exact, growth.start).max(1.0);
         if share > MAX_SHARE_OF_EXACT {
-            *trend = Trend::Rising(growth);
+            (*trend, has_doubt) = (Trend::Rising(growth), true);
         } else {
             (shares, count) = (shares + share, count + 1);
         }
+    }
+    if has_doubt && count == 0 {
+        let note = "New blocks pile up, but the process's memory has not grown as much. A full cache does that while it \
+                    replaces blocks from before the samples began, and so does a leak that still fills freed memory.";
+        return Some(note.to_owned());
     }
     (count > 1 && shares > MAX_SHARE_OF_EXACT).then(|| {
         "The suspects have grown by more than memory has, so some only replace blocks from before the samples began, as \

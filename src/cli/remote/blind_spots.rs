@@ -5,7 +5,7 @@ use std::os::unix::process::parent_id;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::stat::{Stat, anonymous_bytes, proc_dir, status_field};
+use super::stat::{Stat, anonymous_bytes, bytes_in_status, proc_dir, status_field};
 use super::{Mode, Remote};
 use crate::analysis::breakdown;
 use crate::cli::linkage::{Allocator, PrivateAllocator};
@@ -31,7 +31,22 @@ impl Remote {
             let cause = "heaplens was stopped or starved for too long, so the samples began anew.";
             Finding::new(Severity::Warning, cause, "Do not suspend it, and give it CPU time.")
         });
-        [self.unseen_memory(), self.unfollowed_children(), confined, lost].into_iter().flatten().collect()
+        let all = [self.unseen_memory(), self.unseen_frees(), self.unfollowed_children(), confined, lost];
+        all.into_iter().flatten().collect()
+    }
+
+    /// More is listed as live than the process has room for.
+    fn unseen_frees(&self) -> Option<Finding> {
+        (self.mode == Mode::Attach).then_some(())?;
+        let (live, room) = (self.own_blocks(u64::MAX).live().0, bytes_in_status(&self.proc_dir, "VmData")?);
+        (live.bytes > room + 2 * live.margin).then(|| {
+            let cause = format!(
+                "These sizes are too large, for the process has only {} of data. It frees through a copy of the \
+                 address of `free` that it made before heaplens attached.",
+                format_bytes(room)
+            );
+            Finding::new(Severity::Warning, cause, "Restart it under `heaplens run`.")
+        })
     }
 
     /// The findings without which a profile would mislead.

@@ -11,7 +11,7 @@ use hashbrown::{HashMap, HashSet};
 
 use super::Remote;
 use super::family::Family;
-use super::stat::{Stat, proc_dir};
+use super::stat::{Stat, proc_dir, status_field};
 use crate::error::{Error, Result};
 use crate::profile::{PROCESS_LABEL, Profile};
 use crate::sync::lock;
@@ -22,6 +22,7 @@ use crate::target::{Cpu, CpuRecording};
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// Looking takes at most this part of the time.
 const LOOK_PART: u32 = 50;
+const SIGNALS: u64 = 1 << (libc::SIGURG - 1) | 1 << (libc::SIGPROF - 1);
 
 struct Recording {
     remote: Arc<Remote>,
@@ -72,7 +73,7 @@ impl Recording {
     }
 
     /// A thread that never allocates does not learn that it should start a timer. It is told once, and only while it
-    /// runs, since a signal would cut a wait short.
+    /// runs, since a signal would cut a wait short. One that blocks the signal might fetch it with `sigwait`.
     fn signal_silent_threads(&self, pid: u32) {
         for entry in fs::read_dir(proc_dir(pid).join("task")).into_iter().flatten().flatten() {
             let Some(thread) = entry.file_name().to_str().and_then(|name| name.parse::<u64>().ok()) else {
@@ -80,7 +81,11 @@ impl Recording {
             };
             let is_silent =
                 !lock(&self.signalled).contains(&thread) && !self.remote.family().ticking.contains(&thread);
-            if is_silent && Stat::read(&entry.path()).is_some_and(|stat| stat.state == 'R') {
+            let is_open = |mask: String| u64::from_str_radix(&mask, 16).is_ok_and(|mask| mask & SIGNALS == 0);
+            if is_silent
+                && Stat::read(&entry.path()).is_some_and(|stat| stat.state == 'R')
+                && status_field(&entry.path(), "SigBlk").is_some_and(is_open)
+            {
                 lock(&self.signalled).insert(thread);
                 // SAFETY: the call touches no memory, and the signal is ignored where nothing handles it.
                 unsafe { libc::syscall(libc::SYS_tgkill, pid, thread, libc::SIGURG) };

@@ -61,6 +61,8 @@ pub(crate) struct Remote {
 pub(super) struct Program {
     /// An exec that may yet fail.
     next: Option<Launch>,
+    /// When its agent was first found to be gone.
+    missing_since: Option<Instant>,
     allocator: Option<Allocator>,
     /// The value of MALLOC_CONF.
     pub(super) options: String,
@@ -116,7 +118,16 @@ impl Remote {
             file,
             family: Mutex::new(Family::new(pid, epoch)),
             last_sweep: Mutex::new((Instant::now(), Duration::ZERO)),
-            program: Mutex::new(Program { next, allocator, options, memory, pagemap, maps, last_maps }),
+            program: Mutex::new(Program {
+                next,
+                missing_since: None,
+                allocator,
+                options,
+                memory,
+                pagemap,
+                maps,
+                last_maps,
+            }),
             samples: Mutex::new(Samples { settings, late_start: None, losses: 0, has_gap: false }),
             peak_turn: Mutex::default(),
             tracking: Mutex::default(),
@@ -172,7 +183,8 @@ impl Remote {
         let settings =
             parse_options(&options).unwrap_or(Settings { is_active: false, interval: DEFAULT_INTERVAL });
         let (memory, pagemap, maps) = (memory.or_else(|| open("mem")), open("pagemap"), open("maps"));
-        *program = Program { next: None, allocator, options, memory, pagemap, maps, last_maps };
+        *program =
+            Program { next: None, missing_since: None, allocator, options, memory, pagemap, maps, last_maps };
         *lock(&self.last_walk) = None;
 
         let mut family = self.family();
@@ -242,9 +254,8 @@ impl Remote {
     /// The number and the facts of the program that the first process runs, or ran when it ended. It waits for one
     /// that is loading.
     pub(super) fn current(&self) -> Result<(u64, Facts)> {
-        let asked = Instant::now();
         loop {
-            let program = lock(&self.program);
+            let mut program = lock(&self.program);
             let (first, has_ended) = (self.drain().first.clone(), || Stat::of_living(self.pid).is_none());
             // The file reads nothing once the program that opened it is gone.
             let is_there = |(_, facts): &(u64, Facts)| match &program.memory {
@@ -259,7 +270,8 @@ impl Remote {
             if let Some(Launch { allocator: Err(reason), .. }) = &program.next {
                 return Err(Error { kind: ErrorKind::Unavailable, ..reason.clone() });
             }
-            if program.next.as_ref().map_or(asked, |next| next.at).elapsed() > LOAD_TIMEOUT || has_ended() {
+            let missed = *program.missing_since.get_or_insert_with(Instant::now);
+            if program.next.as_ref().map_or(missed, |next| next.at).elapsed() > LOAD_TIMEOUT || has_ended() {
                 return Err(self.lacks_agent());
             }
             drop(program);

@@ -70,5 +70,9 @@ pub(crate) fn status_field(proc_dir: &Path, name: &str) -> Option<String> {
 }
 
 pub(super) fn anonymous_bytes(proc_dir: &Path) -> Option<u64> {
-    Some(status_field(proc_dir, "RssAnon")?.strip_suffix(" kB")?.parse::<u64>().ok()? * KIB)
+    bytes_in_status(proc_dir, "RssAnon")
+}
+
+pub(super) fn bytes_in_status(proc_dir: &Path, name: &str) -> Option<u64> {
+    Some(status_field(proc_dir, name)?.strip_suffix(" kB")?.parse::<u64>().ok()? * KIB)
 }

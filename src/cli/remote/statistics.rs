@@ -58,7 +58,7 @@ impl OwnBlocks {
         self.0.iter().copied().for_each(visit);
     }
 
-    fn live(&self) -> (Estimate, u64) {
+    pub(super) fn live(&self) -> (Estimate, u64) {
         samples::live(&|visit| self.for_each(visit))
     }
 }

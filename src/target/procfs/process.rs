@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use super::text::{field, read_text};
+use super::text::{field, memory_file, read_text};
 
 /// Bytes. The first three add up to RSS.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub(crate) struct ProcessMemory {
 impl ProcessMemory {
     /// Cheap: the kernel keeps these as counters.
     pub(crate) fn read(proc_dir: &Path) -> io::Result<Self> {
-        let status = read_text(&proc_dir.join("status"))?;
+        let status = read_text(&memory_file(proc_dir, "status"))?;
         let bytes = |key| field(&status, key).map(|kibibytes| kibibytes * 1024);
         let rss = bytes("VmRSS:").ok_or_else(|| io::Error::other("the process has ended"))?;
         Ok(Self {

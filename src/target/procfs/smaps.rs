@@ -8,6 +8,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
 
+use super::text::memory_file;
 use crate::analysis::breakdown::AnonymousMappings;
 use crate::units::{GIB, KIB, MIB};
 
@@ -56,7 +57,7 @@ struct Pages {
 
 impl PeakAndThreads {
     pub(crate) fn read(proc_dir: &Path) -> Self {
-        let status = std::fs::read(proc_dir.join("status")).unwrap_or_default();
+        let status = std::fs::read(memory_file(proc_dir, "status")).unwrap_or_default();
         let field =
             |key| status.split(|&byte| byte == b'\n').find_map(|line| number_after(line, key)).unwrap_or(0);
         Self { peak_rss: field("VmHWM:") * KIB, threads: field("Threads:") }
@@ -66,9 +67,10 @@ impl PeakAndThreads {
 /// The kernel walks the page tables for this, so it takes longer the larger the process is. With the process's
 /// `memory`, glibc's arenas are told by their headers, and otherwise by their shape.
 pub(crate) fn read_mappings(proc_dir: &Path, memory: Option<File>) -> io::Result<AnonymousMappings> {
-    let smaps = BufReader::new(File::open(proc_dir.join("smaps"))?);
-    let pages =
-        memory.and_then(|memory| Some(Pages { memory, pagemap: File::open(proc_dir.join("pagemap")).ok()? }));
+    let smaps = BufReader::new(File::open(memory_file(proc_dir, "smaps"))?);
+    let pages = memory.and_then(|memory| {
+        Some(Pages { memory, pagemap: File::open(memory_file(proc_dir, "pagemap")).ok()? })
+    });
     parse(smaps, pages.as_ref())
 }
 

@@ -5,6 +5,7 @@
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -56,6 +57,17 @@ static void leave(int signal) {
     _exit(signal + 40);
 }
 
+static char **arguments_to_exec;
+
+static void exec_again(int signal) {
+    execv(arguments_to_exec[0], arguments_to_exec), leave(signal);
+}
+
+static void *hold_alone(void *unused) {
+    usleep(50000);
+    return hold(), unused;
+}
+
 int main(int argc, char **argv) {
     assert(argc > 1);
 #define IS(name) (strcmp(argv[1], name) == 0)
@@ -66,6 +78,15 @@ int main(int argc, char **argv) {
     if (IS("execv")) return execv("/proc/self/exe", again);
     if (IS("execvp")) return execvp(argv[0], again);
     if (IS("fexecve")) return fexecve(open(argv[0], O_RDONLY | O_CLOEXEC), again, environ);
+    if (IS("exec-in-handler")) {
+        static char stack[8192];
+        arguments_to_exec = again;
+        sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL);
+        sigaction(SIGUSR1, &(struct sigaction){.sa_handler = exec_again, .sa_flags = SA_ONSTACK}, NULL);
+        raise(SIGUSR1);
+    }
+    if (IS("odd-alignment")) assert((last = memalign(0, 1)) && (last = memalign(24, 1)) && (size_t)last % 32 == 0);
+    if (IS("lose-main")) pthread_create(&(pthread_t){0}, NULL, hold_alone, NULL), pthread_exit(NULL);
     if (IS("failed-exec")) assert(execv("/", again) < 0 && errno == EACCES);
     if (IS("subreaper")) return prctl(PR_SET_CHILD_SUBREAPER, 1), execv(argv[2], argv + 2);
     if (IS("close-all")) {

@@ -1,5 +1,5 @@
 /* Enters the seccomp sandbox that argv[1] names, in which any call that it does not need kills it. Then it holds
- * 64 MiB, says so, and waits for the end of standard input. */
+ * 64 MiB, says so, and waits for the end of standard input. With a second argument, it first waits for a byte. */
 #define _GNU_SOURCE
 #include <assert.h>
 #include <linux/filter.h>
@@ -22,6 +22,7 @@ __attribute__((noinline)) void hold(void) {
 int main(int argc, char **argv) {
     assert(argc > 1 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
     free(last = malloc(100));
+    if (argc > 2) assert(write(1, "ready\n", 6) == 6 && read(0, &(char){0}, 1) == 1);
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
         ALLOW(read), ALLOW(write), ALLOW(exit), ALLOW(exit_group), ALLOW(brk), ALLOW(mmap), ALLOW(munmap),

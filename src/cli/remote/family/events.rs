@@ -24,8 +24,8 @@ const MAX_MEMBERS: usize = 1 << 16;
 impl Family {
     pub(in crate::cli::remote) fn apply(&mut self, process: u64, event: Event<'_>) -> Option<()> {
         match event {
-            Event::Started { pid, name, side_stacks, facts } => {
-                self.start(process, pid, name, Facts::read(side_stacks, facts)?)
+            Event::Started { pid, side_stacks, facts } => {
+                self.start(process, pid, Facts::read(side_stacks, facts)?)
             }
             Event::Forking { child } => self.prepare_child(process, child),
             Event::Forked { pid, name, parent } => self.add_child(process, pid, name, parent),
@@ -71,13 +71,14 @@ impl Family {
         }
     }
 
-    fn start(&mut self, process: u64, own_pid: u32, name: ThreadName, facts: Facts) -> Option<()> {
+    fn start(&mut self, process: u64, own_pid: u32, facts: Facts) -> Option<()> {
         // One that was attached to may know itself by another PID.
         let is_first =
             self.first.is_none() && (own_pid == self.first_pid || !self.expected.contains_key(&own_pid));
         let pid = if is_first { self.first_pid } else { own_pid };
         let (_, layout) = self.expected.remove(&pid)?;
-        self.members.insert(process, Member::new(layout, facts.agent.clone()).named(pid, name));
+        let name = layout.name.clone();
+        self.members.insert(process, Member::new(layout, facts.agent.clone()).named(pid, name.as_bytes()));
         self.has_had_workers |= !is_first;
         is_first.then(|| self.first = Some((process, facts)))
     }
@@ -96,7 +97,7 @@ impl Family {
         (!self.members.contains_key(&process) && self.members.len() < MAX_MEMBERS).then_some(())?;
         let announced = self.unborn.remove(&process).map(|(_, member)| member);
         let member = announced.or_else(|| self.members.get(&parent).map(Member::fork))?;
-        self.members.insert(process, member.named(pid, name));
+        self.members.insert(process, member.named(pid, name.bytes()));
         self.has_had_workers = true;
         Some(())
     }

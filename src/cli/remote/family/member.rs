@@ -6,10 +6,9 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use heaplens_recorder::elf::{ADDRESS_BITS, UNKNOWN_LIBRARY};
 use heaplens_recorder::records::Block;
-use heaplens_recorder::tags::ThreadName;
 
 use super::libraries::{Libraries, Placement};
-use crate::cli::remote::stat::{Stat, anonymous_bytes, proc_dir};
+use crate::cli::remote::stat::{Stat, anonymous_bytes, proc_dir, status_field};
 use crate::format::maps;
 use crate::profile::{Mapping, ProcessAddress};
 
@@ -25,6 +24,8 @@ pub(in crate::cli::remote) struct Listed {
 #[derive(Default)]
 pub(in crate::cli::remote) struct Layout {
     code: Vec<Mapping>,
+    /// The process's. The thread that loads the agent may have another.
+    pub(super) name: String,
     /// As in [`Stat::stack`].
     stack: u64,
 }
@@ -51,7 +52,8 @@ impl Layout {
     pub(in crate::cli::remote) fn new(pid: u32, maps: &[u8]) -> Self {
         let code =
             maps::loads(&String::from_utf8_lossy(maps)).into_iter().flat_map(|load| load.code).collect();
-        Self { code, stack: Stat::read(&proc_dir(pid)).map_or(0, |stat| stat.stack) }
+        let name = status_field(&proc_dir(pid), "Name").unwrap_or_default();
+        Self { code, name, stack: Stat::read(&proc_dir(pid)).map_or(0, |stat| stat.stack) }
     }
 }
 
@@ -79,8 +81,8 @@ impl Member {
         Self { is_fork: true, inherited_memory, ..Self::new(self.layout.clone(), self.agent.clone()) }
     }
 
-    pub(super) fn named(self, pid: u32, name: ThreadName) -> Self {
-        let name = String::from_utf8_lossy(name.bytes()).into_owned();
+    pub(super) fn named(self, pid: u32, name: &[u8]) -> Self {
+        let name = String::from_utf8_lossy(name).into_owned();
         Self { pid, label: format!("{pid} ({name})"), name, ..self }
     }
 
