@@ -25,6 +25,12 @@ thread_local! {
     static PLAN: Cell<(u64, u64)> = const { Cell::new((0, 0)) };
 }
 
+/// The chance that a block of `bytes` ends a countdown whose length is random, with `interval` as its mean.
+#[inline]
+pub(crate) fn chance(bytes: f64, interval: f64) -> f64 {
+    if interval <= 1.0 { 1.0 } else { -(-bytes / interval).exp_m1() }
+}
+
 /// A countdown that has ended, and must be started again.
 pub(crate) struct Ended {
     limit: u64,

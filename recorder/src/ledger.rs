@@ -17,12 +17,12 @@
 
 use std::sync::atomic::AtomicU64;
 
+use crate::countdown::chance;
 use crate::filter::Owner;
 use crate::lock::Lock;
 use crate::origin::Caller;
 use crate::peak::Peak;
 use crate::records::{self, Block, Records, Resizing};
-use crate::sampler::chance;
 use crate::sites::SiteId;
 use crate::{unwind, witness};
 

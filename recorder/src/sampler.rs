@@ -19,6 +19,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::countdown::chance;
 use crate::hash::mix;
 use crate::{clock, countdown, meter, tags, witness};
 
@@ -126,12 +127,6 @@ fn reseed() {
     let place = (&raw const NEXT_SEED).addr() as u64;
     let process = mix(mix(place) ^ u64::from(std::process::id()));
     NEXT_SEED.fetch_xor(mix(process ^ clock::now().as_nanos() as u64), Relaxed);
-}
-
-/// The chance that a block of `bytes` is picked.
-#[inline]
-pub(crate) fn chance(bytes: f64, interval: f64) -> f64 {
-    if interval <= 1.0 { 1.0 } else { -(-bytes / interval).exp_m1() }
 }
 
 /// Starts the countdown again after it has ended. heaplens' own blocks count down like any other, and are then

@@ -1,9 +1,12 @@
 //! Finds jemalloc's records in another process, where it may have no symbols.
 
 use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::facts::JemallocFacts;
 use crate::error::{Error, Result};
+use crate::scan::heap_map::jemalloc::usage::Usage;
 use crate::scan::heap_map::jemalloc::{Probe, ProbeState, Start, Walker};
 use crate::scan::{Hidden, Limits, Memory};
 use crate::target::inspect::writable::Writable;
@@ -13,6 +16,17 @@ const ARENA_BYTES: u64 = 128 << 10;
 /// The length of jemalloc's array of arenas, which is aligned to a cache line.
 const MAX_ARENAS: usize = 4096;
 const BASE_ALIGNMENT: u64 = 2 << 20;
+
+/// The sums of the latest walk over the records.
+#[derive(Clone)]
+pub(super) struct LastWalk {
+    pub(super) walker: Arc<Walker>,
+    pub(super) usage: Usage,
+    /// The sampled total at that time.
+    pub(super) sampled: u64,
+    pub(super) ended: Instant,
+    pub(super) took: Duration,
+}
 
 /// The first arena points to the tree of extents, and the array of arenas points to that arena. Both are among the
 /// variables of jemalloc's module. Each guess is tried on the blocks whose state is known.

@@ -16,14 +16,14 @@ use heaplens_recorder::sampler::Settings;
 
 use super::facts::Facts;
 use super::family::{Family, Layout};
+use super::jemalloc::LastWalk;
 use super::journal_file::JournalFile;
 use super::stat::{Stat, proc_dir};
-use super::statistics::LastWalk;
-use super::tracking::TrackingState;
 use crate::cli::linkage::Allocator;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::lock;
 use crate::target::records::options::{DEFAULT_INTERVAL, parse_options};
+use crate::target::records::tracked_totals::Totals;
 use crate::target::spawn_own_thread;
 
 /// A writer also wakes the reader, unless its sandbox forbids that.
@@ -90,6 +90,13 @@ pub(super) struct Samples {
     pub(super) losses: u64,
     /// Sampling has been off, so some live blocks never had their chance.
     pub(super) has_gap: bool,
+}
+
+#[derive(Default)]
+pub(super) struct TrackingState {
+    /// By the recorder's clock.
+    pub(super) started: Duration,
+    pub(super) at_stop: Option<Totals>,
 }
 
 impl Program {

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use heaplens_recorder::journal::Set;
 use heaplens_recorder::records::Block;
 
-use super::{Remote, jemalloc};
+use super::Remote;
+use super::jemalloc::{self, LastWalk};
 use crate::analysis::breakdown::{Allocator, Estimate, Pins, SizeClass, Tuning};
 use crate::error::{Error, Result};
 use crate::scan::Limits;
-use crate::scan::heap_map::jemalloc::Walker;
 use crate::scan::heap_map::jemalloc::usage::Usage;
 use crate::sync::lock;
 use crate::target::inspect::memory::{KernelMemory, page_size};
@@ -26,16 +26,6 @@ const BRIEF_WALK: Duration = Duration::from_millis(20);
 /// glibc gives no smaller block a mapping of its own, unless it is told to.
 const MIN_MAPPED_BYTES: u64 = 128 << 10;
 const HEADER_BYTES: u64 = 8;
-
-#[derive(Clone)]
-pub(super) struct LastWalk {
-    walker: Arc<Walker>,
-    usage: Usage,
-    /// The sampled total at that time.
-    sampled: u64,
-    ended: Instant,
-    took: Duration,
-}
 
 /// A walk keeps nothing but sums.
 struct Unlimited;

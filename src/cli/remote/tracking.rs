@@ -1,25 +1,18 @@
 //! Exact tracking in the family.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use heaplens_recorder::clock;
 use heaplens_recorder::journal::Set;
 
 use super::Remote;
 use super::family::Family;
+use super::process::TrackingState;
 use crate::profile::PROCESS_LABEL;
 use crate::sync::lock;
 use crate::target::records::site_reader::SiteReader;
 use crate::target::records::tracked_totals::{Totals, growth_reports};
 use crate::target::{GrowthReports, TrackedBlocks, Tracking, TrackingOptions};
-
-#[derive(Default)]
-pub(super) struct TrackingState {
-    /// By the recorder's clock.
-    started: Duration,
-    at_stop: Option<Totals>,
-}
 
 impl Tracking for Remote {
     fn is_on(&self) -> bool {

@@ -1,6 +1,7 @@
 //! `heaplens attach`.
 
 mod args;
+mod failure;
 #[cfg(all(jemalloc, target_arch = "x86_64"))]
 mod session;
 
@@ -8,22 +9,15 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 pub(super) use self::args::Args;
+use self::failure::Failure;
 #[cfg(all(jemalloc, target_arch = "x86_64"))]
 use self::session::attach;
 use super::memory;
 use crate::cli::output::terminal;
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// Long enough to see a fast leak, and short enough to wait for.
 const TREND_TIME: Duration = Duration::from_secs(2);
-
-/// Why there was no profile.
-#[cfg_attr(not(all(jemalloc, target_arch = "x86_64")), allow(dead_code))]
-enum Failure {
-    /// The process cannot be attached to.
-    Refused(Error),
-    Other(Error),
-}
 
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     match attach(&args) {
@@ -39,6 +33,6 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
 
 #[cfg(not(all(jemalloc, target_arch = "x86_64")))]
 fn attach(_args: &Args) -> Result<(), Failure> {
-    let error = Error::unavailable("`heaplens attach` needs Linux with glibc, on x86-64");
+    let error = crate::error::Error::unavailable("`heaplens attach` needs Linux with glibc, on x86-64");
     Err(Failure::Refused(error.with_fix("on AArch64, restart the process under `heaplens run`")))
 }

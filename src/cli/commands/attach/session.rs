@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Args, Failure};
+use super::args::Args;
+use super::failure::Failure;
 use crate::cli::commands::outlets::{self, Outlets};
 use crate::cli::commands::{leaks, memory, profile_file};
 use crate::cli::output::terminal::{self, hint};
