@@ -1,6 +1,6 @@
 //! What an allocation counts beyond its size, in the C side's countdown.
 //!
-//! That countdown is a thread's own, which makes it quick, and it ends after [`LARGE`] bytes at the latest. Where that
+//! That countdown is a thread's own, which makes it quick, and it ends after `LARGE` bytes at the latest. Where that
 //! is too late, heaplens raises the surcharge, and so ends every thread's countdown at every allocation.
 
 use std::ffi::c_int;
