@@ -293,9 +293,9 @@ image_has_program_of() {
   start=$(code_mappings "$1" | sed -n '1{s/^0*//;s/-.*//p;}')
   build_id=$(sed -n "s/^# build-id $start //p" "$1")
   [[ -n $build_id || $program == /nix/store/* ]] || return 1
-  # shellcheck disable=SC2016 # Perl's variables.
-  in_image none perl -e 'open $file, "<", $ARGV[0] and read $file, $start, 1 << 20 or exit 1;
-    exit(index($start, pack "H*", $ARGV[1]) < 0)' "$program" "$build_id" </dev/null >/dev/null 2>&1
+  # An image may have no perl, so the bytes are compared here.
+  start=$(in_image none head -c 1048576 "$program" </dev/null 2>/dev/null | od -An -v -tx1 | tr -d ' \n') || return 1
+  [[ $start == *"$build_id"* ]]
 }
 
 forward_port() {
@@ -362,11 +362,16 @@ code_files() { code_mappings "$1" | sed 's|^[^/]*||'; }
 program_of() { code_files "$1" | sed -n 1p; }
 build_of() { program_of "$1" && sed -n '/^# build-id /{s/.* //p;q;}' "$1"; }
 
+image_has_engine() { [[ $engine == heaplens ]] || in_image none /bin/sh -c 'command -v jeprof' </dev/null >/dev/null; }
+
 choose_tools() {
-  if [[ -n $image ]]; then
+  if [[ -n $image ]] && image_has_engine; then
     tools=image
   elif [[ -z $pod ]] && have "$engine" && { [[ $engine == heaplens ]] || have flamegraph.pl; }; then
     tools=host
+  elif [[ -n $image ]]; then
+    die "the image of $target has no jeprof, as it was made with 'jeprof = false'." \
+      "Leave out --engine jeprof to let its heaplens draw, or build it with jeprof."
   elif [[ $engine == jeprof ]]; then
     die "--engine jeprof needs a local image made by mkProfiledImage, or, for a container, jeprof and flamegraph.pl on this host." \
       "Leave it out to let the service draw."

@@ -136,4 +136,5 @@ test_an_image_without_jeprof_has_no_perl_and_is_still_drawn() {
   doflame
   assert_leak_drawn leak_block
   assert_equal "$(cat stderr)" ''
+  doflame_refuses 1 "made with 'jeprof = false'. Leave out --engine" --engine jeprof
 }
