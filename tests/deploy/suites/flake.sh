@@ -76,9 +76,11 @@ test_the_user_and_group_files_are_regular_files() {
 test_an_agent_that_does_not_link_fails_the_build() {
   cp -r "$checkout" broken
   local checkout=$PWD/broken
-  echo 'void absent(void); __attribute__((constructor)) static void call(void) { absent(); }' >>"$checkout/agent/thread.c"
+  # Any other missing function would become an import.
+  echo '__attribute__((visibility("hidden"))) void absent(void);
+    __attribute__((constructor)) static void call(void) { absent(); }' >>"$checkout/agent/lifecycle.c"
   commit_all "$checkout"
   if nix_on "$checkout" build .#image --no-link --print-build-logs 2>log; then fail "the image was built"; fi
   # The log passes through a filter that may still be writing.
-  wait_until 10 grep -E 'error.*agent was not built.*undefined reference to .absent.*Build heaplens again' log
+  wait_until 10 grep -E 'error.*agent was not built.*undefined .*absent.*Build heaplens again' log
 }
