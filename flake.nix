@@ -44,6 +44,7 @@
         packages = {
           inherit image;
           default = crate.package;
+          image-inject = import ./nix/inject-image.nix pkgs crate;
           image-oci = import ./nix/oci-archive.nix pkgs image;
         };
         inherit (crate) checks;

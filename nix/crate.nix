@@ -59,8 +59,22 @@ in
       env = common.env // {
         HEAPLENS_REQUIRE_AGENT = "1";
       };
+      nativeBuildInputs = [
+        pkgs.nukeReferences
+        pkgs.removeReferencesTo
+      ];
+      # `static` is for a container that has no Nix store. As a second output it costs only a second link.
+      outputs = [
+        "out"
+        "static"
+      ];
+      postInstall = ''
+        cargo rustc --release --locked --package heaplens --bin heaplens -- -C strip=symbols \
+          -C target-feature=+crt-static -C relocation-model=static -L ${lib.getOutput "static" stdenv.cc.libc}/lib
+        install -D -t $static/bin target/release/heaplens
+        nuke-refs $static/bin/heaplens
+      '';
       # jemalloc's DWARF names header directories, which would pull the compiler into the image.
-      nativeBuildInputs = [ pkgs.removeReferencesTo ];
       postFixup = ''
         remove-references-to -t ${stdenv.cc.cc} -t ${lib.getDev stdenv.cc.libc} $out/bin/*
       '';

@@ -13,7 +13,7 @@ heaplensFor:
 }:
 let
   inherit (pkgs) lib dockerTools;
-  # Built from the caller's nixpkgs: `heaplens run` loads code into the program, so they must share a libc.
+  # Built from the caller's nixpkgs, so that the image has one libc.
   heaplens = heaplensFor pkgs;
   seconds = count: count * 1000000000;
 

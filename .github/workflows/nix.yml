@@ -25,10 +25,10 @@ jobs:
       - name: Install the host's tools for the tests
         run: |
           sudo apt-get update
-          sudo apt-get install --yes libdevel-nytprof-perl libjemalloc-dev libxml2-utils
+          sudo apt-get install --yes libdevel-nytprof-perl libjemalloc-dev libxml2-utils redis-tools
       - run: nix build .#image --print-build-logs
       - run: nix flake check --print-build-logs
       - name: Test the images
-        run: nix develop --command tests/deploy/run.sh flake images doflame oom
+        run: nix develop --command tests/deploy/run.sh flake images doflame inject oom
         env:
           NIX_INPUTS: real

@@ -35,7 +35,7 @@ start_control_plane() {
     --service-account-key-file service-accounts.key --service-account-signing-key-file service-accounts.key
   wait_until 120 kubectl get --raw /readyz
   serve kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 \
-    --controllers deployment,replicaset,serviceaccount
+    --controllers daemonset,deployment,replicaset,statefulset,serviceaccount
 }
 
 # Prints the name of the one pod that the controllers made for a selector, once it has been admitted.

@@ -7,6 +7,14 @@ mebibyte=$((1024 * 1024))
 # The rendered objects of a kustomization, as a stream of JSON.
 render() { kubectl kustomize "$1" | kubectl patch --local --filename - --type merge --patch '{}' --output json; }
 
+# overlay DIRECTORY RESOURCE COMPONENT...: a kustomization. RESOURCE is `k8s`, or a file beside this one.
+overlay() {
+  mkdir -p "$1"
+  cp -r "$repository/k8s" "$here"/*.yaml "$1"
+  jq -n --arg resource "$2" '{namespace: "heaplens", resources: [$resource],
+    components: ["k8s/components/" + $ARGS.positional[]]}' --args "${@:3}" >"$1/kustomization.yaml"
+}
+
 # Sets $pod_options to `docker run` options with the Deployment's user, limits, variables, volumes and
 # security settings, and $pod_args to its arguments. Docker's default seccomp profile is RuntimeDefault.
 read_deployment() {
@@ -24,7 +32,7 @@ read_deployment() {
   mapfile -t pod_args < <(jq -r '.containers[0].args[]' pod.json)
 }
 
-# image_of template|wrapped|small: prints the image's tag, having built and loaded it on the first call.
+# image_of template|wrapped|small|inject: prints the image's tag, having built and loaded it on the first call.
 image_of() {
   local tag=$run_id:$1 built
   if [[ -z $(docker images --quiet "$tag") ]]; then
@@ -55,7 +63,7 @@ link_programs() {
 # Its `docker` lists this test's containers and this run's images only, whatever else the engine has.
 # Its `head` takes `-` for the name of a file, as BSD's does.
 make_bare_host() {
-  link_programs bin bash cat cp curl date mkdir mktemp mv rm sed sleep tail tr uniq wc
+  link_programs bin bash cat cp curl date mkdir mktemp mv od rm sed sleep tail tr uniq wc
   cat >bin/docker <<END
 #!/bin/sh
 [ "\$1" = ps ] && set -- "\$@" --filter label=$run_id=$test_name

@@ -108,6 +108,7 @@ build_wrapped() {
 }
 build_wrapped_image() { build_wrapped image; }
 build_small_image() { build_wrapped small; }
+build_inject_image() { build "$checkout" image-inject; }
 
 # load_image ARCHIVE TAG: loads a docker-archive under TAG, and under no other name.
 load_image() {

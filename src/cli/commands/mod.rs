@@ -4,6 +4,7 @@ mod at_args;
 mod attach;
 mod completions;
 mod convert;
+mod copy_to;
 mod diff;
 mod doctor;
 mod flame;
@@ -64,6 +65,8 @@ enum Command {
     Completions(completions::Args),
     #[command(hide = true)]
     Healthcheck(healthcheck::Args),
+    #[command(hide = true)]
+    CopyTo(copy_to::Args),
 }
 
 /// The whole of the `heaplens` binary. Not part of the library's interface.
@@ -83,6 +86,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(args),
         Command::Completions(args) => completions::run(args, Cli::command()),
         Command::Healthcheck(args) => healthcheck::run(args),
+        Command::CopyTo(args) => copy_to::run(args),
     };
     outcome.unwrap_or_else(|error| {
         terminal::hint(&error.to_string());

@@ -2,14 +2,8 @@
 # shellcheck shell=bash disable=SC2154 # Variables come from run.sh and helpers.sh.
 # shellcheck source=tests/deploy/control-plane.sh
 source "$here/control-plane.sh"
-
-# overlay DIRECTORY RESOURCE COMPONENT...
-overlay() {
-  mkdir -p "$1"
-  cp -r "$repository/k8s" "$1"
-  jq -n --arg resource "$2" '{namespace: "heaplens", resources: [$resource],
-    components: ["k8s/components/" + $ARGS.positional[]]}' --args "${@:3}" >"$1/kustomization.yaml"
-}
+# shellcheck source=tests/deploy/pod.sh
+source "$here/pod.sh"
 
 apply_strictly() {
   kubectl apply --validate=strict --warnings-as-errors --kustomize "$@" 2>warnings || fail "$(cat warnings)"
@@ -64,7 +58,6 @@ test_the_component_adds_what_our_own_deployment_has() {
 
 test_the_component_keeps_what_a_deployment_already_has() {
   overlay shop shop.yaml profiling
-  cp "$here/shop.yaml" shop
   render shop | jq .spec.template >template.json
   assert_equal "$(jq -c '[.spec.containers[] | [.name, ([.ports[]?.containerPort] | sort), ([.env[]?.name] | sort), [.volumeMounts[]?.name]]]' template.json)" \
     '[["shop",[8080,9334],["CURRENCY","HEAPLENS_DUMP_DIR","HEAPLENS_LISTEN"],["heaplens-dumps"]],["proxy",[],[],[]]]'
@@ -80,7 +73,6 @@ test_the_api_server_accepts_the_manifests_and_admits_the_pods() {
   assert_matches refusal 'violates PodSecurity "restricted'
 
   overlay shop shop.yaml profiling
-  cp "$here/shop.yaml" shop
   apply_strictly shop
   admitted_pod app=shop
 
@@ -89,6 +81,32 @@ test_the_api_server_accepts_the_manifests_and_admits_the_pods() {
   assert_equal "$(kubectl get deployment --namespace heaplens heaplens --output json |
     jq -c '.spec | [.strategy.type, .template.spec.volumes]')" \
     '["Recreate",[{"name":"heaplens-dumps","persistentVolumeClaim":{"claimName":"heaplens-dumps"}}]]'
+}
+
+test_injected_workloads_are_admitted_and_answer_through_the_api_server() {
+  local pod name
+  start_control_plane
+  kubectl apply --filename "$repository/k8s/namespace.yaml"
+  # A DaemonSet has pods only where there is a node that counts as ready.
+  echo '{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "one"}}' | kubectl create --filename -
+  kubectl taint node one node.kubernetes.io/not-ready-
+  overlay injected workloads.yaml inject
+  apply_strictly injected
+  for name in collector worker cache; do
+    pod=$(admitted_pod app=$name)
+    kubectl get pod --namespace heaplens "$pod" --output json | jq .spec >pod.json
+    assert_equal "$(jq -r '.initContainers[0].name' pod.json)" heaplens-inject
+  done
+
+  start_pod "$network"
+  fill_redis
+  report_running "$pod" "$container" any
+  "$heaplens" top --pods heaplens/app=cache --timeout 60s --json >top.json
+  assert_equal "$(jq -c '[.replicas[] | [.pod, .error]]' top.json)" '[["cache-0",null]]'
+  make_bare_host
+  link_programs bin kubectl
+  doflame --pod heaplens/cache-0
+  assert_leak_drawn debugCommand
 }
 
 test_leaks_and_top_ask_every_pod_through_the_api_server() {

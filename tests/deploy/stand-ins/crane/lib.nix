@@ -28,6 +28,7 @@ let
       nativeBuildInputs ? [ ],
       disallowedRequisites ? [ ],
       meta ? { },
+      outputs ? [ "out" ],
       ...
     }:
     script:
@@ -39,6 +40,7 @@ let
             cargoArtifacts
             disallowedRequisites
             meta
+            outputs
             pname
             version
             ;
@@ -97,6 +99,7 @@ in
       cargo build --release --locked --message-format json-render-diagnostics |
         jq -r '.executable // empty' | xargs cp -t $out/bin
       ${if args.doCheck or true then "cargo test --release --locked" else ""}
+      ${args.postInstall or ""}
       ${pkgs.removeReferencesTo}/bin/remove-references-to \
         $(find ../vendor ../vendor/crates/* -maxdepth 0 -type l -printf '-t %l ') $out/bin/*
       python3 ${./move-std.py} "/build/rustc-$(rustc --version | cut -d' ' -f2)-src" $out/bin/*

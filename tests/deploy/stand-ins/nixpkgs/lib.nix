@@ -43,6 +43,7 @@ rec {
   getDev = package: package.dev or package;
   getExe = package: "${package}/bin/${package.meta.mainProgram}";
   getName = package: package.pname or (builtins.parseDrvName package.name).name;
+  getOutput = output: package: package.${output} or package;
   importTOML = path: fromTOML (builtins.readFile path);
   makeBinPath = packages: concatStringsSep ":" (map (package: "${package}/bin") packages);
   optionalAttrs = condition: set: if condition then set else { };

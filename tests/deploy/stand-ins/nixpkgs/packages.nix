@@ -49,6 +49,11 @@ let
       ${copyHostLibraries}
     '';
 
+  libcOutputs = {
+    dev = runCommand "glibc-dev" { } "mkdir $out";
+    static = runCommand "glibc-static" { } "install -D -t $out/lib /usr/lib/$(gcc -print-multiarch)/libc.a";
+  };
+
   # For packages that only the development shell names, which is evaluated and never entered.
   nameOnly = name: runCommand name { } "echo 'the stand-ins do not provide ${name}' >&2; exit 1";
 in
@@ -61,10 +66,8 @@ rec {
     cc = {
       cc = runCommand "gcc" { } "mkdir $out";
       # What is built here finds these by its RUNPATH in an image, and the host's own outside one.
-      libc = runCommand "glibc" { passthru.dev = runCommand "glibc-dev" { } "mkdir $out"; } ''
+      libc = runCommand "glibc" { passthru = libcOutputs; } ''
         install -D -t $out/lib /usr/lib/$(gcc -print-multiarch)/{libc.so.6,libm.so.6,libgcc_s.so.1}
-        # nixpkgs' loader finds its own libm with no RUNPATH, as the agent needs. The host's looks here.
-        install -D -t $out/fhs/lib/$(gcc -print-multiarch) $out/lib/libm.so.6
       '';
     };
   };
@@ -88,6 +91,10 @@ rec {
       shift 2
     done
     sed -i "''${edits[@]}" "$@"
+  '';
+
+  nukeReferences = writeShellScriptBin "nuke-refs" ''
+    LC_ALL=C sed -i -E 's|/nix/store/[a-z0-9]{32}-|/nix/store/eeeeeeeeeeeeeeeeeeeeeeeeeeeeeeee-|g' "$@"
   '';
 
   bash = fromHost "bash" "/bin/bash" "";
@@ -128,7 +135,7 @@ rec {
         tag,
         contents,
         config,
-        extraCommands,
+        extraCommands ? "",
       }:
       let
         roots = runCommand "roots" { paths = builtins.toJSON { inherit contents config; }; } ''
