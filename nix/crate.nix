@@ -71,7 +71,7 @@ in
       postInstall = ''
         cargo rustc --release --locked --package heaplens --bin heaplens -- -C strip=symbols \
           -C target-feature=+crt-static -C relocation-model=static -L ${lib.getOutput "static" stdenv.cc.libc}/lib
-        install -D -t $static/bin target/release/heaplens
+        install -D -t $static/bin target/''${CARGO_BUILD_TARGET-}/release/heaplens
         nuke-refs $static/bin/heaplens
       '';
       # jemalloc's DWARF names header directories, which would pull the compiler into the image.

@@ -78,6 +78,8 @@ END
   chmod +x bin/docker bin/head
 }
 
+link_hosts_jeprof() { link_programs bin perl jeprof addr2line c++filt nm objdump /usr/share/perl5/Devel/NYTProf/flamegraph.pl; }
+
 # Leaves the bare host with a `podman` and no `docker`. Its `cp` always follows links, and has no -L.
 replace_docker_by_podman() {
   mv bin/docker engine

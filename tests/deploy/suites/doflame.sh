@@ -177,7 +177,7 @@ test_a_plain_image_with_the_hosts_tools_and_a_remapped_port() {
   assert_leak_drawn "$demo_leak"
   if grep 'the service draws' stderr; then fail "the host's heaplens was not used"; fi
 
-  link_programs bin perl jeprof addr2line c++filt nm objdump /usr/share/perl5/Devel/NYTProf/flamegraph.pl
+  link_hosts_jeprof
   doflame --engine jeprof
   assert_leak_drawn "$demo_leak"
 }

@@ -137,4 +137,7 @@ test_an_image_without_jeprof_has_no_perl_and_is_still_drawn() {
   assert_leak_drawn leak_block
   assert_equal "$(cat stderr)" ''
   doflame_refuses 1 "made with 'jeprof = false'. Leave out --engine" --engine jeprof
+  link_hosts_jeprof
+  doflame --engine jeprof
+  assert_leak_drawn leak_block
 }
