@@ -10,7 +10,7 @@
 use std::cell::Cell;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
 
 use crate::filter::{self, Owner};
 use crate::ledger::{self, MAX_SAMPLES};
@@ -25,6 +25,7 @@ const USUAL_SLACK: u64 = 50_000;
 const SLACK_NUMBERS: u64 = 20_000;
 /// Going through the filter is slow, and a few stale bits are not.
 const BLOCKS_PER_CLEANING: u64 = 4096;
+const THREADS_REMEMBERED: usize = 256;
 
 static FIRST: OnceLock<&'static Meter> = OnceLock::new();
 static LAST_NUMBER: AtomicU64 = AtomicU64::new(0);
@@ -41,6 +42,9 @@ pub struct Meter {
     /// That of its run, or zero.
     number: AtomicU64,
     outer: Lock<Option<Run>>,
+    /// The IDs of the latest threads that have inherited its run, and how many have.
+    threads: [AtomicI32; THREADS_REMEMBERED],
+    thread_count: AtomicUsize,
     next: OnceLock<&'static Meter>,
 }
 
@@ -60,12 +64,14 @@ pub struct Running {
 
 impl Default for Meter {
     fn default() -> Self {
-        let (is_taken, number, next) = Default::default();
+        let (is_taken, number, thread_count, next) = Default::default();
         Self {
             records: Lock::new(Records::new(Owner::Tracker)),
             is_taken,
             number,
             outer: Lock::new(None),
+            threads: [const { AtomicI32::new(0) }; THREADS_REMEMBERED],
+            thread_count,
             next,
         }
     }
@@ -91,6 +97,7 @@ pub fn start(create: impl Fn() -> &'static Meter) -> Running {
     };
     let (run, outer) = (Run { meter, number: LAST_NUMBER.fetch_add(1, Relaxed) + 1 }, current());
     meter.outer.with(|place| *place = outer);
+    meter.thread_count.store(0, Relaxed);
     tracker::RECORDS.with(|_| filter::keep_tracker_bits(true));
     meter.number.store(run.number, Release);
     let before = Some((outer, slack()));
@@ -101,6 +108,16 @@ pub fn start(create: impl Fn() -> &'static Meter) -> Running {
 }
 
 impl Running {
+    /// Whether a block is live, and so is a thread of this run that might yet free it.
+    pub fn may_shrink(&self) -> bool {
+        let Meter { records, threads, thread_count, .. } = self.run.meter;
+        // SAFETY: signal 0 only asks whether the thread is there.
+        let is_there =
+            |thread: i32| unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, 0) } == 0;
+        threads.iter().take(thread_count.load(Relaxed)).any(|thread| is_there(thread.load(Relaxed)))
+            && !records.with(|records| records.is_empty())
+    }
+
     /// From now on, its lists stay as they are.
     pub fn stop(&mut self) {
         let Some((outer, slack)) = self.before.take() else { return };
@@ -176,6 +193,11 @@ fn take_meter_of_slack() {
     let slack = crate::unwind::keeping_errno(slack);
     let runs = all().map(|meter| Run { meter, number: meter.number.load(Acquire) });
     CURRENT.set(runs.filter(|run| run.number != 0).find(|run| slack_for(run.number) == slack));
+    if let Some(Run { meter, .. }) = CURRENT.get() {
+        // SAFETY: the call only returns a value.
+        let thread = unsafe { libc::syscall(libc::SYS_gettid) } as i32;
+        meter.threads[meter.thread_count.fetch_add(1, Relaxed) % THREADS_REMEMBERED].store(thread, Relaxed);
+    }
 }
 
 pub(crate) fn add(address: usize, size: usize, caller: &mut Caller<'_>) {
@@ -189,6 +211,10 @@ pub(crate) fn add(address: usize, size: usize, caller: &mut Caller<'_>) {
 
 /// With a `size`, it is told from a newer block at that address.
 pub(crate) fn remove(address: usize, size: Option<usize>) {
+    // A new thread frees what it was started with, and may never allocate.
+    if running().next().is_some() {
+        inherit();
+    }
     for meter in running() {
         meter.records.with(|records| {
             let is_on = meter.number.load(Relaxed) != 0;

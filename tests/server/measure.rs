@@ -106,6 +106,16 @@ fn the_threads_that_it_starts_are_counted_and_so_is_async_work() {
 }
 
 #[test]
+fn what_a_scoped_thread_frees_as_it_ends_is_no_leak() {
+    thread_local!(static BUFFER: Vec<u8> = vec![0; 1000]);
+    for work in [|| (), || BUFFER.with(|buffer| assert_eq!(buffer.len(), 1000))] {
+        let scoped = || thread::scope(|scope| drop(scope.spawn(work)));
+        scoped();
+        (0..100).for_each(|_| measure(scoped).1.leaked.assert_at_most(0));
+    }
+}
+
+#[test]
 fn an_inner_measurement_is_part_of_the_outer_and_a_panic_ends_one() {
     let (inner, outer) = measure(|| {
         forget_a_session();

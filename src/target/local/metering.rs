@@ -1,5 +1,8 @@
 //! Lists exactly what some work allocates in this process.
 
+use std::thread;
+use std::time::{Duration, Instant};
+
 use heaplens_recorder::meter;
 
 use super::backend::ADD_THE_MACRO;
@@ -9,6 +12,9 @@ use crate::error::{Error, Result};
 use crate::profile::{Profile, SPAN_LABEL};
 use crate::target::Scope;
 use crate::target::records::ledger_view::{LedgerView, has_missed_samples};
+
+/// `thread::scope` returns before its threads have dropped their handles and thread-locals.
+const TIME_FOR_THREADS_TO_END: Duration = Duration::from_millis(250);
 
 /// Gives what `work` allocated and left, and what it held at its highest. Both have addresses, and no mappings.
 pub(crate) fn meter<T>(work: impl FnOnce() -> T) -> (T, Result<[Profile; 2]>) {
@@ -22,6 +28,10 @@ pub(crate) fn meter<T>(work: impl FnOnce() -> T) -> (T, Result<[Profile; 2]>) {
         Box::leak(Box::default())
     });
     let value = work();
+    let deadline = Instant::now() + TIME_FOR_THREADS_TO_END;
+    while running.may_shrink() && Instant::now() < deadline {
+        thread::sleep(Duration::from_micros(100));
+    }
     running.stop();
 
     let _own = OwnWork::begin();
