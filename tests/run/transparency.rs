@@ -49,6 +49,14 @@ fn the_environment_descriptors_and_signals_are_as_they_were() {
 }
 
 #[test]
+fn a_program_that_is_wrapped_twice_is_profiled_once() {
+    let mut twice = run(&[HEAPLENS, "run", "--listen=127.0.0.1:0", "--", "echo", "hello"]);
+    let output = twice.output().unwrap();
+    let said = text(&output.stderr);
+    assert!(output.stdout == b"hello\n" && said.lines().count() == 1 && said.contains("(echo)"), "{said}");
+}
+
+#[test]
 fn arguments_pass_through_untouched() {
     let words =
         [&b"printf"[..], b"%s|", b"--help", b"-o", b"--", b"", b"a b", b"\xff"].map(OsStr::from_bytes);

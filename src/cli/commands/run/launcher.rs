@@ -33,7 +33,8 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
         search: entry("PATH", env::var_os("PATH").unwrap_or("/bin:/usr/bin".into())),
         environment: env::vars_os().map(|(name, value)| entry(name, value)).collect(),
     };
-    let is_wanted = (has_outlets || args.output.is_some()) && exec.file(Path::new("/proc/self")).is_some();
+    let is_wanted = has_outlets && !is_another_run(&args.command) || args.output.is_some();
+    let is_wanted = is_wanted && exec.file(Path::new("/proc/self")).is_some();
     let profiled = is_wanted.then(|| profiled_environment(args, &exec)).transpose().unwrap_or_else(|cause| {
         hint(&format!("cannot start the helper: {cause}. {UNPROFILED}"));
         None
@@ -43,6 +44,11 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
     hint(&format!("cannot run {:?}: {cause}", args.command[0]));
     // As a shell does.
     Ok(ExitCode::from(if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }))
+}
+
+/// A workload may be wrapped twice, by its image and by injection. The outer would take the port, and see nothing.
+fn is_another_run(command: &[OsString]) -> bool {
+    matches!(command, [program, word, ..] if Path::new(program).ends_with("heaplens") && word == "run")
 }
 
 /// Starts the helper and asks it what to add. If that is nothing, it has said why.
