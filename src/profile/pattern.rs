@@ -37,12 +37,12 @@ impl Pattern {
     }
 
     /// Text that is the name of one of `profile`'s frames means that name, and not what it might as a
-    /// regular expression: `[smaller stacks]` would match nearly everything.
+    /// regular expression: `[smaller stacks]` would match nearly everything. So does a span's field past its bound.
     pub(super) fn for_profile(&self, profile: &Profile) -> Self {
         let is_named =
             |location| profile.frames(location).iter().any(|frame| self.is_name_of(&frame.function));
         let is_a_name = self.text.contains(['[', '(', '+', '*', '|', '?', '^', '$'])
-            && profile.locations.iter().any(is_named);
+            && (self.text.ends_with("=[other]") || profile.locations.iter().any(is_named));
         Self { regex: self.regex.clone().filter(|_| !is_a_name), ..self.clone() }
     }
 

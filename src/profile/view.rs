@@ -240,6 +240,12 @@ mod tests {
         );
         let focused = ViewOptions { focus: Pattern::new("login").ok(), ..ViewOptions::default() };
         assert_eq!(stacks(&profile, &focused), [("store".to_owned(), 2)]);
+
+        for (path, bytes) in [("tenant=[other]", 4), ("tenant=opal", 8)] {
+            profile.samples.add(&[LocationId(0)], &[Label::new(SPAN_LABEL, path)], &[bytes]);
+        }
+        let focused = ViewOptions { focus: Pattern::new("tenant=[other]").ok(), ..ViewOptions::default() };
+        assert_eq!(stacks(&profile, &focused), [("store".to_owned(), 4)]);
     }
 
     #[test]

@@ -208,3 +208,10 @@ fn wrong_calls_say_what_to_do() {
     let output = command.args(["top", "--pods", "shop/app=cart"]).env("PATH", "/nowhere").output().unwrap();
     assert!(String::from_utf8(output.stderr).unwrap().contains("cannot start kubectl"));
 }
+
+#[test]
+fn another_servers_text_is_not_counted_as_a_heap() {
+    let urls = [(); 2].map(|()| stand_in(|socket| send(socket, "200 OK", "requests_total 500000000\n")));
+    let top = ask("top", &urls, &[]);
+    assert!(top.code == 1 && top.stdout.contains("answers with text"), "{}", top.stdout);
+}

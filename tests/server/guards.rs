@@ -62,7 +62,7 @@ fn a_bad_parameter_is_named_with_its_fix_and_listed_in_the_status() {
         ("/flamegraph?focus=a&focus=b", "given twice"),
         ("/flamegraph?reverse=maybe", "neither true nor false"),
         ("/flamegraph?since=soon", "like 90, 30s"),
-        ("/flamegraph?group_by=colour", "choose span or thread"),
+        ("/flamegraph?group_by=colour", "choose span, thread or process"),
         ("/flamegraph/cpu?seconds=301", "to 5 min"),
         ("/flamegraph/cpu?seconds=300&metric=inuse_space", "samples, cpu"),
         ("/debug/pprof/profile?frequency=1001", "1 to 1000"),

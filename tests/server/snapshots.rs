@@ -42,7 +42,7 @@ fn a_snapshot_has_a_total_and_its_sites_and_a_diff_says_where_the_bytes_came_fro
         assert!((diff.margin() as i64) < SLACK, "{diff}");
         let (text, place) = (diff.to_string(), format!("snapshots.rs:{line})"));
         let rows: Vec<&str> = text.lines().collect();
-        assert!(rows[0].starts_with("The heap grew by ") && rows[1].starts_with("  +64.0 MiB ± "), "{text}");
+        assert!(rows[0].starts_with("The heap grew by ") && rows[1].starts_with("  +64.0 MiB in "), "{text}");
         assert!(rows[1].ends_with(&place) && rows[2].starts_with("  -16.0 MiB"), "{text}");
         let svg = diff.svg(&FlamegraphOptions::new()).unwrap();
         assert!(["released", "fill_cache", "load_index"].iter().all(|word| svg.contains(word)), "{svg}");

@@ -138,6 +138,8 @@ fn merge_suspects<'a: 'b, 'b>(
             .extend(site.location.clone().filter(|location| !shared.locations.contains(location)));
         if !shared.replicas.iter().any(|known| std::ptr::eq(*known, replica)) {
             shared.replicas.push(replica);
+            // Those of the first would be credited with the sum.
+            total.site.processes.clear();
         }
     }
     merged.sort_by(|a, b| rate(&b.total).total_cmp(&rate(&a.total)));
@@ -179,7 +181,7 @@ mod tests {
     /// Each suspect is a function, its location and its rate.
     fn report(verdict: &str, suspects: &[(&str, &str, u64)]) -> Option<LeakReport> {
         let suspect = |(function, location, rate): &(&str, &str, u64)| {
-            json!({"function": function, "location": location, "span": format!("{rate}"), "stack": [], "bytes": rate * 100,
+            json!({"function": function, "location": location, "span": format!("{rate}"), "stack": [], "bytes": rate * 100, "processes": ["7 (shop)"],
                 "growth": 0, "series": [], "bytes_per_second": rate, "margin": rate / 10, "growing_for": 60})
         };
         let report = json!({"verdict": verdict, "summary": "", "unit": "seconds", "observed": 60, "levelled_off": [],
@@ -241,5 +243,6 @@ mod tests {
             ])
         );
         assert_eq!(fleet["suspects"][0]["margin"], 50.0);
+        assert_eq!([0, 2].map(|nth| fleet["suspects"][nth].to_string().contains("7 (shop)")), [false, true]);
     }
 }

@@ -6,7 +6,7 @@ use super::client::Client;
 use super::formats;
 use super::formats::{Parsed, ReadOptions, jeprof_raw};
 use super::url::Url;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::pprof;
 use crate::http::wire::Route;
 use crate::profile::{Profile, ViewOptions};
@@ -72,8 +72,12 @@ pub(crate) fn named_profile(url: &Url) -> Url {
     }
 }
 
-/// Reads the answer from there.
+/// Reads the answer from there. Another server's text could pass for folded stacks.
 pub(crate) fn read_profile(answer: &[u8], view: &ViewOptions) -> Result<Profile> {
+    if std::str::from_utf8(answer).is_ok() {
+        return Err(Error::invalid_data("it answers with text, where heaplens gives a profile")
+            .with_fix("check the port and the path"));
+    }
     let options = ReadOptions { metric: view.metric.clone(), ..ReadOptions::default() };
     formats::read(answer, &options).map(|parsed| parsed.profile)
 }
