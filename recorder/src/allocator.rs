@@ -17,6 +17,15 @@ use crate::{countdown, ledger, meter, sampler, tags, tracker, witness};
 /// The allocator `A`, with sampling, and exact tracking on demand.
 pub struct Recorded<A>(pub A);
 
+/// A block that goes into `realloc`, and who has it on record.
+struct OldBlock {
+    address: usize,
+    size: usize,
+    sampled: Option<Resizing>,
+    tracked: Option<Resizing>,
+    is_metered: bool,
+}
+
 /// A block that the allocator has just handed out, or null.
 struct NewBlock {
     block: *mut u8,
@@ -134,24 +143,15 @@ pub(crate) unsafe fn realloc(
     inner: &impl GlobalAlloc,
 ) -> *mut u8 {
     let (stop, _counted) = (sampler::stop_at(new_size), InFlight::new(layout.size() + new_size));
-    let (was_sampled, was_tracked, was_metered) = begin_resize(old.addr());
+    let listed = OldBlock::begin_resize(old.addr(), layout.size());
     // SAFETY: the caller's contract is passed on, and it makes the new layout a valid one.
     let (block, new_layout) = unsafe {
         (inner.realloc(old, layout, new_size), Layout::from_size_align_unchecked(new_size, layout.align()))
     };
-    if was_metered && !block.is_null() {
-        aside(&mut || meter::remove(old.addr(), Some(layout.size())));
-    }
-    if let Some(resizing) = was_sampled {
-        aside(&mut || {
-            if block.is_null() {
-                return ledger::cancel_resize(resizing);
-            }
-            // SAFETY: the block is the allocator's, and has not been handed on yet.
-            ledger::end_resize(resizing, block.addr(), unsafe { sampler::usable_size(block, new_layout) });
-        });
-    }
-    NewBlock { block, layout: new_layout, stop, has_grown: new_size > layout.size(), was_tracked }.record();
+    let (has_grown, was_tracked) = (new_size > layout.size(), listed.tracked);
+    let new = NewBlock { block, layout: new_layout, stop, has_grown, was_tracked };
+    listed.end_resize(&new);
+    new.record();
     block
 }
 
@@ -174,18 +174,39 @@ pub(crate) fn forget(address: usize) {
     });
 }
 
-#[inline(never)]
-fn begin_resize(address: usize) -> (Option<Resizing>, Option<Resizing>, bool) {
-    let (is_sampled, is_tracked, mut found) =
-        (may_be_sampled(address), Owner::Tracker.may_have(address), (None, None, false));
-    if is_sampled || is_tracked {
-        aside(&mut || {
-            found.0 = is_sampled.then(|| ledger::begin_resize(address)).flatten();
-            found.1 = is_tracked.then(|| tracker::begin_resize(address)).flatten();
-            found.2 = is_tracked && meter::is_listed(address);
-        });
+// Both are out of line, so that their frames are gone before the new block is recorded.
+impl OldBlock {
+    #[inline(never)]
+    fn begin_resize(address: usize, size: usize) -> Self {
+        let (is_sampled, is_tracked) = (may_be_sampled(address), Owner::Tracker.may_have(address));
+        let mut found = Self { address, size, sampled: None, tracked: None, is_metered: false };
+        if is_sampled || is_tracked {
+            aside(&mut || {
+                found.sampled = is_sampled.then(|| ledger::begin_resize(address)).flatten();
+                found.tracked = is_tracked.then(|| tracker::begin_resize(address)).flatten();
+                found.is_metered = is_tracked && meter::is_listed(address);
+            });
+        }
+        found
     }
-    found
+
+    /// The tracker's part ends when `new` is recorded.
+    #[inline(never)]
+    fn end_resize(&self, new: &NewBlock) {
+        if self.is_metered && !new.block.is_null() {
+            aside(&mut || meter::remove(self.address, Some(self.size)));
+        }
+        if let Some(resizing) = self.sampled {
+            aside(&mut || {
+                if new.block.is_null() {
+                    return ledger::cancel_resize(resizing);
+                }
+                // SAFETY: the block is the allocator's, and has not been handed on yet.
+                let bytes = unsafe { sampler::usable_size(new.block, new.layout) };
+                ledger::end_resize(resizing, new.block.addr(), bytes);
+            });
+        }
+    }
 }
 
 #[inline]
