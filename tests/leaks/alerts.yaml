@@ -25,7 +25,25 @@ tests:
               summary: "[kernel memory] is leaking 512B/s"
               description: In b:9334. `heaplens leaks --holders` with its URL shows the stack, and what keeps the memory alive.
       - {eval_time: 60m, alertname: HeaplensLimitSoon}
+      - {eval_time: 60m, alertname: HeaplensManyLeaks}
       - {eval_time: 90m, alertname: HeaplensLeak}
+
+  - name: suspects that take turns are a warning too
+    interval: 1m
+    input_series:
+      - series: heaplens_leak_bytes_per_second{job="heaplens",instance="a:9334",function="shop::keep",location="src/cart.rs:7"}
+        values: _ 2048x30 stale
+      - series: heaplens_leak_bytes_per_second{job="heaplens",instance="a:9334",function="shop::keep",location="src/cart.rs:8"}
+        values: _x31 2048x30 stale
+    alert_rule_test:
+      - {eval_time: 55m, alertname: HeaplensLeak}
+      - eval_time: 55m
+        alertname: HeaplensManyLeaks
+        exp_alerts:
+          - exp_labels: {severity: warning, job: heaplens, instance: "a:9334"}
+            exp_annotations:
+              summary: a:9334 keeps leaking, at lines that take turns
+              description: "`heaplens leaks` with its URL lists them."
 
   # The verdict lags: it is `leak`, with minutes to the limit, until minute 38.
   - name: a cache that fills to 85% of the limit in half an hour raises nothing

@@ -22,6 +22,18 @@ spec:
               In {{ or $labels.pod $labels.instance }}. `heaplens leaks --holders` with its URL shows the stack, and
               what keeps the memory alive.
 
+        # Only five suspects have a series, so with more of them no one line may last.
+        - alert: HeaplensManyLeaks
+          expr: >-
+            count without (function, location) (max_over_time(heaplens_leak_bytes_per_second[5m]))
+            unless on (job, instance) ALERTS{alertname="HeaplensLeak", alertstate="firing"}
+          for: 50m
+          labels:
+            severity: warning
+          annotations:
+            summary: "{{ or $labels.pod $labels.instance }} keeps leaking, at lines that take turns"
+            description: "`heaplens leaks` with its URL lists them."
+
         # The only alert that pages. The verdict lags, so the second line asks that memory is still rising. The third
         # outwaits a warm-up. The suspect is no label, since a new first suspect would then restart the alert.
         - alert: HeaplensLimitSoon
