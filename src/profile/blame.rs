@@ -127,11 +127,20 @@ impl<'a> Blame<'a> {
 
     /// The user's own functions that the blamed frame was called from, after the blamed frame itself.
     pub(crate) fn own_callers<'s>(&'s self, stack: &'s [LocationId]) -> impl Iterator<Item = &'a Frame> + 's {
+        self.own_positions(stack).filter_map(|at| self.profile.location(stack[at.depth]).frames.get(at.frame))
+    }
+
+    /// `stack` without what called the outermost of [`Self::own_callers`], such as a runtime's scheduler.
+    pub(crate) fn within_own_callers<'s>(&self, stack: &'s [LocationId]) -> &'s [LocationId] {
+        self.own_positions(stack).last().map_or(stack, |outermost| &stack[..=outermost.depth])
+    }
+
+    fn own_positions<'s>(&'s self, stack: &'s [LocationId]) -> impl Iterator<Item = Position> + 's {
         let frames = self.position(stack).into_iter().flat_map(|blamed| self.walk(stack, blamed));
-        let own = frames
+        frames
             .take_while(|(_, info)| !info.role.ends_blame())
-            .filter(|(_, info)| info.rank == Rank::Application && !info.is_skipped);
-        own.filter_map(|(at, _)| self.profile.location(stack[at.depth]).frames.get(at.frame))
+            .filter(|(_, info)| info.rank == Rank::Application && !info.is_skipped)
+            .map(|(at, _)| at)
     }
 
     /// Whether `stack` has nothing but the allocator, or was tidied from such a stack.

@@ -49,7 +49,11 @@ impl<'a> CallTree<'a> {
                 node.stacks.iter().for_each(|&stack| is_taken[stack] = true);
             }
         }
-        let is_calm = self.stacks.calm();
+        // A scheduler enters a task in several ways. Those that happened to gain would pass for a leak.
+        let is_calm = self.stacks.calm(|stack| {
+            let sample = self.stacks.history.stacks().samples.get(stack);
+            (self.blame.within_own_callers(sample.stack), sample.labels)
+        });
         for _ in 0..MAX_COMMON_CALLERS {
             let Some(caller) = self.common_caller(&is_taken, &is_calm, &nodes) else { break };
             let is_leak = caller.trend.leak().is_some();

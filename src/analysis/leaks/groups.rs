@@ -116,20 +116,30 @@ impl<'a> Stacks<'a> {
     }
 
     /// For each stack, whether it seldom gives memory back. Those that follow the load do so all the time.
-    pub(super) fn calm(&self) -> Vec<bool> {
+    /// Stacks with the same `key` are judged by their sum.
+    pub(super) fn calm<K: Hash + Eq>(&self, key: impl Fn(usize) -> K) -> Vec<bool> {
         const FEW_FALLS: u32 = 3;
         const SNAPSHOTS_PER_FALL: u32 = 5;
+        let mut firsts = HashMap::new();
+        let first_alike =
+            Vec::from_iter((0..self.len()).map(|stack| *firsts.entry(key(stack)).or_insert(stack)));
+        drop(firsts);
         let mut counts = vec![(0, 0); self.len()];
         let mut before = vec![0; self.len()];
         for snapshot in self.history.snapshots() {
-            let now = bytes_by_stack(self.history, Some(snapshot));
+            let mut now = vec![0_u64; self.len()];
+            for entry in snapshot.entries() {
+                let sum = &mut now[first_alike[entry.stack]];
+                *sum = sum.saturating_add(entry.bytes);
+            }
             for ((held, falls), (&before, &now)) in counts.iter_mut().zip(before.iter().zip(&now)) {
                 *held += u32::from(before > 0);
                 *falls += u32::from(now < before);
             }
             before = now;
         }
-        counts.into_iter().map(|(held, falls)| falls <= FEW_FALLS.max(held / SNAPSHOTS_PER_FALL)).collect()
+        let is_calm = |(held, falls): (u32, u32)| falls <= FEW_FALLS.max(held / SNAPSHOTS_PER_FALL);
+        first_alike.into_iter().map(|first| is_calm(counts[first])).collect()
     }
 }
 

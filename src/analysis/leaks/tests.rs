@@ -382,3 +382,20 @@ fn a_table_stays_a_leak_between_its_doublings() {
     });
     assert!(verdicts[0] != Verdict::None && verdicts[1..] == [Verdict::Leak; 6], "{verdicts:?}");
 }
+
+#[test]
+fn a_full_cache_is_no_leak_however_the_runtime_shares_out_its_tasks() {
+    // The two rare ways into the task gain by fits and starts, at the cost of the usual one.
+    let stolen = [0, 1, 3, 5, 7, 14, 7, 14, 14, 14, 17, 23, 27, 27, 27, 27, 29, 18, 13, 13, 17, 18, 23, 27];
+    let woken = [0, 1, 3, 6, 6, 14, 14, 14, 11, 15, 16, 24, 27, 24, 27, 27, 29, 29, 29, 29, 29, 29, 29, 29];
+    let report = report(24, |step| {
+        let [stolen, woken] = [stolen, woken].map(|bytes| bytes[step as usize] * 2 * MIB);
+        let full = (step.min(6) * 160 + step % 3 * 8) * MIB;
+        Profile::of_stacks(&[
+            ("tokio::runtime::next_task;shop::browse;shop::load", full - stolen - woken),
+            ("tokio::runtime::steal_work;shop::browse;shop::load", stolen),
+            ("tokio::runtime::lifo_slot;shop::browse;shop::load", woken),
+        ])
+    });
+    assert_eq!(report.verdict, Verdict::None, "{}", report.summary);
+}
