@@ -281,7 +281,8 @@ find_image_of_pod() {
   candidates=$("${docker[@]}" images --quiet --no-trunc --filter label=heaplens.tools 2>/dev/null | uniq | sed -n 1,10p) || candidates=''
   [[ -z $candidates ]] || fetch /hprof "$work/probe.hprof"
   for image in $candidates; do
-    if image_has_program_of "$work/probe.hprof"; then return; fi
+    # Several images may have that program, and not all of them jeprof.
+    if image_has_program_of "$work/probe.hprof" && image_has_engine; then return; fi
   done
   image=''
 }

@@ -23,6 +23,13 @@ make_image_of_another_build() {
   docker commit "$copy" "$run_id:rebuilt"
 }
 
+# A wrapped program's image has the heaplens that the demo's has. The copy is newer, so it is looked at first.
+make_image_of_this_build_without_jeprof() {
+  local small
+  small=$(image_of small)
+  docker commit "$(docker create --label "$run_id=$test_name" "$small")" "$run_id:no-jeprof"
+}
+
 # In a network namespace of its own, whose one address besides loopback is IPv6.
 test_the_probes_reach_a_pod_that_has_only_an_ipv6_address() {
   local listen server
@@ -165,6 +172,7 @@ test_doflame_on_a_pod() {
   start_demo --network "$network" "${pod_options[@]}" "$image"
   report_running "$pod" "$container" "docker.io/library/import-2030-01-01@sha256:$digest"
   make_image_of_another_build
+  make_image_of_this_build_without_jeprof
   doflame --pod "heaplens/$pod" --engine jeprof
   assert_leak_drawn "$demo_leak"
   report_running "$pod" "$container" "registry.example.com/heaplens@sha256:$digest"
