@@ -53,7 +53,7 @@ fn a_programs_own_allocator_stays_and_is_seen() {
         // mimalloc's operator aborts where the standard one throws.
         let program = build("new.cpp", &["-std=c++17", "-Wl,--no-as-needed,-z,now", &link]);
         assert_each_holds_16_mib(&[], &[&program, "only-hold"], OPERATORS);
-        let running = Running::start(run(&[&habits(), "hold"]).env("LD_PRELOAD", name));
+        let running = Running::start(run(&[&*habits(), "hold"]).env("LD_PRELOAD", name));
         assert!(running.get("/hprof").contains(name));
         assert_eq!(
             allocator_of(&running).as_str(),
@@ -75,7 +75,7 @@ fn a_jemalloc_that_is_built_in_as_malloc_is_seen() {
 
 #[test]
 fn glibc_is_kept_on_request_and_the_options_work_on_it_too() {
-    let mut command = run_with(&["--allocator", "keep"], &[&build("memory.c", &["-pthread"]), "thinned"]);
+    let mut command = run_with(&["--allocator", "keep"], &[&*build("memory.c", &["-pthread"]), "thinned"]);
     let running = Running::start(command.env("MALLOC_CONF", "lg_prof_sample:14,prof_accum:true"));
     let (memory, dump): (Value, _) =
         (serde_json::from_str(&running.get("/memory")).unwrap(), running.get("/hprof"));
@@ -85,7 +85,7 @@ fn glibc_is_kept_on_request_and_the_options_work_on_it_too() {
         dump.starts_with("heap_v2/16384\n") && !dump.lines().nth(1).unwrap().contains("[0: 0]"),
         "{dump}"
     );
-    assert_eq!(allocator_of(&Running::start(&mut run(&[&habits(), "hold"]))), "jemalloc");
+    assert_eq!(allocator_of(&Running::start(&mut run(&[&*habits(), "hold"]))), "jemalloc");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::support::*;
 
 #[test]
 fn a_third_process_gets_no_answer() {
-    let running = Running::start(&mut run_with(&["--children", "all"], &[&habits(), "hold"]));
+    let running = Running::start(&mut run_with(&["--children", "all"], &[&*habits(), "hold"]));
     let command_line = fs::read_to_string(format!("/proc/{}/cmdline", running.helper())).unwrap();
     let key: u64 = command_line.split('\0').nth(4).unwrap().parse().unwrap();
     let exec = format!("exec\0/\0{}\0\0", habits());
@@ -43,7 +43,7 @@ fn the_program_goes_on_when_the_helper_is_dead_or_stopped() {
 
 #[test]
 fn a_stopped_program_still_has_its_profile() {
-    let running = Running::start(&mut run(&[&habits(), "hold"]));
+    let running = Running::start(&mut run(&[&*habits(), "hold"]));
     signal("STOP", running.child.id());
     let status = || fs::read_to_string(format!("/proc/{}/status", running.child.id())).unwrap();
     wait_for("the stop", || status().contains("State:\tT").then_some(()));
@@ -70,7 +70,7 @@ fn a_stopped_helper_holds_the_program_up_once_and_then_starts_afresh() {
 
 #[test]
 fn dumps_do_not_hang_threads_that_fork() {
-    let mut running = Running::start(&mut run(&[&habits(), "churn"]));
+    let mut running = Running::start(&mut run(&[&*habits(), "churn"]));
     let address = running.address();
     std::thread::scope(|scope| {
         let churning = scope.spawn(|| running.wait_until_ready());

@@ -15,7 +15,7 @@ fn program() -> String {
 
 fn under_run(state: &str, options: &str) -> Value {
     let running = Running::start(
-        run(&[&program(), state]).env("MALLOC_CONF", options).env("HEAPLENS_SNAPSHOT_INTERVAL", "off"),
+        run(&[&*program(), state]).env("MALLOC_CONF", options).env("HEAPLENS_SNAPSHOT_INTERVAL", "off"),
     );
     serde_json::from_str(&running.get("/memory")).unwrap()
 }

@@ -19,7 +19,7 @@ fn a_planted_leak_is_named_by_file_and_line() {
 #[test]
 fn the_heap_routes_are_of_the_program() {
     let program = habits();
-    let running = Running::start(&mut run(&[&program, "hold"]));
+    let running = Running::start(&mut run(&[&*program, "hold"]));
     assert!(running.banner.contains(&format!("profiling process {}", running.child.id())));
     assert_eq!(mib_of(&running.folded(), "hold"), 64.0);
     assert!(!running.get("/flamegraph?format=folded&all_frames=1").contains("heaplens"));
@@ -102,7 +102,7 @@ fn an_exec_gives_the_process_a_new_identity_and_a_failed_one_does_not() {
 fn the_profile_at_exit_takes_its_format_from_the_name() {
     let (directory, program) = (tempfile::tempdir().unwrap(), build("leak.c", &[]));
     for (name, start) in [("a.pb.gz", &b"\x1f\x8b"[..]), ("a.hprof", b"heap_v2/"), ("a.svg", b"<")] {
-        let mut command = run_with(&["--listen", "off", "-o", name], &[&program, "once"]);
+        let mut command = run_with(&["--listen", "off", "-o", name], &[&*program, "once"]);
         let output = command.current_dir(&directory).output().unwrap();
         assert_eq!(output.status.code(), Some(3));
         assert!(text(&output.stderr).contains(&format!("wrote {name}")), "{output:?}");
@@ -120,7 +120,7 @@ fn the_profile_at_exit_takes_its_format_from_the_name() {
 fn a_killed_program_leaves_its_heap_as_it_was_at_that_moment() {
     let directory = tempfile::tempdir().unwrap();
     let file = directory.path().join("killed.svg");
-    let running = Running::start(&mut run_with(&["-o", file.to_str().unwrap()], &[&habits(), "hold"]));
+    let running = Running::start(&mut run_with(&["-o", file.to_str().unwrap()], &[&*habits(), "hold"]));
     drop(running);
     let graph = wait_for("the file", || fs::read_to_string(&file).ok());
     assert!(graph.contains("hold") && graph.contains("ended without calling exit"));

@@ -56,7 +56,7 @@ fn a_rust_program_with_jemalloc_built_in() {
 #[test]
 fn memory_that_does_not_come_from_malloc() {
     // At this interval, libc's few small blocks are never sampled.
-    let running = Running::start(run(&[&habits(), "mmap"]).env("MALLOC_CONF", "lg_prof_sample:40"));
+    let running = Running::start(run(&[&*habits(), "mmap"]).env("MALLOC_CONF", "lg_prof_sample:40"));
     assert!(running.refusal("/flamegraph").contains("does not come from malloc"));
     assert!(running.get("/status").contains("does not come from malloc"));
 }
@@ -64,7 +64,7 @@ fn memory_that_does_not_come_from_malloc() {
 #[test]
 fn memory_that_does_not_come_from_malloc_still_has_a_history_and_leaves_evidence() {
     let dir = tempfile::tempdir().unwrap();
-    let mut command = run(&[&habits(), "mmap"]);
+    let mut command = run(&[&*habits(), "mmap"]);
     command.env("HEAPLENS_DUMP_DIR", dir.path()).envs([
         ("MALLOC_CONF", "lg_prof_sample:40"),
         ("HEAPLENS_SNAPSHOT_INTERVAL", "200ms"),
@@ -78,7 +78,7 @@ fn memory_that_does_not_come_from_malloc_still_has_a_history_and_leaves_evidence
 
 #[test]
 fn profiling_turned_off_by_the_user() {
-    let running = Running::start(run(&[&habits(), "hold"]).env("MALLOC_CONF", "prof:false"));
+    let running = Running::start(run(&[&*habits(), "hold"]).env("MALLOC_CONF", "prof:false"));
     assert!(running.refusal("/hprof").contains("MALLOC_CONF"));
 }
 

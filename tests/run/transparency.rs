@@ -65,7 +65,7 @@ fn arguments_pass_through_untouched() {
 
 #[test]
 fn ctrl_c_kills_the_program_and_then_the_helper_leaves() {
-    let mut command = run(&[&habits(), "hold"]);
+    let mut command = run(&[&*habits(), "hold"]);
     // A shell starts a background job with SIGINT ignored, and children inherit that.
     #[allow(unsafe_code)]
     // SAFETY: `signal` may be called between `fork` and `exec`.
@@ -96,7 +96,7 @@ fn the_program_stays_profiled_whatever_it_does() {
     let all = "execl execlp execle execv execvp fexecve exec-in-handler failed-exec close-all fork unshare wait auxv \
          undumpable odd-alignment lose-main";
     for habit in all.split(' ') {
-        let mut running = Running::start(&mut run(&[&habits(), habit]));
+        let mut running = Running::start(&mut run(&[&*habits(), habit]));
         let folded = running.folded();
         assert_eq!(mib_of(&folded, "hold"), 64.0, "{habit}");
         assert_eq!(running.finish(), (Some(0), String::new()), "{habit}");
@@ -105,13 +105,13 @@ fn the_program_stays_profiled_whatever_it_does() {
 
 #[test]
 fn a_process_whose_main_thread_has_exited_still_has_a_verdict_and_a_breakdown() {
-    let running = Running::start(&mut run(&[&habits(), "lose-main"]));
+    let running = Running::start(&mut run(&[&*habits(), "lose-main"]));
     assert!(running.get("/leaks").contains("too-early") && running.get("/memory").contains("rss"));
 }
 
 #[test]
 fn a_cpu_profile_sends_nothing_to_an_idle_thread_while_the_busy_one_blocks_signals() {
-    let mut running = Running::start(&mut run(&[&delicate(), "sigwait"]));
+    let mut running = Running::start(&mut run(&[&*delicate(), "sigwait"]));
     running.get("/debug/pprof/profile?seconds=1");
     signal("TERM", running.child.id());
     assert_eq!(running.finish().0, Some(libc::SIGTERM));
@@ -163,7 +163,7 @@ fn a_sandbox_that_kills_for_any_call_that_it_does_not_need_does_not_kill() {
         let directory = tempfile::tempdir().unwrap();
         let file = directory.path().join("exit.folded");
         let options = ["--allocator", allocator, "-o", file.to_str().unwrap()];
-        let mut running = Running::start(&mut run_with(&options, &[&program, sandbox]));
+        let mut running = Running::start(&mut run_with(&options, &[&*program, sandbox]));
         let (status, folded) = (running.get("/status"), running.folded());
         assert!(
             mib_of(&folded, "hold").floor() == 64.0 || sandbox == "strict" && status.contains("seccomp"),
@@ -226,7 +226,7 @@ fn a_wrapper_is_followed_through_exec_and_its_children_are_named() {
 #[test]
 fn a_program_that_goes_into_the_background_is_told_that_profiling_ends() {
     for habit in ["daemon", "background"] {
-        let mut running = Running::start(&mut run(&[&habits(), habit]));
+        let mut running = Running::start(&mut run(&[&*habits(), habit]));
         wait_for("the parent's end", || running.child.try_wait().unwrap());
         let (code, stderr) = running.finish();
         assert!(
@@ -249,7 +249,7 @@ fn a_new_program_does_not_inherit_the_stopped_profile_of_the_old() {
 #[test]
 fn the_users_preload_and_options_are_respected() {
     let library = build("preloaded.c", &["-shared", "-fPIC", "-ldl"]);
-    let mut command = run(&[&habits(), "hold"]);
+    let mut command = run(&[&*habits(), "hold"]);
     let mut running =
         Running::start(command.env("LD_PRELOAD", library).env("MALLOC_CONF", "lg_prof_sample:12"));
     assert!(running.get("/hprof").starts_with("heap_v2/4096\n"));

@@ -1,5 +1,4 @@
 use std::ffi::{c_int, c_void};
-use std::sync::Mutex;
 
 use super::*;
 
@@ -68,6 +67,8 @@ fn a_walk_goes_from_side_stacks_back_to_the_threads_own() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn a_walk_passes_through_a_signal_handler_and_libc() {
+    use std::sync::Mutex;
+
     static WALKS: Mutex<Option<(Vec<u64>, Vec<u64>)>> = Mutex::new(None);
     extern "C" fn handler(_signal: c_int) {
         *WALKS.lock().unwrap() = Some(both_walks());

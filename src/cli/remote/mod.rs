@@ -18,9 +18,12 @@ mod statistics;
 mod target;
 mod tracking;
 
-pub(crate) use self::agent_file::{Agent, OWN_FILES};
+pub(crate) use self::agent_file::Agent;
 pub(crate) use self::journal_file::JournalFile;
 pub(crate) use self::preload::Preloader;
 pub(crate) use self::process::{Mode, Remote};
 pub(crate) use self::protocol::{Channel, Event, Exec, Notice};
-pub(crate) use self::stat::{Stat, status_field};
+pub(crate) use self::stat::Stat;
+// For `attach`.
+#[cfg(target_arch = "x86_64")]
+pub(crate) use self::{agent_file::OWN_FILES, stat::status_field};

@@ -158,6 +158,7 @@ impl Remote {
         self.file.file.as_fd()
     }
 
+    #[cfg(target_arch = "x86_64")]
     pub(crate) fn has_started(&self) -> bool {
         self.family().first.is_some()
     }

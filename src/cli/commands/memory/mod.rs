@@ -67,6 +67,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// What is left under the limit of the process's cgroup, if it has one.
+#[cfg(target_arch = "x86_64")]
 pub(super) fn headroom(pid: u32) -> Option<u64> {
     process::memory_from_outside(pid).ok()?.pressure.headroom()
 }
