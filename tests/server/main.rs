@@ -19,6 +19,7 @@ mod mounted;
 mod peers;
 mod pprof;
 mod sampler;
+mod sandbox;
 mod scrapers;
 mod settings;
 mod snapshots;

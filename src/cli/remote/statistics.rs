@@ -138,16 +138,9 @@ impl Statistics for Remote {
     }
 
     fn unwritten(&self) -> Option<Estimate> {
-        (!lock(&self.samples).has_gap && lock(&self.program).pagemap.is_some()).then_some(())?;
-        let (blocks, memory, page) = (self.own_blocks(u64::MAX), self.open_memory().ok()?, page_size());
-        samples::unwritten(&|visit| blocks.for_each(visit), |Sample { address, bytes, .. }| {
-            let pages = (address as u64).next_multiple_of(page)..(address as u64 + bytes) / page * page;
-            let mut absent = pages.end.saturating_sub(pages.start);
-            if absent > 0 {
-                memory.for_each_present(pages, &mut |part| absent -= part.end - part.start);
-            }
-            Some(absent)
-        })
+        (!lock(&self.samples).has_gap).then_some(())?;
+        let blocks = self.own_blocks(u64::MAX);
+        samples::unwritten(&|visit| blocks.for_each(visit), &self.open_memory().ok()?)
     }
 
     fn size_classes(&self) -> Result<Vec<SizeClass>> {
@@ -189,7 +182,9 @@ fn of_jemalloc(walk: &LastWalk, sampled: u64, tuning: Tuning) -> AllocatorStats 
 fn of_glibc(sampled: AllocatorStats, blocks: &OwnBlocks, count: u64) -> AllocatorStats {
     let mut mapped = 0;
     samples::for_each_sample(&|visit| blocks.for_each(visit), |Sample { address, bytes, weight, .. }| {
-        let is_mapped = bytes >= MIN_MAPPED_BYTES && (address as u64 + bytes).is_multiple_of(page_size());
+        // It fills its last page, or from glibc 2.43 on, all but a word of it.
+        let end = (address as u64 + bytes).next_multiple_of(16);
+        let is_mapped = bytes >= MIN_MAPPED_BYTES && end.is_multiple_of(page_size());
         mapped += if is_mapped { (weight * bytes as f64) as u64 } else { 0 };
     });
     let resident = sampled.allocated + count * HEADER_BYTES;

@@ -11,7 +11,11 @@ use crate::scan::Memory;
 
 /// Below this many pages, asking which were written costs about as much as reading them.
 const FEW_PAGES: u64 = 16;
+const PRESENT: u64 = 1 << 63;
 const PRESENT_OR_SWAPPED: u64 = 0b11 << 62;
+/// The pages in one question to the kernel, and the questions for one block.
+const WINDOW_PAGES: u64 = 1024;
+const MAX_WINDOWS: u64 = 256;
 
 pub(crate) struct KernelMemory {
     /// A process that is not dumpable may not open it. `process_vm_readv` comes second, since it makes a private
@@ -90,6 +94,21 @@ impl Memory for KernelMemory {
 }
 
 impl KernelMemory {
+    /// The whole pages in `range` that are not resident. In a very large one, evenly spaced windows stand for the rest.
+    /// `mincore` would do, but systemd's usual filter kills a service that calls it.
+    pub(crate) fn absent_bytes(&self, range: Range<u64>) -> Option<u64> {
+        let (first, end) = (range.start.div_ceil(self.page), range.end / self.page);
+        let (pagemap, pages) = (self.pagemap.as_ref()?, end.saturating_sub(first));
+        let (mut entries, mut seen, mut absent) = ([0; WINDOW_PAGES as usize], 0, 0);
+        for start in (first..end).step_by((pages / MAX_WINDOWS).max(WINDOW_PAGES) as usize) {
+            let entries = &mut entries[..WINDOW_PAGES.min(end - start) as usize];
+            pagemap.read_exact_at(as_bytes(entries), start * 8).ok()?;
+            seen += entries.len() as u64;
+            absent += entries.iter().filter(|entry| *entry & PRESENT == 0).count() as u64;
+        }
+        Some(pages * absent / seen.max(1) * self.page)
+    }
+
     /// Visits the parts of `range` that are resident or swapped out, or all of it if the kernel does not tell.
     pub(crate) fn for_each_present(&self, range: Range<u64>, visit: &mut dyn FnMut(Range<u64>)) {
         let pages = range.start / self.page..range.end.div_ceil(self.page);

@@ -8,6 +8,7 @@ use super::site_reader::{SiteReader, split_by_budget};
 use crate::analysis::breakdown::{Estimate, Pins};
 use crate::error::{Error, Result};
 use crate::profile::{Profile, SPAN_LABEL, sampling};
+use crate::target::inspect::memory::KernelMemory;
 
 /// About how many blocks are looked at, whatever the heap's size and the interval.
 const MAX_PROBES: u64 = 2048;
@@ -63,8 +64,8 @@ pub(crate) fn live(all: Blocks<'_>) -> (Estimate, u64) {
 }
 
 /// The whole pages inside live blocks that are not resident. Large blocks are all sampled, so for them it is exact.
-/// `absent_bytes` says how many a block has, unless the kernel will not tell.
-pub(crate) fn unwritten(all: Blocks<'_>, absent_bytes: impl Fn(Sample) -> Option<u64>) -> Option<Estimate> {
+/// `None` if the kernel will not tell.
+pub(crate) fn unwritten(all: Blocks<'_>, memory: &KernelMemory) -> Option<Estimate> {
     let step = (live(all).0.bytes / MAX_PROBES).max(1) as f64;
     let (mut sum, mut passed, mut is_refused) = (Sum::default(), 0.0, false);
     for_each_sample(all, |sample| {
@@ -73,7 +74,7 @@ pub(crate) fn unwritten(all: Blocks<'_>, absent_bytes: impl Fn(Sample) -> Option
         passed += chance;
         if passed >= 1.0 && !is_refused {
             passed -= 1.0;
-            match absent_bytes(sample) {
+            match memory.absent_bytes(sample.address as u64..sample.address as u64 + sample.bytes) {
                 Some(bytes) => sum.add(bytes, sample.weight / chance),
                 None => is_refused = true,
             }
