@@ -16,6 +16,8 @@ use crate::units::{GIB, KIB, MIB};
 const HEAP_BYTES: u64 = 64 * MIB;
 /// A larger mapping is some runtime's reservation, and is not searched for such pieces.
 const MAX_SEARCHED: u64 = 256 * GIB;
+/// Go's heap has the shape of such pieces, but lies below this. The kernel puts mappings far above it.
+const MIN_UNMARKED_HEAP: u64 = 1024 * GIB;
 const MAX_GUARD_BYTES: u64 = MIB;
 /// Before Linux 6.7 a stack has no flag of its own, and a larger one has likely been joined to its neighbour.
 const MAX_UNFLAGGED_STACK: u64 = 10 * MIB;
@@ -38,6 +40,7 @@ struct Mapping {
     is_marked: bool,
     wants_huge_pages: bool,
     refuses_huge_pages: bool,
+    may_have_guards: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -133,6 +136,7 @@ impl Mapping {
             let has = |flag: &[u8]| flags.split(u8::is_ascii_whitespace).any(|word| word == flag);
             (self.is_marked, self.wants_huge_pages, self.refuses_huge_pages) =
                 (has(b"nr"), has(b"hg"), has(b"nh"));
+            self.may_have_guards = has(b"gu");
         }
         for (key, bytes) in [
             ("Anonymous:", &mut self.resident),
@@ -150,41 +154,57 @@ impl Mapping {
     fn add_to(&self, sums: &mut AnonymousMappings, below: &Self, above: &Self, pages: Option<&Pages>) {
         if self.name == Name::Heap {
             sums.brk += self.resident;
-        } else if self.is_stack(below) {
-            sums.stacks += self.resident;
+            return;
+        }
+        let (size, resident) = self.heaps(above, pages);
+        let rest = self.resident - resident;
+        sums.thread_arenas += resident;
+        if size == 0 && self.is_stack(below, pages) {
+            sums.stacks += rest;
         } else if self.is_marked && self.name == Name::None {
-            let searched = pages.filter(|_| self.resident > 0 && self.size() <= MAX_SEARCHED);
-            let (size, resident) =
-                searched.and_then(|pages| pages.heaps_in(self).ok()).unwrap_or_else(|| {
-                    let size = self.heaps_by_shape(above);
-                    (size, size.min(self.resident))
-                });
-            sums.thread_arenas += resident;
-            sums.marked += self.resident - resident;
-            sums.marked_huge += self.huge.min(self.resident - resident);
+            sums.marked += rest;
+            sums.marked_huge += self.huge.min(rest);
             sums.marked_size += if self.is_closed { 0 } else { self.size().saturating_sub(size) };
         } else {
-            sums.plain += self.resident;
+            sums.plain += rest;
         }
     }
 
-    fn is_stack(&self, below: &Self) -> bool {
+    /// The size of glibc's pieces in it, and how much of them is resident. glibc marks them only before 2.37.
+    fn heaps(&self, above: &Self, pages: Option<&Pages>) -> (u64, u64) {
+        if self.name != Name::None {
+            return (0, 0);
+        }
+        let searched = pages.filter(|_| self.resident > 0 && self.size() <= MAX_SEARCHED);
+        searched.and_then(|pages| pages.heaps_in(self).ok()).unwrap_or_else(|| {
+            let size = self.heaps_by_shape(above);
+            (size, size.min(self.resident))
+        })
+    }
+
+    fn is_stack(&self, below: &Self, pages: Option<&Pages>) -> bool {
         let is_guarded = below.is_closed
             && below.name == Name::None
             && below.range.end == self.range.start
             && below.size() <= MAX_GUARD_BYTES;
         let is_likely = self.refuses_huge_pages || self.size() <= MAX_UNFLAGGED_STACK;
-        self.name == Name::Stack || self.name == Name::None && !self.is_marked && is_guarded && is_likely
+        // From glibc 2.42 on the guard is a page of the stack's own mapping.
+        let has_guard = || self.may_have_guards || pages.is_some_and(|pages| pages.begins_with_guard(self));
+        self.name == Name::Stack
+            || self.name == Name::None
+                && !self.is_marked
+                && (is_guarded && is_likely || self.refuses_huge_pages && has_guard())
     }
 
     /// How many bytes at its end are glibc's. A piece ends in a closed tail, unless it is full.
     fn heaps_by_shape(&self, above: &Self) -> u64 {
         let Range { start, end } = self.range;
         let has_tail = above.is_closed
-            && above.is_marked
+            && above.is_marked == self.is_marked
+            && (self.is_marked || start >= MIN_UNMARKED_HEAP)
             && above.range.start == end
             && above.range.end == end.next_multiple_of(HEAP_BYTES);
-        let is_full = end.is_multiple_of(HEAP_BYTES) && !self.wants_huge_pages;
+        let is_full = self.is_marked && end.is_multiple_of(HEAP_BYTES) && !self.wants_huge_pages;
         if start.is_multiple_of(HEAP_BYTES) && (has_tail || is_full) {
             self.size()
         } else if has_tail && self.size() >= end % HEAP_BYTES {
@@ -213,6 +233,12 @@ impl Pages {
         let resident: io::Result<u64> =
             heaps.into_iter().map(|heap| self.resident(heap, mapping.page_bytes)).sum();
         Ok((size, resident?.min(mapping.resident)))
+    }
+
+    fn begins_with_guard(&self, mapping: &Mapping) -> bool {
+        const GUARD: u64 = 1 << 58;
+        let (mut entry, page) = ([0; 8], mapping.range.start / mapping.page_bytes.max(4 * KIB));
+        read_at(&self.pagemap, page * 8, &mut entry).is_ok() && u64::from_ne_bytes(entry) & GUARD != 0
     }
 
     /// The open size of the piece that begins at `address`, if its first words are glibc's `heap_info`.
@@ -270,6 +296,13 @@ mod tests {
             (421, 500, "rw-p", "", 70, "ac"),
             (1024, 2048, "rw-p", "[anon:mimalloc]", 40, "nr hg"),
             (4000, 4001, "rw-p", "[stack]", 1, "gd ac"),
+            // Go's heap.
+            (786_432, 786_440, "rw-p", "", 8, "ac"),
+            (786_440, 786_496, "---p", "", 0, ""),
+            // A newer glibc's piece, and two of its stacks.
+            (1 << 26, (1 << 26) + 20, "rw-p", "", 20, "ac"),
+            ((1 << 26) + 20, (1 << 26) + 64, "---p", "", 0, ""),
+            (1 << 27, (1 << 27) + 16, "rw-p", "", 4, "ac nh gu"),
         ];
         let smaps = rows.map(|(start, end, access, name, resident, flags)| {
             let (start, end, resident) = (start * MIB, end * MIB, resident * KIB);
@@ -278,6 +311,6 @@ mod tests {
         let sums = parse(smaps.concat().as_bytes(), None).unwrap();
         let AnonymousMappings { brk, thread_arenas, stacks, marked, marked_size, plain, .. } = sums;
         let mebibytes = [brk, thread_arenas, stacks, marked, marked_size, plain].map(|bytes| bytes / MIB);
-        assert_eq!(mebibytes, [3, 140, 3, 55, 1044, 71]);
+        assert_eq!(mebibytes, [3, 160, 7, 55, 1044, 79]);
     }
 }
