@@ -23,6 +23,11 @@ pub(crate) trait Target: Send + Sync {
     /// `/proc/self` or `/proc/PID`.
     fn proc_dir(&self) -> &Path;
 
+    /// Whether the memory that heaplens uses counts against the process's limit.
+    fn shares_limit(&self) -> bool {
+        true
+    }
+
     /// Changes when the process becomes another program, and differs in a forked child.
     fn process(&self) -> Result<ProcessId>;
 

@@ -21,6 +21,12 @@ impl Target for Remote {
         &self.proc_dir
     }
 
+    /// Not when attached from another container.
+    fn shares_limit(&self) -> bool {
+        let cgroups = |proc_dir: &Path| std::fs::read(proc_dir.join("cgroup")).ok();
+        cgroups(&self.proc_dir) == cgroups(Path::new("/proc/self"))
+    }
+
     /// It also changes when events were lost, since the samples then begin anew.
     fn process(&self) -> Result<ProcessId> {
         let (number, _) = self.current()?;

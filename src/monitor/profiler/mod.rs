@@ -69,8 +69,10 @@ impl Profiler {
     pub(super) fn new(target: Arc<dyn Target>, clock: Arc<dyn Clock>) -> Self {
         let proc_dir = target.proc_dir();
         let gauge = Arc::new(Gauge::new(proc_dir));
+        let own_gauge =
+            if target.shares_limit() { gauge.clone() } else { Arc::new(Gauge::new("/proc/self".as_ref())) };
         Self {
-            budget: Arc::new(Budget::new(gauge.clone())),
+            budget: Arc::new(Budget::new(own_gauge)),
             accountant: Accountant::new(clock.clone(), gauge.clone()),
             gauge,
             mappings: Mutex::new(Mappings::new(proc_dir)),

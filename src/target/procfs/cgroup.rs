@@ -1,7 +1,5 @@
 //! The memory cgroup of a process, v1 or v2.
 
-mod of_stranger;
-
 use std::path::{Path, PathBuf};
 
 use super::kernel_memory::{pinned_in_v1, pinned_in_v2};
@@ -20,11 +18,11 @@ pub(crate) struct Cgroup {
     dirs: Vec<PathBuf>,
 }
 
-/// Bytes, for the cgroup whose limit is the tightest.
+/// Bytes, for the cgroup that has least left under its limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct CgroupMemory {
     pub(crate) version: u8,
-    /// The lower of the limit that kills, and of `memory.high`, at which the kernel all but stops the process.
+    /// The nearer of the limit that kills, and of `memory.high`, at which the kernel all but stops the process.
     pub(crate) limit: Option<u64>,
     /// `limit` is `memory.high`.
     pub(crate) is_high: bool,
@@ -48,13 +46,17 @@ impl Cgroup {
     pub(crate) fn find(proc_dir: &Path) -> Option<Self> {
         let memberships = read_text(&proc_dir.join("cgroup")).ok()?;
         let mounts = read_text(&proc_dir.join("mountinfo")).ok()?;
+        // A process in another container has its mount points below its own root. The same path here is another cgroup.
+        let is_here = read_text(Path::new("/proc/self/mountinfo")).is_ok_and(|own| own == mounts);
+        let root = if is_here { "/".into() } else { proc_dir.join("root") };
         // Where both are mounted, the memory controller is v1's if v1 lists it.
         [false, true].into_iter().find_map(|is_v2| {
             let path = memberships.lines().find_map(|line| {
                 let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
                 (if is_v2 { controllers.is_empty() } else { lists_memory(controllers) }).then_some(path)
             })?;
-            let dirs = mounts.lines().find_map(|line| dirs_under_mount(line, is_v2, Path::new(path)))?;
+            let dirs =
+                mounts.lines().find_map(|line| dirs_under_mount(line, is_v2, Path::new(path), &root))?;
             Some(Self { memberships: memberships.clone(), proc_dir: proc_dir.to_owned(), is_v2, dirs })
         })
     }
@@ -66,23 +68,32 @@ impl Cgroup {
 
     /// Limits are read every time, because a pod can be resized while it runs.
     pub(crate) fn read(&self) -> Option<CgroupMemory> {
-        let (dir, max) = self.tightest(if self.is_v2 { "memory.max" } else { "memory.limit_in_bytes" })?;
-        let at_max = self.read_dir(dir, max)?;
-        let high = self.is_v2.then(|| self.tightest("memory.high")).flatten();
-        let Some((high_dir, high)) = high.filter(|(_, high)| (1..max).contains(high)) else {
+        let at_max = self.tightest(if self.is_v2 { "memory.max" } else { "memory.limit_in_bytes" })?;
+        let at_high = self.is_v2.then(|| self.tightest("memory.high")).flatten();
+        let Some(at_high) = at_high.filter(|at_high| at_high.excess() > at_max.excess()) else {
             return Some(at_max);
         };
-        let at_high = if high_dir == dir { at_max } else { self.read_dir(high_dir, high)? };
         let left_under_max = at_max.limit.map(|max| max.saturating_sub(at_max.unreclaimable()));
-        Some(CgroupMemory { limit: Some(high), is_high: true, left_under_max, ..at_high })
+        Some(CgroupMemory { is_high: true, left_under_max, ..at_high })
     }
 
-    /// The directory in which `file` has the lowest limit.
-    fn tightest(&self, file: &str) -> Option<(&Path, u64)> {
+    /// The kernel acts on whichever ancestor is full, so this is the one with least left under the limit in `file`.
+    /// Without a limit, it is the process's own.
+    fn tightest(&self, file: &str) -> Option<CgroupMemory> {
         let limits = self.dirs.iter().filter_map(|dir| {
-            Some((&**dir, read_text(&dir.join(file)).ok()?.trim().parse().unwrap_or(NO_LIMIT).min(NO_LIMIT)))
+            Some((dir, read_text(&dir.join(file)).ok()?.trim().parse().unwrap_or(NO_LIMIT).min(NO_LIMIT)))
         });
-        limits.min_by_key(|(_, limit)| *limit)
+        let mut limits = Vec::from_iter(limits);
+        if limits.iter().any(|(_, limit)| *limit < NO_LIMIT) {
+            limits.retain(|(_, limit)| *limit < NO_LIMIT);
+        } else {
+            limits.truncate(1);
+        }
+        limits
+            .into_iter()
+            .rev()
+            .filter_map(|(dir, limit)| self.read_dir(dir, limit))
+            .max_by_key(CgroupMemory::excess)
     }
 
     fn read_dir(&self, dir: &Path, limit: u64) -> Option<CgroupMemory> {
@@ -123,6 +134,11 @@ impl CgroupMemory {
     pub(crate) fn unreclaimable(&self) -> u64 {
         self.anonymous + self.shared + self.locked_files + self.pinned_kernel
     }
+
+    /// By how much that is over the limit: negative below it, and `None`, which is less still, without one.
+    fn excess(&self) -> Option<i128> {
+        Some(i128::from(self.unreclaimable()) - i128::from(self.limit?))
+    }
 }
 
 fn lists_memory(list: &str) -> bool {
@@ -130,7 +146,7 @@ fn lists_memory(list: &str) -> bool {
 }
 
 /// Reads `36 27 0:32 ROOT MOUNT_POINT rw - cgroup cgroup rw,memory`. ROOT is the cgroup that is mounted.
-fn dirs_under_mount(line: &str, is_v2: bool, path: &Path) -> Option<Vec<PathBuf>> {
+fn dirs_under_mount(line: &str, is_v2: bool, path: &Path, process_root: &Path) -> Option<Vec<PathBuf>> {
     let (mount, filesystem) = line.split_once(" - ")?;
     let is_wanted = match filesystem.split(' ').collect::<Vec<_>>()[..] {
         ["cgroup2", ..] => is_v2,
@@ -141,7 +157,7 @@ fn dirs_under_mount(line: &str, is_v2: bool, path: &Path) -> Option<Vec<PathBuf>
         return None;
     }
     let mut paths = mount.split(' ').skip(3).map(|path| path.replace("\\040", " ").replace("\\134", "\\"));
-    let (root, mount_point) = (paths.next()?, PathBuf::from(paths.next()?));
+    let (root, mount_point) = (paths.next()?, process_root.join(paths.next()?.strip_prefix('/')?));
     Some(path.strip_prefix(root).ok()?.ancestors().map(|below| mount_point.join(below)).collect())
 }
 
@@ -149,19 +165,20 @@ fn dirs_under_mount(line: &str, is_v2: bool, path: &Path) -> Option<Vec<PathBuf>
 mod tests {
     use super::*;
 
-    /// `@` in a file's text stands for the directory that holds them all.
+    /// The files of /proc/PID. Those of its root are beside them.
     fn read(files: &[(&str, &str)]) -> Option<CgroupMemory> {
         let root = tempfile::tempdir().unwrap();
         for (name, text) in files {
             let path = root.path().join(name);
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-            std::fs::write(path, text.replace('@', root.path().to_str().unwrap())).unwrap();
+            std::fs::write(path, text).unwrap();
         }
+        std::os::unix::fs::symlink(".", root.path().join("root")).unwrap();
         Cgroup::find(root.path())?.read()
     }
 
     const V2_MOUNT: (&str, &str) =
-        ("mountinfo", "30 25 0:26 / @/fs rw shared:4 - cgroup2 cgroup2 rw,nsdelegate\n");
+        ("mountinfo", "30 25 0:26 / /fs rw shared:4 - cgroup2 cgroup2 rw,nsdelegate\n");
 
     #[test]
     fn v2_in_a_container_counts_tmpfs_but_not_page_cache() {
@@ -197,7 +214,25 @@ mod tests {
     }
 
     #[test]
-    fn v2_takes_memory_high_if_it_is_lower_and_still_knows_where_the_kill_is() {
+    fn a_full_ancestor_counts_though_its_limit_is_higher() {
+        let tree = |of_all: &str| {
+            let memory = read(&[
+                ("cgroup", "0::/pod/app\n"),
+                V2_MOUNT,
+                ("fs/pod/memory.max", "1000\n"),
+                ("fs/pod/memory.current", of_all),
+                ("fs/pod/memory.stat", &format!("anon {of_all}\n")),
+                ("fs/pod/app/memory.max", "500\n"),
+                ("fs/pod/app/memory.current", "200\n"),
+                ("fs/pod/app/memory.stat", "anon 200\n"),
+            ]);
+            memory.map(|memory| (memory.limit, memory.unreclaimable()))
+        };
+        assert_eq!([tree("990"), tree("600")], [Some((Some(1000), 990)), Some((Some(500), 200))]);
+    }
+
+    #[test]
+    fn v2_takes_memory_high_if_it_is_nearer_and_still_knows_where_the_kill_is() {
         let tree = |high| {
             let memory = read(&[
                 ("cgroup", "0::/pod/app\n"),
@@ -208,11 +243,12 @@ mod tests {
                 ("fs/pod/app/memory.max", "max\n"),
                 ("fs/pod/app/memory.high", high),
                 ("fs/pod/app/memory.current", "300\n"),
+                ("fs/pod/app/memory.stat", "anon 300\n"),
             ]);
             memory.map(|memory| (memory.limit, memory.usage, memory.is_high, memory.left_under_max))
         };
-        assert_eq!(tree("500\n"), Some((Some(500), 300, true, Some(100))));
-        assert_eq!([tree("800\n"), tree("max\n")], [Some((Some(800), 700, false, None)); 2]);
+        assert_eq!(tree("350\n"), Some((Some(350), 300, true, Some(100))));
+        assert_eq!([tree("500\n"), tree("max\n")], [Some((Some(800), 700, false, None)); 2]);
     }
 
     #[test]
@@ -230,8 +266,8 @@ mod tests {
 
     #[test]
     fn v1_in_docker_mounts_only_its_own_cgroup() {
-        let mounts = "41 36 0:42 / @/unified rw - cgroup2 cgroup2 rw\n\
-                      40 36 0:36 /docker/ab @/my\\040fs ro master:9 - cgroup cgroup rw,memory\n";
+        let mounts = "41 36 0:42 / /unified rw - cgroup2 cgroup2 rw\n\
+                      40 36 0:36 /docker/ab /my\\040fs ro master:9 - cgroup cgroup rw,memory\n";
         let stat = "cache 1\nrss 1\nhierarchical_memory_limit 4096\ntotal_cache 900\ntotal_rss 2000\ntotal_shmem 100\n";
         let memory = read(&[
             ("cgroup", "5:cpu,cpuacct:/other\n4:memory:/docker/ab\n0::/\n"),

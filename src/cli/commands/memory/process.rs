@@ -21,7 +21,7 @@ fn read(proc: &Path, pid: u32) -> Result<OutsideBreakdown> {
     let dir = living_thread(proc, pid)?;
     let mappings = read_mappings(&dir, None).map_err(|cause| refusal(pid, &dir.join("smaps"), &cause))?;
     let process = ProcessMemory::read(&dir).map_err(|cause| refusal(pid, &dir.join("status"), &cause))?;
-    let cgroup = Cgroup::of_stranger(&dir).and_then(|cgroup| cgroup.read());
+    let cgroup = Cgroup::find(&dir).and_then(|cgroup| cgroup.read());
     let pressure =
         enforced_pressure(process, cgroup).unwrap_or(Pressure { used: process.rss(), limit: None });
     let readings = kernels_counts(process, mappings, PeakAndThreads::read(&dir));
