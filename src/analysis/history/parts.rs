@@ -2,7 +2,8 @@
 
 use crate::analysis::breakdown::Breakdown;
 
-/// Bytes. All but `allocated` are resident, and count against the limit.
+/// Bytes. All but `allocated` are resident, and count against the limit. What is swapped out counts as resident too,
+/// or a leak whose pages go cold would look flat.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct MemoryParts {
     /// What the application holds, written to or not.
@@ -43,12 +44,13 @@ impl MemoryParts {
         // Without a limit of its own, the cgroup may be a whole machine's.
         let cgroup = memory.cgroup.filter(|cgroup| cgroup.limit.is_some()).map(|cgroup| cgroup.parts);
         let is_limit_on_rss = limit.is_some() && limit != memory.cgroup.and_then(|cgroup| cgroup.limit);
+        let swapped_heap = memory.swapped.min(memory.allocated.saturating_sub(parts.live_heap));
         Self {
             allocated: memory.allocated,
-            live_heap: parts.live_heap,
+            live_heap: parts.live_heap + swapped_heap,
             fragmentation: parts.fragmentation,
             freed_not_returned: parts.freed_not_returned + parts.allocator_metadata,
-            outside: parts.outside_jemalloc,
+            outside: parts.outside_jemalloc + memory.swapped - swapped_heap,
             shared: cgroup.map_or(0, |cgroup| cgroup.tmpfs).max(parts.shared_memory),
             mapped_files: if is_limit_on_rss { parts.mapped_files } else { 0 },
             other_processes: cgroup.map_or(0, |cgroup| cgroup.other_processes),
@@ -78,5 +80,20 @@ impl MemoryParts {
     pub(crate) fn resident(&self) -> u64 {
         let allocator = self.live_heap + self.fragmentation + self.freed_not_returned;
         allocator + self.outside + self.shared + self.mapped_files + self.other_processes + self.kernel
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::breakdown::{Pressure, Readings};
+    use crate::units::MIB;
+
+    #[test]
+    fn memory_that_is_swapped_out_has_not_gone() {
+        let readings =
+            Readings { allocated: 90 * MIB, anonymous: 10 * MIB, swapped: 200 * MIB, ..Readings::default() };
+        let parts = MemoryParts::of(&Breakdown::new(readings, None, Pressure { used: 0, limit: None }), 0);
+        assert_eq!([parts.live_heap, parts.outside, parts.resident()], [90 * MIB, 120 * MIB, 210 * MIB]);
     }
 }
