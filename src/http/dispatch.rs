@@ -139,7 +139,7 @@ async fn serve<B: Body>(app: &Arc<App>, route: Route, head: &Parts, body: B) -> 
 type Received = Result<Vec<u8>, (StatusCode, String)>;
 
 /// Fails if there is no room for the body.
-async fn receive<B: Body>(body: B, limit: usize, room: &mut Reservation) -> Result<Received> {
+async fn receive<B: Body>(body: B, limit: usize, reservation: &mut Reservation) -> Result<Received> {
     let too_large = || {
         let message = format!("the body may be {}; send less at a time", format_bytes(limit as u64));
         Ok(Err((StatusCode::PAYLOAD_TOO_LARGE, message)))
@@ -148,7 +148,7 @@ async fn receive<B: Body>(body: B, limit: usize, room: &mut Reservation) -> Resu
         if length > bytes.capacity() {
             let capacity = length.max(2 * bytes.capacity()).min(limit);
             if capacity > SMALL_BYTES {
-                room.grow_to("this request's body", (capacity + bytes.capacity()) as u64)?;
+                reservation.grow_to("this request's body", (capacity + bytes.capacity()) as u64)?;
             }
             bytes.reserve_exact(capacity - bytes.len());
         }

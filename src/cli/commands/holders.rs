@@ -13,6 +13,7 @@ use crate::cli::input::client::{Client, TokenArgs};
 use crate::cli::input::fetch::locate;
 use crate::cli::input::scan;
 use crate::cli::input::url::Url;
+use crate::cli::output::ending;
 use crate::cli::output::table::{Printable, Tone};
 use crate::cli::output::{Output, holder_text, terminal};
 use crate::error::{Error, Result};
@@ -92,11 +93,11 @@ impl Args {
 
     /// Also gives the route's name for the format.
     fn output(&self, path: &Path) -> Result<(Output, &'static str)> {
-        let format = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-            Some("svg" | "") => "svg",
-            Some("gz" | "pb" | "pprof") => "pprof",
-            Some("folded") => "folded",
-            Some("json") => "json",
+        let format = match &*ending(path) {
+            "svg" | "" => "svg",
+            "gz" | "pb" | "pprof" => "pprof",
+            "folded" => "folded",
+            "json" => "json",
             _ => {
                 return Err(Error::invalid_option(format!(
                     "the ending of {} names no format",

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
+use crate::cli::output::ending;
 use crate::cli::output::terminal::shell_word;
 use crate::cli::output::{Output, write_quietly};
 use crate::error::{Error, Result};
@@ -22,10 +23,6 @@ pub(super) fn check(path: &Path, command: &[OsString]) -> Result<()> {
         );
     }
     Ok(())
-}
-
-fn ending(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }
 
 /// jemalloc's format has no place for another moment.

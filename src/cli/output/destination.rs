@@ -164,3 +164,8 @@ fn identity(path: &Path) -> Option<PathBuf> {
 fn unwritable(path: &Path, cause: &io::Error) -> Error {
     Error::io(format_args!("write to {} (choose another place with -o)", path.display()), cause)
 }
+
+/// What says the format of a file that is to be written: its last extension, in lower case.
+pub(crate) fn ending(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+}

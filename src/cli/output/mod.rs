@@ -7,4 +7,4 @@ pub(super) mod holder_text;
 pub(super) mod table;
 pub(super) mod terminal;
 
-pub(super) use self::destination::{Output, replace, write_quietly};
+pub(super) use self::destination::{Output, ending, replace, write_quietly};

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::target::procfs::StatLine;
 use crate::units::KIB;
 
 /// Among the flags: it was forked, and has not called `exec`.
@@ -30,21 +31,17 @@ pub(crate) struct Stat {
 
 impl Stat {
     pub(crate) fn read(dir: &Path) -> Option<Self> {
-        let text = fs::read(dir.join("stat")).ok()?;
-        // The name before this may hold any bytes.
-        let text = str::from_utf8(text.rsplit(|&byte| byte == b')').next()?).ok()?;
-        let fields = Vec::from_iter(text.split_ascii_whitespace());
-        let number = |index: usize| fields.get(index).and_then(|field| field.parse().ok()).unwrap_or(0_u64);
+        let line = StatLine::read(dir).ok()?;
         Some(Self {
-            state: fields.first()?.chars().next()?,
-            parent: number(1) as u32,
-            flags: number(6),
-            page_faults: [number(7), number(8)],
-            cpu_time: TICK * (number(11) + number(12)) as u32,
-            threads: number(17),
-            started: number(19),
-            address_space: number(20),
-            stack: number(25),
+            state: line.state()?,
+            parent: line.number(4) as u32,
+            flags: line.number(9),
+            page_faults: [line.number(10), line.number(11)],
+            cpu_time: TICK * (line.number(14) + line.number(15)) as u32,
+            threads: line.number(20),
+            started: line.number(22),
+            address_space: line.number(23),
+            stack: line.number(28),
         })
     }
 

@@ -54,7 +54,7 @@ async fn record(
     let _permit = app.recording_permit()?;
     // Better told before the wait than after. By then others will have given back what they have now.
     app.profiler().budget.check_size("a CPU profile", MIN_WORK)?;
-    let mut room = app.profiler().budget.count(0);
+    let mut reservation = app.profiler().budget.count(0);
     let recording = app.monitor.target().cpu()?.start(frequency.unwrap_or(DEFAULT_FREQUENCY))?;
     let keep_collecting = async {
         loop {
@@ -62,7 +62,8 @@ async fn record(
                 tokio::time::sleep(recording.collect()).await;
             }
             // Its lists grow by doubling.
-            if let Err(refusal) = room.grow_to("going on", (2 * recording.size()).next_power_of_two()) {
+            if let Err(refusal) = reservation.grow_to("going on", (2 * recording.size()).next_power_of_two())
+            {
                 return refusal;
             }
         }
@@ -72,7 +73,7 @@ async fn record(
     if let Some(refusal) = refusal {
         profile.note(format!("This profile ended early: {refusal}."));
     }
-    drop(room);
+    drop(reservation);
     let _held = app.profiler().budget.count(profile.size());
     let finish = move || {
         let mut profile = shared.profiler().fit_to_budget(profile)?;

@@ -5,14 +5,14 @@ use std::ops::Range;
 use super::memory::page_size;
 use crate::scan::HiddenRange;
 use crate::scan::heap_map::glibc::Start;
+use crate::target::procfs::StatLine;
 
-/// In /proc/PID/stat, counted from the field behind the name.
-const START_OF_BRK: usize = 44;
+/// Its number among the fields of /proc/PID/stat.
+const START_OF_BRK: usize = 47;
 
 /// From the texts of /proc/PID/stat and maps. Without `brk_end`, the end of that mapping stands for it.
 pub(crate) fn read(stat: &str, maps: &str, version: &str, brk_end: Option<u64>) -> Start {
-    let mut fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-    let brk_start = fields.nth(START_OF_BRK).and_then(|field| field.parse().ok()).filter(|start| *start != 0);
+    let brk_start = Some(StatLine::parse(stat).number(START_OF_BRK)).filter(|start| *start != 0);
     let (mut data, mut anonymous, mut heap) = (Vec::new(), Vec::new(), None::<Range<u64>>);
     for (range, name) in maps.lines().filter_map(writable_mapping) {
         let file = name.rsplit('/').next().unwrap_or_default();

@@ -4,6 +4,8 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use crate::target::procfs::StatLine;
+
 const TIMEOUT: Duration = Duration::from_millis(100);
 const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
@@ -26,12 +28,10 @@ pub(crate) fn let_threads_run(proc_dir: &Path) -> bool {
 
 /// Asleep in a system call, or ended.
 fn is_at_rest(proc_dir: &Path, thread: i32) -> bool {
-    let stat = match std::fs::read(proc_dir.join(format!("task/{thread}/stat"))) {
-        Ok(stat) => stat,
-        Err(cause) => return matches!(cause.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)),
-    };
-    let state = stat.iter().rposition(|byte| *byte == b')').and_then(|name_end| stat.get(name_end + 2));
-    matches!(state, Some(b'S' | b'Z' | b'X'))
+    match StatLine::read(&proc_dir.join(format!("task/{thread}"))) {
+        Ok(stat) => matches!(stat.state(), Some('S' | 'Z' | 'X')),
+        Err(cause) => matches!(cause.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)),
+    }
 }
 
 fn cpu_time(proc_dir: &Path, thread: i32) -> Option<u64> {

@@ -18,6 +18,7 @@ use std::process::ExitCode;
 pub(super) use self::args::Args;
 use crate::analysis::leaks::Verdict;
 use crate::cli::input::loader::url_of;
+use crate::cli::output::ending;
 use crate::cli::output::table::Printable;
 use crate::cli::output::{Output, terminal};
 use crate::error::{Error, Result};
@@ -107,8 +108,4 @@ fn output(args: &Args, path: &Path, files: &[dumps::Candidate]) -> Result<Output
         ));
     }
     Ok(output)
-}
-
-fn ending(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }

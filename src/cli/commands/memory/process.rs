@@ -8,7 +8,7 @@ use crate::analysis::breakdown::Pressure;
 use crate::error::{Error, Result};
 use crate::monitor::accountant::{cgroup_breakdown, kernels_counts};
 use crate::monitor::gauge::enforced_pressure;
-use crate::target::procfs::{Cgroup, PeakAndThreads, ProcessMemory, read_mappings};
+use crate::target::procfs::{Cgroup, PeakAndThreads, ProcessMemory, StatLine, read_mappings};
 
 /// Among the flags in /proc/PID/stat.
 const KERNEL_THREAD: u64 = 0x0020_0000;
@@ -37,24 +37,27 @@ fn read(proc: &Path, pid: u32) -> Result<OutsideBreakdown> {
 /// The directory that tells of the process's memory. The main thread's does not once that has ended.
 fn living_thread(proc: &Path, pid: u32) -> Result<PathBuf> {
     let dir = proc.join(pid.to_string());
-    let stat = Stat::read(&dir).map_err(|cause| {
+    let stat = StatLine::read(&dir).map_err(|cause| {
         if proc.join("self").exists() {
             refusal(pid, &dir.join("stat"), &cause)
         } else {
             Error::unavailable("there is no /proc here, which a PID needs").with_fix("give a service's URL")
         }
     })?;
-    if stat.flags & KERNEL_THREAD != 0 {
+    let (parent, flags) = (stat.number(4), stat.number(9));
+    if flags & KERNEL_THREAD != 0 {
         return Err(Error::unavailable(format!("{pid} is a kernel thread, which has no memory of its own"))
             .with_fix("see the kernel's memory in /proc/meminfo"));
     }
     let threads =
         std::fs::read_dir(dir.join("task")).into_iter().flatten().flatten().map(|entry| entry.path());
-    let living =
-        [dir].into_iter().chain(threads).find(|dir| Stat::read(dir).is_ok_and(|stat| !stat.has_ended));
+    let living = [dir]
+        .into_iter()
+        .chain(threads)
+        .find(|dir| StatLine::read(dir).is_ok_and(|stat| !matches!(stat.state(), Some('Z' | 'X'))));
     living.ok_or_else(|| {
         Error::unavailable(format!("process {pid} is a zombie: it has ended, and holds no memory"))
-            .with_fix(format!("it stays listed until its parent, {}, waits for it", stat.parent))
+            .with_fix(format!("it stays listed until its parent, {parent}, waits for it"))
     })
 }
 
@@ -67,23 +70,6 @@ fn refusal(pid: u32, file: &Path, cause: &io::Error) -> Error {
         io::ErrorKind::PermissionDenied => Error::io(format_args!("read {}", file.display()), cause)
             .with_fix("run this as the process's user or as root, and in a container with the capability SYS_PTRACE"),
         _ => Error::io(format_args!("read {}", file.display()), cause),
-    }
-}
-
-struct Stat {
-    has_ended: bool,
-    parent: u64,
-    flags: u64,
-}
-
-impl Stat {
-    fn read(dir: &Path) -> io::Result<Self> {
-        let stat = std::fs::read(dir.join("stat"))?;
-        // The name before this may hold any bytes.
-        let stat = String::from_utf8_lossy(stat.rsplit(|&byte| byte == b')').next().unwrap_or_default());
-        let field = |index| stat.split_ascii_whitespace().nth(index).unwrap_or_default();
-        let number = |index| field(index).parse().unwrap_or(0);
-        Ok(Self { has_ended: matches!(field(0), "Z" | "X"), parent: number(1), flags: number(6) })
     }
 }
 
