@@ -59,6 +59,7 @@ bool has_prefix(const char *text, const char *prefix);
 int open_notice(const char *kind);
 
 /* channel.c */
+void close_descriptor(int descriptor);
 int channel_connect(void);
 bool channel_send(int socket, const void *bytes, size_t length, int attached);
 ssize_t channel_receive(int socket, void *bytes, size_t length, int *attached);
@@ -115,6 +116,7 @@ struct allocator {
 /* What the hooks call. */
 extern struct allocator next;
 void allocator_find(bool is_preloaded);
+bool allocator_is_bundled(void);
 bool allocator_redirect(bool is_preloaded);
 bool allocator_record(int journal, bool is_preloaded);
 

@@ -67,6 +67,10 @@ static size_t unknown_size(void *block) {
     return 0;
 }
 
+bool allocator_is_bundled(void) {
+    return heaplens_bundled_malloc && !is_built_in;
+}
+
 void allocator_find(bool is_preloaded) {
     if (found.malloc) return;
     struct module first;
@@ -74,7 +78,7 @@ void allocator_find(bool is_preloaded) {
     is_built_in = find_module(find_first("malloc"), &first) && holds(&first, (void *)getauxval(AT_PHDR));
     void *functions[FUNCTION_COUNT];
     for (size_t index = 0; index < FUNCTION_COUNT; index++) {
-        functions[index] = heaplens_bundled_malloc && !is_built_in ? BUNDLED_FUNCTIONS[index]
+        functions[index] = allocator_is_bundled()         ? BUNDLED_FUNCTIONS[index]
                            : is_preloaded && !is_built_in ? find_next(NAMES[index])
                                                           : find_first(NAMES[index]);
     }
@@ -82,7 +86,7 @@ void allocator_find(bool is_preloaded) {
     find_module(found.malloc, &library);
     if (!holds(&library, found.mallctl)) found.mallctl = NULL;
     next = found;
-    if (heaplens_bundled_malloc && !is_built_in) next.memalign = next.aligned_alloc = leniently_aligned;
+    if (allocator_is_bundled()) next.memalign = next.aligned_alloc = leniently_aligned;
     /* glibc's own would give blocks that this allocator cannot free. */
     if (!holds(&library, found.valloc)) next.valloc = page_aligned;
     if (!holds(&library, found.pvalloc)) next.pvalloc = whole_pages;

@@ -1,11 +1,14 @@
 /* The helper's abstract Unix socket, which needs no writable directory. It has no permissions either, so each side
- * asks the kernel who the other is. All of this is safe in a signal handler. */
+ * asks the kernel who the other is. All of this is safe in a signal handler.
+ *
+ * Calls that the C library makes cancellation points go straight to the kernel, since exec and _exit are none. */
 #include "agent.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/un.h>
 #include <time.h>
@@ -17,6 +20,10 @@ union attachment {
     struct cmsghdr header;
     char space[CMSG_SPACE(sizeof(int))];
 };
+
+void close_descriptor(int descriptor) {
+    syscall(SYS_close, descriptor);
+}
 
 static bool limit_waits(int socket) {
     return setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &TIMEOUT, sizeof TIMEOUT) == 0 &&
@@ -34,7 +41,7 @@ static struct ucred peer_of(int socket) {
 int move_out_of_the_way(int descriptor) {
     int moved = descriptor < 0 ? -1 : fcntl(descriptor, F_DUPFD_CLOEXEC, 900);
     if (moved < 0) return descriptor;
-    close(descriptor);
+    close_descriptor(descriptor);
     return moved;
 }
 
@@ -44,9 +51,9 @@ int channel_connect(void) {
     socklen_t size = stpcpy(address.sun_path + 1, settings.channel) - (char *)&address;
     int connection = move_out_of_the_way(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
     if (connection < 0) return -1;
-    bool is_connected = limit_waits(connection) && connect(connection, (struct sockaddr *)&address, size) == 0;
+    bool is_connected = limit_waits(connection) && syscall(SYS_connect, connection, &address, size) == 0;
     if (is_connected && peer_of(connection).pid == settings.program) return connection;
-    close(connection);
+    close_descriptor(connection);
     return -1;
 }
 
@@ -62,7 +69,7 @@ bool channel_send(int socket, const void *bytes, size_t length, int attached) {
             message.msg_control = &attachment;
             message.msg_controllen = sizeof attachment;
         }
-        ssize_t sent = sendmsg(socket, &message, MSG_NOSIGNAL);
+        ssize_t sent = syscall(SYS_sendmsg, socket, &message, MSG_NOSIGNAL);
         if (sent < 0 && errno == EINTR) continue;
         if (sent < 0) return false;
         rest = (struct iovec){(char *)rest.iov_base + sent, rest.iov_len - sent};
@@ -84,7 +91,7 @@ ssize_t channel_receive(int socket, void *bytes, size_t length, int *attached) {
     struct timespec started, now;
     clock_gettime(CLOCK_MONOTONIC, &started);
     ssize_t received;
-    while ((received = recvmsg(socket, &message, MSG_CMSG_CLOEXEC)) < 0) {
+    while ((received = syscall(SYS_recvmsg, socket, &message, MSG_CMSG_CLOEXEC)) < 0) {
         if (errno != EINTR) return -1;
         clock_gettime(CLOCK_MONOTONIC, &now);
         if (now.tv_sec - started.tv_sec > TIMEOUT.tv_sec) return -1;

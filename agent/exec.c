@@ -108,7 +108,7 @@ static bool ask_helper(struct call call, char *const envp[], char *answer, char 
     while (is_sent && (received = channel_receive(socket, answer + length, MAX_ANSWER_BYTES - length, agent)) > 0) {
         length += received;
     }
-    close(socket);
+    close_descriptor(socket);
     for (char *at = answer, *end; count < ANSWER_TEXTS && (end = memchr(at, 0, answer + length - at));) {
         texts[count++] = at;
         at = end + 1;
@@ -151,7 +151,7 @@ static int follow(struct call call, char *const envp[]) {
         *end = NULL;
     }
     int result = perform(call, can_load ? entries : envp), error = errno;
-    if (agent >= 0) close(agent);
+    if (agent >= 0) close_descriptor(agent);
     if (has_buffer) __atomic_clear(&is_buffer_taken, __ATOMIC_RELEASE);
     errno = error;
     return result;

@@ -32,7 +32,7 @@ bool has_prefix(const char *text, const char *prefix) {
 static int connect_and_tell(const char *kind, int attached) {
     int socket = channel_connect();
     if (socket < 0 || channel_send(socket, kind, strlen(kind) + 1, attached)) return socket;
-    close(socket);
+    close_descriptor(socket);
     return -1;
 }
 
@@ -61,9 +61,32 @@ static int fetch_journal(void) {
     int memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC), journal = -1;
     int socket = connect_and_tell(NOTICE_LOAD, memory);
     char answer;
-    if (socket >= 0) channel_receive(socket, &answer, 1, &journal), close(socket);
-    if (memory >= 0) close(memory);
+    if (socket >= 0) channel_receive(socket, &answer, 1, &journal), close_descriptor(socket);
+    if (memory >= 0) close_descriptor(memory);
     return journal;
+}
+
+int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *library);
+DECLARE_NEXT(__register_atfork)
+
+int register_fork_handlers(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *library) {
+    return next___register_atfork()(prepare, parent, child, library);
+}
+
+/* What pthread_atfork calls. At a fork, glibc locks its malloc last and unlocks it first, so that other handlers may
+ * allocate, or wait for a thread that does. jemalloc is the same only if its handlers are registered first. */
+EXPORT int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *library) {
+    allocator_find(true);
+    if (allocator_is_bundled()) hooks_aside(start_if_preloaded);
+    return register_fork_handlers(prepare, parent, child, library);
+}
+
+/* glibc locks its list of streams after the handlers have run, and a thread that has a stream locked may be waiting
+ * for jemalloc. The lock is recursive, so it can be taken ahead of jemalloc's. */
+static void lock_streams_first_at_fork(void) {
+    void *lock = find_first("_IO_list_lock"), *unlock = find_first("_IO_list_unlock");
+    void *reset = find_first("_IO_list_resetlock");
+    if (lock && unlock && reset) pthread_atfork(lock, unlock, reset);
 }
 
 /* Other libraries' constructors run before the agent's, so the first allocation calls this too. */
@@ -78,7 +101,8 @@ void start_if_preloaded(void) {
         next.free(next.malloc(1));
         syscall(SYS_fstat, STDERR_FILENO, &first_stderr);
         int journal = is_first_process() || settings.follows_execs ? fetch_journal() : -1;
-        if (journal >= 0) record_into(journal, true), close(journal);
+        if (journal >= 0) record_into(journal, true), close_descriptor(journal);
+        if (allocator_is_bundled()) lock_streams_first_at_fork();
     }
     errno = error;
 }
@@ -108,12 +132,20 @@ static void remove_added_entries(char **entries) {
     pad_auxiliary_vector(end + 1);
 }
 
+/* The loader's name for the agent is a descriptor's path. The number gets another use, and a debugger that opened it
+ * could wait on a pipe for ever. Every such path is longer than this name. */
+static void rename_own_file(void) {
+    struct module agent;
+    if (find_module(rename_own_file, &agent) && has_prefix(agent.path, "/proc/")) strcpy((char *)agent.path, "heaplens");
+}
+
 /* A child loads the agent from the helper's descriptor instead. */
 static void close_own_file(void) {
     char own[32];
     struct module agent;
     snprintf(own, sizeof own, "/proc/%d/fd/", getpid());
-    if (find_module(close_own_file, &agent) && has_prefix(agent.path, own)) close(atoi(strrchr(agent.path, '/') + 1));
+    if (!find_module(close_own_file, &agent) || !has_prefix(agent.path, own)) return;
+    close_descriptor(atoi(strrchr(agent.path, '/') + 1));
 }
 
 static int journal_to_attach;
@@ -141,6 +173,7 @@ __attribute__((constructor)) static void start(void) {
         remove_added_entries(environ);
         close_own_file();
     }
+    rename_own_file();
     errno = error;
 }
 
@@ -152,7 +185,7 @@ static void take_leave(const char *notice) {
     if (socket < 0) return;
     char heartbeat;
     for (int count = 0; count < MAX_HEARTBEATS && channel_receive(socket, &heartbeat, 1, NULL) == 1; count++) {}
-    close(socket);
+    close_descriptor(socket);
 }
 
 __attribute__((destructor)) static void report_exit(void) {

@@ -31,11 +31,11 @@ void *dlsym(void *scope, const char *name) {
     return find_first(name);
 }
 
-int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *library);
+int register_fork_handlers(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *library);
 
 /* With no library given, the handlers stay through the destructors, in which a program may still fork. */
 int pthread_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void)) {
-    return __register_atfork(prepare, parent, child, 0);
+    return register_fork_handlers(prepare, parent, child, 0);
 }
 
 /* jemalloc's background threads wait on these, and the oldest versions allocate. */

@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -20,10 +21,13 @@
 #define MAX_INSTRUCTIONS 8192
 #define SET_MODE_STRICT 0
 #define SET_MODE_FILTER 1
+#define ON_EVERY_THREAD 1
 
 static struct sock_filter instructions[MAX_INSTRUCTIONS];
 static struct filter {
     size_t first, length;
+    /* The thread that installed it, or zero if every thread got it. */
+    pthread_t thread;
 } filters[MAX_FILTERS];
 static size_t filter_count, instruction_count;
 static bool allows_nothing;
@@ -34,6 +38,8 @@ static bool allows(long number, const long arguments[6]) {
     size_t count = __atomic_load_n(&filter_count, __ATOMIC_ACQUIRE);
     for (const struct filter *filter = filters; filter < filters + count && filter < filters + MAX_FILTERS; filter++) {
         size_t length = __atomic_load_n(&filter->length, __ATOMIC_ACQUIRE);
+        /* Another thread's filter may not be this one's too, and to refuse this call is to make malloc fail. */
+        if (number == SYS_mmap && filter->thread && filter->thread != pthread_self()) continue;
         if (length && !heaplens_filter_allows(instructions + filter->first, length, number, arguments)) return false;
     }
     return !allows_nothing;
@@ -113,6 +119,7 @@ static long install(const struct sock_fprog *program, long number, const long *a
     }
     memcpy(instructions + first, program->filter, program->len * sizeof *instructions);
     filters[index].first = first;
+    filters[index].thread = number == SYS_seccomp && arguments[1] & ON_EVERY_THREAD ? 0 : pthread_self();
     __atomic_store_n(&filters[index].length, program->len, __ATOMIC_RELEASE);
     long result = call(number, arguments);
     if (result < 0) __atomic_store_n(&filters[index].length, 0, __ATOMIC_RELEASE);

@@ -27,3 +27,11 @@ fn read(clock: libc::clockid_t) -> Duration {
     unsafe { libc::clock_gettime(clock, &raw mut time) };
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
+
+/// Sleeps for a tenth of a millisecond. Yielding would not do for a thread of real-time priority, and the C library's
+/// own function could cancel the thread. It may change `errno`.
+pub(crate) fn pause() {
+    let time = libc::timespec { tv_sec: 0, tv_nsec: 100_000 };
+    // SAFETY: the call only reads the time.
+    unsafe { libc::syscall(libc::SYS_nanosleep, &raw const time, 0_usize) };
+}

@@ -21,7 +21,7 @@ const SLOT_COUNT: usize = 512;
 /// The most that the handler takes beyond the kernel's frame.
 const HANDLER_STACK_BYTES: usize = 1024;
 const FREE: u64 = 0;
-const WRITING: u64 = 1;
+const TAKEN: u64 = 1;
 const FULL: u64 = 2;
 
 static SLOTS: OnceLock<Option<Region<Slot>>> = OnceLock::new();
@@ -87,12 +87,14 @@ pub(crate) fn handle(signal: c_int, replaceable: &[libc::sighandler_t]) -> io::R
     Ok(())
 }
 
-/// Hands over the waiting samples, in no particular order. Calls must not overlap.
+/// Hands over the waiting samples, in no particular order.
 pub fn drain(mut visit: impl FnMut(CpuSample<'_>)) {
-    for slot in slots().iter().filter(|slot| slot.state.load(Acquire) == FULL) {
+    let claim = |slot: &&Slot| slot.state.compare_exchange(FULL, TAKEN, Acquire, Relaxed).is_ok();
+    // Looked at first, since even a failed exchange would make every slot's page resident.
+    for slot in slots().iter().filter(|slot| slot.state.load(Relaxed) == FULL).filter(claim) {
         let [kernel_thread, clock, depth] = slot.header.each_ref().map(|word| word.load(Relaxed));
         let frames = slot.frames.each_ref().map(|frame| frame.load(Relaxed));
-        // SAFETY: a full slot has tags, and no handler writes to it.
+        // SAFETY: the slot was full, so it has tags, and it is this thread's.
         let tags = unsafe { (*slot.tags.get()).assume_init() };
         slot.state.store(FREE, Release);
         visit(CpuSample {
@@ -130,7 +132,7 @@ fn record(signal: c_int, context: &libc::mcontext_t) {
     if let Some(receiver) = RECEIVER.get() {
         return receiver(signal, context);
     }
-    let claim = |slot: &&Slot| slot.state.compare_exchange(FREE, WRITING, Acquire, Relaxed).is_ok();
+    let claim = |slot: &&Slot| slot.state.compare_exchange(FREE, TAKEN, Acquire, Relaxed).is_ok();
     let Some(slot) = slots().iter().find(claim) else { return };
     let mut frames = [MaybeUninit::uninit(); unwind::MAX_DEPTH];
     let stack = unwind::interrupted(context, &mut frames);

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
 
 use crate::filter::{self, Owner};
 use crate::ledger::{self, MAX_SAMPLES};
-use crate::lock::Lock;
+use crate::lock::{Blank, Lock};
 use crate::origin::Caller;
 use crate::records::{Block, Records};
 use crate::{countdown, tracker};
@@ -202,7 +202,8 @@ fn take_meter_of_slack() {
 
 pub(crate) fn add(address: usize, size: usize, caller: &mut Caller<'_>) {
     BLOCKS_SINCE_CLEANING.fetch_add(1, Relaxed);
-    for run in std::iter::successors(current(), |run| run.meter.outer.with(|outer| *outer)) {
+    for run in std::iter::successors(current(), |run| run.meter.outer.with(|outer| *outer).filter(Run::is_on))
+    {
         run.meter
             .records
             .with(|records| run.is_on().then(|| ledger::add_to(records, address, size, 1.0, caller)));
@@ -229,7 +230,23 @@ pub(crate) fn is_listed(address: usize) -> bool {
     running().any(|meter| meter.records.with(|records| records.has(address)))
 }
 
-/// Another thread may have had a meter locked.
-pub(crate) fn after_fork_in_child() {
-    all().for_each(|meter| meter.number.store(0, Relaxed));
+/// A child measures nothing for its parent.
+///
+/// # Safety
+/// As for [`Lock::take_over`].
+pub(crate) unsafe fn take_over() {
+    for meter in all() {
+        meter.number.store(0, Relaxed);
+        // SAFETY: the caller's contract is passed on.
+        unsafe {
+            meter.records.take_over();
+            meter.outer.take_over();
+        }
+    }
+}
+
+impl Blank for Option<Run> {
+    fn blank(&self) -> Self {
+        None
+    }
 }

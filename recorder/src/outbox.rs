@@ -64,24 +64,25 @@ pub(crate) fn offer(event: &Event<'_>) {
 pub(crate) fn send_libraries(stack: &[u64]) {
     for mark in stack.iter().map(|address| address >> ADDRESS_BITS).filter(|&mark| mark != 0) {
         let Some(bits) = SENT_MARKS.get(mark as usize / 64) else { continue };
-        if bits.load(Acquire) >> (mark % 64) & 1 == 0 {
-            send_library(mark);
+        if bits.load(Acquire) >> (mark % 64) & 1 == 0 && send_library(mark) {
             bits.fetch_or(1 << (mark % 64), Release);
         }
     }
 }
 
+/// False if no library has that mark yet, as when the frame is garbage.
 #[cold]
-fn send_library(mark: u64) {
-    let Some(library) = libraries::marked(mark as u32) else { return };
+fn send_library(mark: u64) -> bool {
+    let Some(library) = libraries::marked(mark as u32) else { return false };
     let lengths = [library.build_id().count() as u64, library.path().count() as u64];
     let mut bytes = library.build_id().chain(library.path());
     let text = [(); TEXT_WORDS].map(|()| u64::from_le_bytes([(); 8].map(|()| bytes.next().unwrap_or(0))));
     let (start, end, offset, digest) = (library.start, library.end, library.offset, library.digest);
     send(&Event::Library { mark, start, end, offset, digest, lengths, text: &text });
+    true
 }
 
-/// Call it while the lists are locked, so that the reader gives the child exactly the blocks that it has.
+/// Call it while the lists are locked, so that the reader gives the child the blocks that it has.
 pub(crate) fn before_fork() {
     if let Some(journal) = journal().filter(|journal| journal.controls.follows_forks.load(Relaxed) != 0) {
         let child = journal.unique_number();

@@ -16,7 +16,7 @@ mod witnesses;
 
 use self::places::Places;
 use crate::filter::{self, Owner};
-use crate::lock::Lock;
+use crate::lock::{Blank, Lock};
 use crate::origin::{Caller, Origin};
 use crate::peak::Peak;
 use crate::region::Plain;
@@ -232,6 +232,12 @@ impl<const MAX_BLOCKS: usize> Records<MAX_BLOCKS> {
     pub(crate) fn after_fork_in_child(&mut self) {
         self.readers = 0;
         self.sites.restart_peak();
+    }
+}
+
+impl<const MAX_BLOCKS: usize> Blank for Records<MAX_BLOCKS> {
+    fn blank(&self) -> Self {
+        Self::new(self.owner)
     }
 }
 

@@ -80,7 +80,10 @@ pub(crate) struct Sample {
 struct Random(u64);
 
 /// Until this is called, the wrapper samples nothing and leaves the ledger alone.
-pub fn start(host: Host, settings: Settings) {
+///
+/// # Safety
+/// The host's `usable_size` must accept the blocks of every [`Recorded`](crate::Recorded) in the process.
+pub unsafe fn start(host: Host, settings: Settings) {
     reseed();
     HOST.get_or_init(|| host);
     witness::listen_at_start();

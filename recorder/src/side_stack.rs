@@ -8,13 +8,14 @@ use std::ptr::{self, null_mut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
+use crate::clock;
+
 /// The recorder needs a tenth of this. The rest is for a signal handler of the host's that runs meanwhile, and
 /// takes no memory until then.
 const STACK_BYTES: usize = 256 << 10;
 /// A whole page on every platform.
 const GUARD_BYTES: usize = 64 << 10;
 const MAX_STACKS: usize = 64;
-const PAUSE: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 100_000 };
 const MAX_PAUSES: u32 = 10_000;
 
 static SLOTS: [Slot; MAX_STACKS] =
@@ -47,10 +48,7 @@ pub(crate) fn run(work: &mut dyn FnMut()) {
         if pauses == MAX_PAUSES || why == NoStack::OutOfMemory && SLOTS[0].top.load(Relaxed).is_null() {
             return work();
         }
-        // A thread of real-time priority would not yield to those that it waits for. The C library's own
-        // function could cancel the thread.
-        // SAFETY: the call only reads the time.
-        unsafe { libc::syscall(libc::SYS_nanosleep, &PAUSE, 0_usize) };
+        clock::pause();
         pauses += 1;
     }
 }

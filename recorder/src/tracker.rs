@@ -20,7 +20,7 @@ use std::time::Duration;
 use crate::clock::now;
 use crate::countdown;
 use crate::filter::Owner;
-use crate::lock::Lock;
+use crate::lock::{Blank, Lock};
 use crate::origin::Caller;
 pub use crate::records::Block;
 use crate::records::{self, Records, Resizing};
@@ -32,7 +32,7 @@ const OFF: usize = usize::MAX;
 
 /// A block's `detail` is when it was allocated, by [`now`].
 pub(crate) static RECORDS: Lock<Records<MAX_BLOCKS>> = Lock::new(Records::new(Owner::Tracker));
-/// Only taken under the lock of `RECORDS`, so it is free at a fork.
+/// Only taken under the lock of `RECORDS`.
 static REPORTS: Lock<Reports> = Lock::new(Reports::every(0));
 
 /// Reads the tracked blocks.
@@ -128,6 +128,22 @@ impl Reports {
     /// How many there were, with those that were not kept.
     pub fn count(&self) -> usize {
         self.count
+    }
+}
+
+impl Blank for Reports {
+    fn blank(&self) -> Self {
+        Self::every(u64::MAX)
+    }
+}
+
+/// # Safety
+/// As for [`Lock::take_over`].
+pub(crate) unsafe fn take_over() {
+    // SAFETY: the caller's contract is passed on.
+    unsafe {
+        RECORDS.take_over();
+        REPORTS.take_over();
     }
 }
 

@@ -103,6 +103,36 @@ fn the_program_stays_profiled_whatever_it_does() {
     }
 }
 
+/// A hang is ended by `timeout`.
+#[test]
+fn forks_signals_and_cancelled_threads_work_as_they_do_alone() {
+    let library = build("awkward.c", &["-pthread", "-DLIBRARY", "-shared", "-fPIC"]);
+    let (program, directory) = (build("awkward.c", &["-pthread", &library]), tempfile::tempdir().unwrap());
+    let all =
+        "fork-handlers fork-streams fork-in-handler collector cancelled-exit cancelled-exec confined-thread";
+    for (habit, allocator) in all.split(' ').flat_map(|habit| [(habit, "keep"), (habit, "jemalloc")]) {
+        // jemalloc's own handlers wait for the lock that the interrupted call has.
+        if (habit, allocator) == ("fork-in-handler", "jemalloc") {
+            continue;
+        }
+        assert_eq!(Command::new(&program).arg(habit).status().unwrap().code(), Some(7), "{habit} alone");
+        let mut command = Command::new("timeout");
+        command.args([
+            "--signal=KILL",
+            "90",
+            HEAPLENS,
+            "run",
+            "--listen=off",
+            "--allocator",
+            allocator,
+            "-o",
+        ]);
+        let output =
+            command.arg(directory.path().join("heap.pb.gz")).args([&program, habit]).output().unwrap();
+        assert_eq!(output.status.code(), Some(7), "{habit} on {allocator}: {output:?}");
+    }
+}
+
 #[test]
 fn a_process_whose_main_thread_has_exited_still_has_a_verdict_and_a_breakdown() {
     let running = Running::start(&mut run(&[&*habits(), "lose-main"]));

@@ -71,6 +71,25 @@ fn a_leak_of_200_kb_fails_every_time_and_the_message_has_its_line() {
 }
 
 #[test]
+fn a_meter_that_outlives_its_outer_one_can_have_that_inside_it() {
+    crate::common::in_own_process(&[], || {
+        let ((begun, has_begun), (ended, has_ended)) = (mpsc::channel(), mpsc::channel());
+        let nest = move || {
+            begun.send(()).unwrap();
+            has_ended.recv().unwrap();
+            measure(forget_a_session).1
+        };
+        let (worker, _) = measure(|| {
+            let worker = thread::spawn(|| (black_box(vec![0_u8; 10]), measure(nest).0).1);
+            has_begun.recv().unwrap();
+            worker
+        });
+        ended.send(()).unwrap();
+        assert_eq!(numbers(&worker.join().unwrap().leaked), (200_000, 1));
+    });
+}
+
+#[test]
 fn a_free_counts_on_any_thread_and_an_older_threads_blocks_do_not() {
     let ((give, gifts), (answer, answers)) = (mpsc::sync_channel::<Vec<u8>>(1), mpsc::sync_channel(1));
     thread::spawn(move || {

@@ -17,7 +17,7 @@ use crate::cpu_timer::CpuTimer;
 use crate::journal::{Event, Journal};
 use crate::origin::Caller;
 use crate::tags::ThreadName;
-use crate::{clock, cpu, outbox, unwind};
+use crate::{clock, cpu, outbox, signal_mask, unwind};
 
 const MAX_TIMERS: usize = 512;
 
@@ -54,10 +54,7 @@ fn follow_period(journal: &Journal, is_blocked: fn() -> bool) {
 }
 
 fn blocks_ticks() -> bool {
-    let mut blocked = u64::MAX;
-    // SAFETY: without a new mask, the call only writes the present one.
-    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, 0_usize, &raw mut blocked, 8_usize) };
-    blocked >> (libc::SIGPROF - 1) & 1 != 0
+    signal_mask::program_blocks(libc::SIGPROF)
 }
 
 #[cold]

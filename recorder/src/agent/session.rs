@@ -17,7 +17,7 @@ use crate::journal::{self, Event, Journal, Set};
 use crate::region::Region;
 use crate::sampler::{self, Host, Settings};
 use crate::tags::ThreadName;
-use crate::{ledger, outbox, setup, side_stack, tracker, unwind, witness};
+use crate::{ledger, lock, outbox, setup, side_stack, tracker, unwind, witness};
 
 static PROCESS: OnceLock<Option<Process>> = OnceLock::new();
 /// The version of the controls that is in force here.
@@ -59,7 +59,8 @@ pub(super) fn start(
     outbox::send(&Event::Started { pid: std::process::id(), side_stacks: side_stack::table(), facts });
     follow_controls(journal);
     let host = Host { usable_size: |block, _| usable_size_of(block), settings: None };
-    sampler::start(host, sampler::settings());
+    // SAFETY: the agent has one allocator, and the function is that one's.
+    unsafe { sampler::start(host, sampler::settings()) };
     Some(())
 }
 
@@ -108,7 +109,8 @@ fn become_child(journal: &Journal, process: &Process) -> bool {
     // Without a parent it is in a PID namespace of its own, where heaplens could not tell when it ends.
     // SAFETY: the call only returns a value.
     let has_parent = unsafe { libc::getppid() } != 0;
-    if journal.controls.follows_forks.load(Relaxed) == 0 || IS_STUCK.load(Relaxed) || !has_parent {
+    let has_no_tables = IS_STUCK.load(Relaxed) || lock::has_lost_a_value();
+    if journal.controls.follows_forks.load(Relaxed) == 0 || has_no_tables || !has_parent {
         return false;
     }
     PARENT.store(outbox::become_process(announced.unwrap_or_else(|| journal.unique_number())), Relaxed);

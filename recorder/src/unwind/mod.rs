@@ -30,6 +30,7 @@ use self::registers::Registers;
 use self::rule::{Base, Rule};
 use self::stack::StackReader;
 pub(crate) use self::stack::{keeping_errno, kernel_thread_id};
+use crate::signal_mask::BlockedSignals;
 
 /// As in jemalloc. A deeper stack loses its outermost frames.
 pub(crate) const MAX_DEPTH: usize = 128;
@@ -59,9 +60,16 @@ impl Start {
 }
 
 /// Runs `work` on a side stack, and leaves `errno` as it was.
+///
+/// In the agent no signal handler runs meanwhile. A garbage collector's would take the side stack for the thread's
+/// own, and one that forks would wait for a lock that its thread holds. That costs two system calls, which would
+/// nearly double the cost of a sample in a Rust program.
 #[inline]
 pub(crate) fn aside(work: &mut dyn FnMut()) {
-    keeping_errno(|| crate::side_stack::run(work));
+    keeping_errno(|| {
+        let _blocked = cfg!(feature = "agent").then(BlockedSignals::new);
+        crate::side_stack::run(work);
+    });
 }
 
 /// From now on, libgcc walks the stacks of blocks.

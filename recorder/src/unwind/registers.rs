@@ -15,7 +15,7 @@ pub(super) struct Registers {
 impl Registers {
     #[inline(always)]
     pub(super) fn of_caller(return_address: u64, sp: u64, fp: u64) -> Option<Self> {
-        Some(Self { pc: (return_address & Self::ADDRESS_BITS).checked_sub(1)?, sp, fp, link: 0 })
+        Some(Self { pc: Self::unsigned(return_address).checked_sub(1)?, sp, fp, link: 0 })
     }
 }
 
@@ -24,7 +24,11 @@ impl Registers {
     pub(super) const SP: gimli::Register = gimli::X86_64::RSP;
     pub(super) const FP: gimli::Register = gimli::X86_64::RBP;
     pub(super) const VENDOR: gimli::Vendor = gimli::Vendor::Default;
-    const ADDRESS_BITS: u64 = u64::MAX;
+
+    #[inline(always)]
+    fn unsigned(return_address: u64) -> u64 {
+        return_address
+    }
 
     #[inline(always)]
     pub(super) fn here() -> Self {
@@ -65,8 +69,16 @@ impl Registers {
     pub(super) const SP: gimli::Register = gimli::AArch64::SP;
     pub(super) const FP: gimli::Register = gimli::AArch64::X29;
     pub(super) const VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
-    /// The bits above hold a signature, with pointer authentication.
-    const ADDRESS_BITS: u64 = (1 << 48) - 1;
+
+    /// Without the signature of pointer authentication, whose width depends on the kernel.
+    #[inline(always)]
+    fn unsigned(mut return_address: u64) -> u64 {
+        // SAFETY: this is `xpaclri`, which changes only that register, and does nothing on an older processor.
+        unsafe {
+            asm!("hint #7", inout("x30") return_address, options(pure, nomem, nostack, preserves_flags))
+        };
+        return_address & ((1 << 48) - 1)
+    }
 
     #[inline(always)]
     pub(super) fn here() -> Self {

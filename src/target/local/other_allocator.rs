@@ -1,4 +1,5 @@
 //! Any other allocator behind the recorder, as `allocator!(A)` declares it.
+#![allow(unsafe_code)]
 
 use std::alloc::Layout;
 
@@ -28,7 +29,8 @@ impl OtherAllocator {
         let Some(settings) = parse_options(&std::env::var(VARIABLE).unwrap_or_default()) else {
             return Self::SwitchedOff(allocator);
         };
-        sampler::start(Host { usable_size, settings: None }, settings);
+        // SAFETY: only the macro leads here, with the function for the allocator that it has put behind the wrapper.
+        unsafe { sampler::start(Host { usable_size, settings: None }, settings) };
         Self::Sampled(allocator)
     }
 }

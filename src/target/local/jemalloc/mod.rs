@@ -56,10 +56,12 @@ impl Jemalloc {
                 controls::sample_new_threads();
                 controls::sample_this_thread(true);
             }
-            sampler::start(
-                Host { usable_size: allocator::usable_size, settings: Some(read_settings) },
-                settings,
-            );
+            let host = Host { usable_size: allocator::usable_size, settings: Some(read_settings) };
+            #[allow(unsafe_code)]
+            // SAFETY: the macro has made jemalloc the allocator behind the wrapper.
+            unsafe {
+                sampler::start(host, settings)
+            };
             Feed::Wrapper
         } else if !hooks::install_ledger() {
             Feed::Nothing
