@@ -46,24 +46,33 @@ let
   forChecks = common // {
     cargoArtifacts = craneLib.buildDepsOnly common;
   };
-in
-{
-  inherit manifest;
 
-  package = craneLib.buildPackage (
-    forPackage
+  command = forPackage // {
+    cargoArtifacts = craneLib.buildDepsOnly forPackage;
+    dontStrip = true;
+    # An image whose `heaplens run` cannot work must not be built.
+    env = common.env // {
+      HEAPLENS_REQUIRE_AGENT = "1";
+    };
+    nativeBuildInputs = [
+      pkgs.nukeReferences
+      pkgs.removeReferencesTo
+    ];
+    # jemalloc's DWARF names header directories, which would pull the compiler into the image.
+    postFixup = ''
+      remove-references-to -t ${stdenv.cc.cc} -t ${lib.getDev stdenv.cc.libc} $out/bin/*
+    '';
+    disallowedRequisites = [ stdenv.cc.cc ];
+    meta = {
+      inherit (manifest) description;
+      mainProgram = "heaplens";
+    };
+  };
+
+  # A build of its own, so that no other output depends on the static link.
+  withStaticLink = craneLib.buildPackage (
+    command
     // {
-      cargoArtifacts = craneLib.buildDepsOnly forPackage;
-      dontStrip = true;
-      # An image whose `heaplens run` cannot work must not be built.
-      env = common.env // {
-        HEAPLENS_REQUIRE_AGENT = "1";
-      };
-      nativeBuildInputs = [
-        pkgs.nukeReferences
-        pkgs.removeReferencesTo
-      ];
-      # `static` is for a container that has no Nix store. As a second output it costs only a second link.
       outputs = [
         "out"
         "static"
@@ -74,17 +83,15 @@ in
         install -D -t $static/bin target/''${CARGO_BUILD_TARGET-}/release/heaplens
         nuke-refs $static/bin/heaplens
       '';
-      # jemalloc's DWARF names header directories, which would pull the compiler into the image.
-      postFixup = ''
-        remove-references-to -t ${stdenv.cc.cc} -t ${lib.getDev stdenv.cc.libc} $out/bin/*
-      '';
-      disallowedRequisites = [ stdenv.cc.cc ];
-      meta = {
-        inherit (manifest) description;
-        mainProgram = "heaplens";
-      };
     }
   );
+in
+{
+  inherit manifest;
+
+  package = craneLib.buildPackage command;
+  # For a container that has no Nix store.
+  inherit (withStaticLink) static;
 
   # Each covers the workspace's default members, which are heaplens and the recorder.
   checks = {

@@ -1,10 +1,10 @@
 # The init container of k8s/components/inject. It leaves a heaplens that needs no other file in /heaplens.
 pkgs:
-{ package, manifest, ... }:
+{ static, manifest, ... }:
 pkgs.dockerTools.buildLayeredImage {
   name = "heaplens-inject";
   tag = "latest";
-  contents = [ package.static ];
+  contents = [ static ];
   config = {
     User = "65534:65534";
     Entrypoint = [ "/bin/heaplens" ];
