@@ -13,7 +13,8 @@
 //!
 //! <http://127.0.0.1:9334> then shows a leak verdict, where the memory is, and a flamegraph.
 //! [`Config`] has the settings and a tower service for the application's own router. [`snapshot()`] gives
-//! the heap without HTTP.
+//! the heap without HTTP, and [`measure()`] the exact bytes of a closure, for tests. [`allocator!`] can also wrap
+//! an allocator other than jemalloc.
 //!
 //! # Features
 //!
@@ -21,10 +22,10 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `tracing` | `SpanLayer`, and tracking reports as `tracing` events |
+//! | `tracing` | `SpanLayer`, `SpanFieldsLayer`, and tracking reports as `tracing` events |
 //! | `inferno` | `renderer=inferno`: the classic flamegraph |
 //! | `unprefixed` | jemalloc also replaces C's `malloc`, so what C libraries allocate is seen |
-//! | `jemalloc_pprof` (default) | Sampling is switched through that crate's `PROF_CTL`; holds jemalloc at 0.7 |
+//! | `jemalloc_pprof` (default) | Sampling is switched through that crate's `PROF_CTL`; pins tikv-jemallocator to 0.7 |
 //! | `cli` (default) | The `heaplens` command |
 
 // Without jemalloc some of the crate is never reached, and without profiling most of it.

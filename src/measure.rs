@@ -28,7 +28,7 @@ pub struct Usage {
 
 /// Some blocks, and where they came from. It displays with the lines that allocated most.
 ///
-/// If the work could not be measured, both numbers are `u64::MAX`, so that no bound holds. It then displays why.
+/// If the work could not be measured, both numbers are `u64::MAX`, so that no upper bound holds. It then displays why.
 #[derive(Clone)]
 pub struct Amount {
     /// As they were asked for, before the allocator rounds them up.

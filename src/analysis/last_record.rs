@@ -47,8 +47,14 @@ pub(crate) struct UsedParts {
 pub(crate) struct Outline {
     pub(crate) usage: Usage,
     pub(crate) heap: u64,
-    /// The functions that hold most, largest first, each with its bytes.
-    pub(crate) sites: Vec<(String, u64)>,
+    /// Those that hold most, largest first.
+    pub(crate) sites: Vec<OutlinedSite>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct OutlinedSite {
+    pub(crate) function: String,
+    pub(crate) bytes: u64,
 }
 
 impl UsedParts {

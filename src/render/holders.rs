@@ -1,6 +1,6 @@
 //! Holders in words, which the terminal and the page each set in their own way.
 
-use crate::analysis::holders::{Holder, Hop, Undecided};
+use crate::analysis::holders::{Holder, Hop, Reason, Undecided};
 use crate::analysis::leaks::Suspect;
 use crate::profile::{end_of_path, short_name, short_path};
 use crate::units::{format_bytes, format_count};
@@ -138,7 +138,14 @@ fn unknown(part: &Undecided) -> Paragraph<'_> {
     let mut line = vec![words("The scan cannot tell who holds "), Piece::Size(part.bytes)];
     line.extend([Piece::Gap, words("from ")]);
     line.extend(site(&part.function, &part.location));
-    line.extend([words(":"), Piece::Gap, words(&part.reason)]);
+    let reason = match part.reason {
+        Reason::Moved => "pointers to it moved during the scan",
+        Reason::Spare => "only what looks like a container's unused space points to it",
+        Reason::Stale => "only stale-looking pointers lead to it, and more of its kind is unreachable",
+        Reason::Registers => "nothing in memory points to it, but a thread's registers could not be read",
+        Reason::Unknown => "a newer heaplens command can say why",
+    };
+    line.extend([words(":"), Piece::Gap, words(reason)]);
     vec![line]
 }
 

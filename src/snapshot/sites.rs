@@ -9,7 +9,7 @@ use crate::units::format_bytes;
 /// A function, and the live bytes that are credited to it: a row of `heaplens top` or `heaplens diff`.
 ///
 /// It displays as `12.0 MiB ± 4.9 MiB in shop::cart::add (src/cart.rs:7)`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Site {
     /// Most often the innermost function of your own on the stack.

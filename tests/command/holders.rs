@@ -50,7 +50,7 @@ fn report() -> Value {
                 ],
             },
         ],
-        "undecided": [{ "bytes": 3 << 20, "objects": 9, "reason": "it moved", "function": "shop::send" }],
+        "undecided": [{ "bytes": 3 << 20, "objects": 9, "reason": "moved", "function": "shop::send" }],
         "total": 114 << 20, "notes": ["A path is one way."], "of_a_newer_service": 1,
     })
 }
@@ -62,7 +62,7 @@ const TEXT: &str = "\
 48.0 MiB unreachable: a cycle of an Arc<Cart> (cart.rs:18) and an Arc<Line> (cart.rs:20)
   7,800 cycles, allocated mostly by cart::price (cart.rs:19)
 
-The scan cannot tell who holds 3.0 MiB from shop::send: it moved
+The scan cannot tell who holds 3.0 MiB from shop::send: pointers to it moved during the scan
 
 2.0 MiB more is spread too thin to list
 
@@ -154,7 +154,7 @@ Who holds what shop::parse (model.rs:4) allocated:
   61.0 MiB in 16,000 entries, allocated by shop::parse (model.rs:4), held through
     task shop::main -> Arc<App> -> a table grown at session::login (session.rs:13)
 
-  The scan cannot tell who holds 3.0 MiB from shop::send: it moved
+  The scan cannot tell who holds 3.0 MiB from shop::send: pointers to it moved during the scan
 ";
     assert_eq!(asked.stdout, plain.stdout + holders);
     assert!(asked.stderr.ends_with("-o report.html --holders --skip a\n"), "{asked:?}");

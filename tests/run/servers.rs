@@ -44,12 +44,9 @@ fn assert_names_a_worker(command: &mut Command, name: &str, stop: &str, mut ask:
     running.child.wait().unwrap();
     let report = report.unwrap();
     let suspect = &report["suspects"][0];
-    let (pid, command) = suspect["processes"][0]
-        .as_str()
-        .and_then(|it| it.split_once(' '))
-        .unwrap_or_else(|| panic!("{report}"));
-    assert!(suspect["function"] == "remember_answer" && command == format!("({name})"), "{report:#}");
-    assert_ne!(pid, running.child.id().to_string());
+    let process = &suspect["processes"][0];
+    assert!(suspect["function"] == "remember_answer" && process["name"] == name, "{report:#}");
+    assert_ne!(process["pid"].as_u64().unwrap(), u64::from(running.child.id()));
 }
 
 #[test]

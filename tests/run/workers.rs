@@ -68,7 +68,8 @@ fn a_leak_in_one_worker_is_named_with_its_process() {
     let running = workers(&[], &["leak"]);
     let suspect = running.only_suspect();
     assert_eq!(suspect["function"], "keep_session");
-    assert_eq!(suspect["processes"], serde_json::json!([format!("{} (workers)", running.said)]));
+    let pid: u32 = running.said.parse().unwrap();
+    assert_eq!(suspect["processes"], serde_json::json!([{ "pid": pid, "name": "workers" }]));
 }
 
 #[test]

@@ -6,6 +6,7 @@
 use hashbrown::HashMap;
 
 use super::groups::{Forest, Group, Share};
+use super::holder_report::Reason;
 use super::sites::Kind;
 use crate::scan::Label;
 
@@ -28,7 +29,7 @@ pub(super) enum State {
     Reachable,
     Lost,
     Cycle,
-    Undecided(&'static str),
+    Undecided(Reason),
     /// Too small for an entry.
     Other,
 }

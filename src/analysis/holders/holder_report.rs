@@ -54,8 +54,21 @@ pub(crate) struct Hop {
 pub(crate) struct Undecided {
     pub(crate) bytes: u64,
     pub(crate) objects: u64,
-    /// A clause, as in `pointers to it moved during the scan`.
-    pub(crate) reason: String,
+    pub(crate) reason: Reason,
     pub(crate) function: String,
     pub(crate) location: Option<String>,
+}
+
+/// Why the scan cannot tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Reason {
+    Moved,
+    Spare,
+    Stale,
+    Registers,
+    /// One that only a newer service knows.
+    #[default]
+    #[serde(other)]
+    Unknown,
 }

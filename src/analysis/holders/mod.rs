@@ -22,7 +22,7 @@ use hashbrown::{HashMap, HashSet};
 
 use self::accumulation::State;
 use self::entries::{Entry, Row};
-pub(crate) use self::holder_report::{Holder, HolderReport, Hop, Undecided};
+pub(crate) use self::holder_report::{Holder, HolderReport, Hop, Reason, Undecided};
 pub(crate) use self::hops::Symbols;
 use crate::calendar::unix_seconds;
 use crate::error::Result;
@@ -178,13 +178,7 @@ impl Holders {
             match entry.state {
                 State::Other => {}
                 State::Undecided(reason) => {
-                    report.undecided.push(Undecided {
-                        bytes,
-                        objects,
-                        reason: reason.to_owned(),
-                        function,
-                        location,
-                    });
+                    report.undecided.push(Undecided { bytes, objects, reason, function, location });
                 }
                 state => report.holders.push(Holder {
                     bytes,

@@ -52,8 +52,10 @@ fn lines(report: HolderReport) -> Vec<String> {
         let state = ["", "lost ", "cycle "][usize::from(!it.reachable) + usize::from(it.cycle)];
         format!("{} {} {}: {state}{path}", it.bytes >> 10, it.entries, it.function)
     });
-    held.chain(report.undecided.iter().map(|it| format!("{} {}: {}", it.bytes >> 10, it.function, it.reason)))
-        .collect()
+    held.chain(
+        report.undecided.iter().map(|it| format!("{} {}: {:?}", it.bytes >> 10, it.function, it.reason)),
+    )
+    .collect()
 }
 
 fn all_lines(process: &FakeProcess) -> Vec<String> {
@@ -284,7 +286,7 @@ fn a_cycle_is_shown_whichever_block_comes_first_and_stale_pointers_do_not_hold_i
     assert!(found[0].starts_with("300 150 shop::tiers: cycle "), "{found:?}");
     let hops = ["an Arc allocated at shop::cart", "a vector grown at shop::add"];
     assert!(hops.iter().all(|hop| found[0].contains(hop)), "{found:?}");
-    assert!(found.len() == 2 && found[1].starts_with("100 shop::tiers: only stale-looking"), "{found:?}");
+    assert!(found.len() == 2 && found[1] == "100 shop::tiers: Stale", "{found:?}");
 }
 
 #[test]
@@ -345,7 +347,7 @@ fn a_queue_that_is_consumed_during_the_scan_is_never_called_lost() {
             }
         }));
         let found = all_lines(&process);
-        let words = if is_head_seen { "shop::send: static S0 > " } else { "pointers to it moved" };
+        let words = if is_head_seen { "shop::send: static S0 > " } else { ": Moved" };
         assert!(found.len() == 1 && found[0].contains(words), "{found:?}");
     }
 }
@@ -377,7 +379,7 @@ fn one_lost_block_is_undecided_while_a_thread_may_have_it_in_a_register() {
     process.named("shop::load;alloc::vec::Vec<T>::with_capacity", 2048, &notes(&process, 100));
     assert_eq!(all_lines(&process), ["102 1 shop::parse: lost a vector allocated at shop::load"]);
     process.unread_threads.set(1);
-    assert!(all_lines(&process)[0].ends_with("a thread's registers could not be read"));
+    assert!(all_lines(&process)[0].ends_with(": Registers"));
 }
 
 #[test]

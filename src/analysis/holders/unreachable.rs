@@ -6,14 +6,11 @@ use hashbrown::{HashMap, HashSet};
 
 use super::accumulation::{Point, State};
 use super::groups::{Forest, Group, Share};
+use super::holder_report::Reason;
 use super::pieces::{self, Leak};
 use super::sites::SiteId;
 use crate::scan::{Label, Node, NodeId};
 
-const MOVED: &str = "pointers to it moved during the scan";
-const SPARE: &str = "only what looks like a container's unused space points to it";
-const STALE: &str = "only stale-looking pointers lead to it, and more of its kind is unreachable";
-const IN_REGISTER: &str = "nothing in memory points to it, but a thread's registers could not be read";
 /// If more than this part of a site's memory turned up again, the rest may only have been missed.
 const MAX_MOVED_ONE_IN: u64 = 4;
 /// More separate pieces than this cannot all be in registers.
@@ -31,10 +28,10 @@ pub(super) fn find<'a>(forest: &mut Forest<'a>, has_registers: bool) -> Vec<Poin
 
     let mut points = Vec::new();
     let (mut moved_bytes, stale_by_site) = (HashMap::new(), by_site(forest, stale.clone()));
-    for (tops, reason) in [(moved, MOVED), (spare, SPARE), (stale, STALE)] {
+    for (tops, reason) in [(moved, Reason::Moved), (spare, Reason::Spare), (stale, Reason::Stale)] {
         for (site, tops) in by_site(forest, tops) {
             let share = forest.share(&forest.below(&tops));
-            if reason == MOVED {
+            if reason == Reason::Moved {
                 moved_bytes.insert(site, share.bytes);
             }
             let state = if site.is_some() { State::Undecided(reason) } else { State::Other };
@@ -52,8 +49,12 @@ pub(super) fn find<'a>(forest: &mut Forest<'a>, has_registers: bool) -> Vec<Poin
             let state = match site {
                 // It may be the allocator's, heaplens' own, or long since freed.
                 None => State::Other,
-                Some(_) if moved > (moved + share.bytes) / MAX_MOVED_ONE_IN => State::Undecided(MOVED),
-                Some(_) if !has_registers && entries <= MAX_IN_REGISTERS => State::Undecided(IN_REGISTER),
+                Some(_) if moved > (moved + share.bytes) / MAX_MOVED_ONE_IN => {
+                    State::Undecided(Reason::Moved)
+                }
+                Some(_) if !has_registers && entries <= MAX_IN_REGISTERS => {
+                    State::Undecided(Reason::Registers)
+                }
                 Some(_) => state,
             };
             let stale = forest.below(stale_by_site.get(&site).map_or(&[], Vec::as_slice));

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::groups::{Group, Stacks, group_by};
-use super::leak_report::{GrowingSite, MAX_LISTED};
+use super::leak_report::{GrowingSite, MAX_LISTED, Process};
 use super::trend::Growth;
 use crate::profile::{Blame, Frame, LocationId, PROCESS_LABEL, Pattern, REMAINDER, SPAN_LABEL};
 
@@ -254,7 +254,7 @@ impl<'a> CallTree<'a> {
     }
 
     /// Those that have gained at least a tenth as much as the first.
-    fn growing_processes(&self, node: &Group, gains: &[f64]) -> Vec<String> {
+    fn growing_processes(&self, node: &Group, gains: &[f64]) -> Vec<Process> {
         let samples = &self.stacks.history.stacks().samples;
         let labelled =
             node.stacks.iter().filter_map(|&stack| Some((samples.get(stack).label(PROCESS_LABEL)?, stack)));
@@ -263,7 +263,7 @@ impl<'a> CallTree<'a> {
             Vec::from_iter(group_by(labelled).into_iter().map(|(name, stacks)| (name, gain(stacks))));
         all.sort_by(|a, b| b.1.total_cmp(&a.1));
         let is_notable = |(_, gain): &&(&str, f64)| *gain > 0.0 && *gain >= all[0].1 / 10.0;
-        all.iter().take(MAX_LISTED).filter(is_notable).map(|(name, _)| (*name).to_owned()).collect()
+        all.iter().take(MAX_LISTED).filter(is_notable).map(|(label, _)| Process::of(label)).collect()
     }
 }
 

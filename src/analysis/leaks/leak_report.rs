@@ -84,7 +84,7 @@ pub(crate) struct GrowingSite {
     pub(crate) span: Option<String>,
     /// Under `run` and `attach`: the processes in which it has grown, the most first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) processes: Vec<String>,
+    pub(crate) processes: Vec<Process>,
     /// The stack that grew most, innermost first.
     pub(crate) stack: Vec<String>,
     /// The same stack, with source lines. An older service does not send it.
@@ -144,6 +144,22 @@ impl Unit {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Process {
+    /// `None` for a label that stands for several.
+    pub(crate) pid: Option<u32>,
+    pub(crate) name: String,
+}
+
+impl Process {
+    /// From a sample's label, as in `4242 (nginx)`.
+    pub(super) fn of(label: &str) -> Self {
+        let parts = label.strip_suffix(')').and_then(|label| label.split_once(" ("));
+        let known = parts.and_then(|(pid, name)| Some((pid.parse().ok()?, name)));
+        Self { pid: known.map(|(pid, _)| pid), name: known.map_or(label, |(_, name)| name).to_owned() }
+    }
+}
+
 impl GrowingSite {
     pub(super) fn new(function: &str, series: &[f64], growth: f64) -> Self {
         let series: Vec<u64> = series.iter().map(|bytes| *bytes as u64).collect();
@@ -160,7 +176,8 @@ impl GrowingSite {
     /// As in `4242 (nginx) and 3 more`.
     pub(crate) fn name_processes(&self) -> Option<String> {
         let (first, others) = self.processes.split_first()?;
-        Some(if others.is_empty() { first.clone() } else { format!("{first} and {} more", others.len()) })
+        let first = first.pid.map_or(first.name.clone(), |pid| format!("{pid} ({})", first.name));
+        Some(if others.is_empty() { first } else { format!("{first} and {} more", others.len()) })
     }
 
     pub(crate) fn lacks_its_line(&self) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use crate::analysis::last_record::{Outline, Usage, UsedParts};
+use crate::analysis::last_record::{Outline, OutlinedSite, Usage, UsedParts};
 use crate::calendar::unix_seconds;
 use crate::profile::trace::TraceFrame;
 use crate::profile::{Blame, LocationId, Pattern, Profile, short_name};
@@ -102,13 +102,13 @@ impl Moment {
     }
 
     pub(super) fn of_outline(outline: &Outline) -> Self {
-        let site = |(function, bytes): &(String, u64)| Site {
+        let site = |OutlinedSite { function, bytes }: &OutlinedSite| Site {
             function: function.as_str().into(),
             bytes: *bytes,
             location: None,
             frames: Vec::new(),
         };
-        let rest = outline.sites.iter().fold(outline.heap, |rest, (_, bytes)| rest.saturating_sub(*bytes));
+        let rest = outline.sites.iter().fold(outline.heap, |rest, site| rest.saturating_sub(site.bytes));
         let Usage { time, limit, parts } = outline.usage;
         Self {
             time,
@@ -116,7 +116,7 @@ impl Moment {
             lacks_names: false,
             interval: USUAL_INTERVAL,
             sites: outline.sites.iter().map(site).collect(),
-            unlisted: outline.sites.last().map_or(rest, |(_, smallest)| rest.min(*smallest)),
+            unlisted: outline.sites.last().map_or(rest, |smallest| rest.min(smallest.bytes)),
             used: Some(parts.total()),
             limit,
             parts: Some(parts),
@@ -125,7 +125,9 @@ impl Moment {
 
     pub(crate) fn outline(&self, usage: Usage) -> Outline {
         let largest = self.sites.iter().take(MAX_OUTLINED_SITES);
-        let sites = largest.map(|site| (site.function.to_string(), site.bytes)).collect();
+        let sites = largest
+            .map(|site| OutlinedSite { function: site.function.to_string(), bytes: site.bytes })
+            .collect();
         Outline { usage, heap: self.heap, sites }
     }
 

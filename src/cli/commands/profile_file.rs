@@ -39,6 +39,7 @@ pub(super) fn write(
     path: &Path,
     monitor: &Monitor,
     at: Option<(At, &Jobs)>,
+    view: &ViewOptions,
     notes: Vec<String>,
     when: &str,
 ) -> Result<Vec<String>> {
@@ -53,7 +54,7 @@ pub(super) fn write(
     notes.into_iter().for_each(|note| profile.note(note));
     profiler.symbolize_at_once(&mut profile);
 
-    let view = View::new(&profile, &ViewOptions::default())?;
+    let view = View::new(&profile, view)?;
     let (content, has_every_metric) = match &*ending(path) {
         "svg" => (flamegraph::render(&view, &Style::default()).into(), false),
         "folded" => (folded::write(&view, false), false),

@@ -181,7 +181,7 @@ mod tests {
     /// Each suspect is a function, its location and its rate.
     fn report(verdict: &str, suspects: &[(&str, &str, u64)]) -> Option<LeakReport> {
         let suspect = |(function, location, rate): &(&str, &str, u64)| {
-            json!({"function": function, "location": location, "span": format!("{rate}"), "stack": [], "bytes": rate * 100, "processes": ["7 (shop)"],
+            json!({"function": function, "location": location, "span": format!("{rate}"), "stack": [], "bytes": rate * 100, "processes": [{"pid": 7, "name": "shop"}],
                 "growth": 0, "series": [], "bytes_per_second": rate, "margin": rate / 10, "growing_for": 60})
         };
         let report = json!({"verdict": verdict, "summary": "", "unit": "seconds", "observed": 60, "levelled_off": [],

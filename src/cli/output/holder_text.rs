@@ -129,13 +129,9 @@ mod tests {
             location: Some(hostile()),
             ..Holder::default()
         });
-        let undecided = [Undecided {
-            reason: hostile(),
-            function: hostile(),
-            location: Some(hostile()),
-            ..Undecided::default()
-        }];
+        let undecided =
+            [Undecided { function: hostile(), location: Some(hostile()), ..Undecided::default() }];
         let text = render(&paragraphs(&holders, &undecided, 0, 9), 0, false);
-        assert_eq!(text.matches("x\u{fffd}[2J\u{fffd}\u{fffd}\u{fffd}").count(), 11, "{text}");
+        assert_eq!(text.matches("x\u{fffd}[2J\u{fffd}\u{fffd}\u{fffd}").count(), 10, "{text}");
     }
 }

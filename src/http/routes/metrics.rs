@@ -47,8 +47,6 @@ fn add_memory(gauges: &mut Gauges, memory: &Breakdown) {
     gauges.one("limit_bytes", "HEAPLENS_MEMORY_LIMIT, or else the cgroup's limit.", memory.pressure.limit);
     gauges.one("rss_bytes", "The process's resident memory.", Some(memory.rss));
     gauges.parts("rss_part_bytes", "The parts that add up to heaplens_rss_bytes.", &memory.parts.list());
-    let within = memory.within_parts.list().map(|(_, part)| part);
-    gauges.parts("rss_within_part_bytes", "What is known of the inside of those parts.", &within);
     gauges.one(
         "allocated_bytes",
         "What the application has allocated, resident or not.",

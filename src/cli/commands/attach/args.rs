@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::cli::commands::view_args::SkipArgs;
 use crate::units::parse_duration;
 
 /// Profile a process that is already running, without a restart
@@ -29,6 +30,9 @@ pub(crate) struct Args {
     /// Write the profile at the end: as .svg, .folded or .hprof by the name's ending, else as gzipped pprof
     #[arg(short, long, value_name = "FILE")]
     pub(super) output: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(super) skip: SkipArgs,
 
     /// Attach though the process has a seccomp filter that cannot be read, as a container's default one
     #[arg(long)]

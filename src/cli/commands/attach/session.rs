@@ -15,6 +15,7 @@ use crate::cli::{inject, listen};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::monitor::Monitor;
+use crate::profile::ViewOptions;
 use crate::target::{Heap, Target};
 use crate::units::{MIB, format_bytes};
 
@@ -54,7 +55,7 @@ fn check_headroom(pid: u32) -> Result<()> {
         "process {pid} has only {} left under its memory limit, which the agent might use up",
         format_bytes(left)
     ))
-    .with_fix("raise the limit, or attach earlier in its next life"))
+    .with_fix("raise the limit, or restart the process and attach sooner"))
 }
 
 fn watch(args: &Args, remote: &Arc<Remote>) -> Result<()> {
@@ -81,9 +82,11 @@ fn watch(args: &Args, remote: &Arc<Remote>) -> Result<()> {
     }
     let when =
         if is_running() { "from blocks allocated since heaplens attached" } else { "when the process ended" };
-    let written = args.output.iter().map(|path| profile_file::write(path, &monitor, None, Vec::new(), when));
+    let view = ViewOptions { skip: args.skip.pattern.clone(), ..ViewOptions::default() };
+    let written =
+        args.output.iter().map(|path| profile_file::write(path, &monitor, None, &view, Vec::new(), when));
     let written = written.collect::<Result<Vec<_>>>();
-    match jobs.history().and_then(|history| history.leaks(None)) {
+    match jobs.history().and_then(|history| history.leaks(args.skip.pattern.as_ref())) {
         _ if !is_running() => hint(&format!("process {pid} has ended")),
         Ok(report) => {
             terminal::print(leaks::text::render(&report, terminal::has_colour()))?;

@@ -194,7 +194,7 @@ impl Helper {
             .as_ref()
             .map(|(at, _)| Ok((*at, self.jobs.get().ok_or_else(no_history)?)))
             .transpose();
-        at.and_then(|at| profile_file::write(path, &self.monitor, at, notes, "at exit"))
+        at.and_then(|at| profile_file::write(path, &self.monitor, at, &Default::default(), notes, "at exit"))
             .map_err(|error| error.about(format_args!("{} is not written", path.display())))
     }
 }
