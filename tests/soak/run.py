@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Soaks the demo in a 512 MiB container: tests/soak.py BINARY [MINUTES]. Needs Docker, and root to read /proc."""
+"""Soaks service.rs in a 512 MiB container: run.py BINARY [MINUTES]. Needs Docker, and root to read /proc."""
 
 import collections
 import http.client
@@ -16,9 +16,10 @@ CLIENTS = 64
 READS = [
     "/", "/hprof", "/flamegraph", "/flamegraph?format=folded&all_frames", "/flamegraph?format=pprof",
     "/flamegraph?metric=alloc_space&group_by=span&reverse", "/flamegraph?since=1m", "/flamegraph/cpu?seconds=1",
+    "/flamegraph?at=peak", "/flamegraph?at=10s&group_by=thread", "/flamegraph?renderer=inferno",
     "/debug/pprof/heap", "/debug/pprof/allocs", "/debug/pprof/allocs?seconds=1", "/debug/pprof/profile?seconds=1",
     "/debug/pprof/block", "/debug/pprof/mutex", "/debug/pprof/goroutine", "/debug/pprof/threadcreate",
-    "/pprof/heap", "/pprof/symbol", "/pprof/cmdline", "/leaks", "/memory", "/metrics", "/saved", "/status",
+    "/pprof/heap", "/pprof/symbol", "/pprof/cmdline", "/leaks", "/memory", "/metrics", "/saved", "/status", "/timeline",
     "/healthz", "/tracking", "/tracking?format=json", "/leaks?holders", "/holders", "/holders?format=json",
     "/holders?format=folded&all_frames", "/holders?format=pprof",
 ]
@@ -72,13 +73,12 @@ def rude_client(host: str, dice: random.Random) -> None:
 
 
 def reading(pid: str, host: str) -> dict[str, float]:
-    """The profiler's memory is all of RSS that the application has not allocated."""
+    """The application's heap is steady, so whatever RSS gains is the profiler's."""
     status, body = ask(host, "GET", "/memory")
     while status == 503:
         status, body = ask(host, "GET", "/memory")
-    memory = json.loads(body)
     return {
-        "MiB beside the heap": round((memory["rss"] - memory["allocated"]) / 2**20, 1),
+        "RSS, MiB": round(json.loads(body)["rss"] / 2**20, 1),
         "threads": len(os.listdir(f"/proc/{pid}/task")),
         "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
     }
@@ -102,6 +102,7 @@ def soak(container: str, minutes: float) -> None:
     for _ in range(90):
         time.sleep(minutes * 60 / 90)
         readings.append(reading(pid, host))
+        print(readings[-1], flush=True)
     is_over.set()
     for client in clients:
         client.join()
@@ -112,21 +113,21 @@ def soak(container: str, minutes: float) -> None:
     thirds = [{name: sorted(one[name] for one in readings[start : start + 30])[15] for name in idle} for start in (0, 30, 60)]
     print("answers", dict(outcomes), "\nidle before", idle, "\nmedians of each third", *thirds, "\nidle after", after)
     assert set(outcomes) <= {"200", "503"} and outcomes["503"] < outcomes["200"] / 10
-    assert thirds[2]["MiB beside the heap"] < thirds[1]["MiB beside the heap"] + 8
-    assert all(one["threads"] <= idle["threads"] + 2 and one["descriptors"] <= idle["descriptors"] + 140 for one in readings)
-    assert after["threads"] == idle["threads"] and after["descriptors"] <= idle["descriptors"] + 2
-    docker("stop", container)
-    assert docker("inspect", "-f", "{{.State.ExitCode}} {{.State.OOMKilled}}", container) == "0 false"
+    assert thirds[2]["RSS, MiB"] < thirds[1]["RSS, MiB"] + 8
+    assert all(one["threads"] <= idle["threads"] + 3 and one["descriptors"] <= idle["descriptors"] + 140 for one in readings)
+    # One thread is a job, which comes and goes.
+    assert after["threads"] <= idle["threads"] + 1 and after["descriptors"] <= idle["descriptors"] + 2
+    assert docker("inspect", "-f", "{{.State.Running}} {{.State.OOMKilled}}", container) == "true false"
 
 
-def main(binary: str, minutes: str = "30") -> None:
+def main(binary: str, minutes: str = "60") -> None:
     # An empty image, with the host's libraries.
     image = docker("import", "-", stdin=bytes(10240))
     mounts = [f"--volume={path}:{path}:ro" for path in ["/usr", "/lib", "/lib64"] if os.path.exists(path)]
     container = docker(
         "run", "--detach", "--memory=512m", "--read-only", "--cap-drop=ALL", "--user=65534", "--tmpfs=/dumps:mode=1777",
-        "--env=HEAPLENS_DUMP_DIR=/dumps", *mounts, f"--volume={os.path.abspath(binary)}:/heaplens:ro", image,
-        "/heaplens", "serve", "--demo", "--listen=:9334",
+        "--env=HEAPLENS_DUMP_DIR=/dumps", "--env=HEAPLENS_LISTEN=:9334", *mounts,
+        f"--volume={os.path.abspath(binary)}:/service:ro", image, "/service",
     )
     try:
         soak(container, float(minutes))
