@@ -11,7 +11,7 @@ resources:
 # images:
 #   - name: heaplens
 #     newName: registry.example.com/heaplens
-#     newTag: 0.1.0
+#     newTag: 0.1.1
 
 # To keep the profiles when the pod is evicted or deleted:
 # components:

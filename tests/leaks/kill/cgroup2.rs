@@ -1,4 +1,4 @@
-//! On a real cgroup v2. tests/cgroup2/run.sh runs these in a guest, whose cgroups are theirs to make.
+//! On a real cgroup v2. tests/qemu/cgroup2.sh runs these in a guest, whose cgroups are theirs to make.
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
@@ -21,7 +21,7 @@ struct Pod {
 
 impl Pod {
     fn new(name: &str, limits: &[(&str, usize)]) -> Self {
-        assert!(std::env::var_os("IS_QEMU_GUEST").is_some(), "run this with tests/cgroup2/run.sh");
+        assert!(std::env::var_os("IS_QEMU_GUEST").is_some(), "run this with tests/qemu/cgroup2.sh");
         let path = PathBuf::from("/sys/fs/cgroup").join(name);
         fs::create_dir_all(path.join("app")).unwrap();
         fs::write(path.join("cgroup.subtree_control"), "+memory").unwrap();
@@ -78,7 +78,7 @@ impl Pod {
 }
 
 #[test]
-#[ignore = "needs cgroup v2: run tests/cgroup2/run.sh"]
+#[ignore = "needs cgroup v2: run tests/qemu/cgroup2.sh"]
 fn the_breakdown_adds_up_and_agrees_with_the_kernel() {
     let Some(child) = own_process(|| victim::run()) else { return };
     let pod = Pod::new("breakdown", &[("memory.max", 400)]);
@@ -123,7 +123,7 @@ fn the_breakdown_adds_up_and_agrees_with_the_kernel() {
 }
 
 #[test]
-#[ignore = "needs cgroup v2: run tests/cgroup2/run.sh"]
+#[ignore = "needs cgroup v2: run tests/qemu/cgroup2.sh"]
 fn a_kill_at_memory_max_leaves_profiles_and_a_verdict() {
     let Some(child) = own_process(|| victim::run()) else { return };
     let pod = Pod::new("max", &[("memory.max", 160)]);
@@ -139,7 +139,7 @@ fn a_kill_at_memory_max_leaves_profiles_and_a_verdict() {
 }
 
 #[test]
-#[ignore = "needs cgroup v2: run tests/cgroup2/run.sh"]
+#[ignore = "needs cgroup v2: run tests/qemu/cgroup2.sh"]
 fn a_kill_by_memory_in_sockets_is_put_down_to_the_kernel() {
     let Some(child) = own_process(|| victim::run()) else { return };
     let pod = Pod::new("sockets", &[("memory.max", 180)]);
@@ -151,7 +151,7 @@ fn a_kill_by_memory_in_sockets_is_put_down_to_the_kernel() {
 }
 
 #[test]
-#[ignore = "needs cgroup v2: run tests/cgroup2/run.sh"]
+#[ignore = "needs cgroup v2: run tests/qemu/cgroup2.sh"]
 fn memory_high_is_the_limit_and_profiles_are_saved_before_it_stalls_the_process() {
     let Some(child) = own_process(|| victim::run()) else { return };
     let pod = Pod::new("high", &[("memory.max", 400), ("app/memory.high", 120)]);
