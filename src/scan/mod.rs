@@ -35,6 +35,8 @@ mod scanned;
 mod states;
 #[cfg(test)]
 mod tests;
+#[allow(dead_code, reason = "only the command reads another process")]
+pub(crate) mod thread_stack;
 mod traversal;
 mod tree;
 mod unknown_pointers;

@@ -121,6 +121,14 @@ fn a_signal_that_comes_while_the_thread_is_borrowed_ends_its_wait() {
 
 #[test]
 #[ignore = "needs the right to ptrace"]
+fn a_small_stack_in_a_large_mapping_is_not_borrowed() {
+    let mut target = Running::alone(Command::new(build("stacks.c", &["-pthread", "-Wl,-z,now"])).arg("16"));
+    drop(attach(&target, &[]));
+    assert_eq!(target.finish(), (Some(0), String::new()));
+}
+
+#[test]
+#[ignore = "needs the right to ptrace"]
 fn a_sandbox_that_is_entered_later_is_kept_to_also_after_heaplens_has_gone() {
     for (how, stays) in [("prctl", false), ("seccomp", true)] {
         let mut target = Running::alone(Command::new(build("sandbox.c", &[])).args([how, "later"]));

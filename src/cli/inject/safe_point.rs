@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -20,6 +21,8 @@ use super::thread::Stopped;
 use crate::cli::remote::status_field;
 use crate::error::{Error, Result};
 use crate::format::maps;
+use crate::scan::thread_stack;
+use crate::target::inspect::memory::KernelMemory;
 use crate::target::inspect::thread_state::State;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -209,7 +212,26 @@ fn is_at_safe_place(image: &Image, registers: &user_regs_struct) -> bool {
     }
 }
 
-/// A thread's descriptor lies at the top of its own stack. A coroutine's stack may be a small block in a large mapping.
+/// Whether the thread is on its own stack, with room below. A mapping may have many stacks, or a coroutine's small one.
+fn has_room(
+    image: &Image,
+    mapping: Range<u64>,
+    is_main_stack: bool,
+    registers: &user_regs_struct,
+) -> Option<bool> {
+    let lowest = registers.rsp.checked_sub(STACK_BYTES)?;
+    if is_main_stack {
+        let limits = fs::read_to_string(image.proc_dir.join("limits")).ok()?;
+        let limit = limits.split_once("Max stack size")?.1.split_whitespace().next()?;
+        return Some(mapping.end - lowest <= limit.parse().unwrap_or(u64::MAX));
+    }
+    let memory = KernelMemory::new(Some(image.memory.try_clone().ok()?), None);
+    let stack = thread_stack::of_thread(&memory, registers.fs_base, registers.rsp)?;
+    // The program may have guards of its own, and those of MADV_GUARD_INSTALL show only when they are read.
+    let is_readable = || image.memory.read_exact_at(&mut vec![0; STACK_BYTES as usize], lowest).is_ok();
+    Some(lowest >= stack.start.max(mapping.start) && is_readable())
+}
+
 fn has_sound_stack(image: &Image, maps: &[u8], registers: &user_regs_struct, dir: &Path) -> bool {
     let (pointer, maps) = (registers.rsp, String::from_utf8_lossy(maps));
     let Some(stack) = maps
@@ -219,10 +241,8 @@ fn has_sound_stack(image: &Image, maps: &[u8], registers: &user_regs_struct, dir
     else {
         return false;
     };
-    let is_own =
-        (pointer..stack.end.0).contains(&registers.fs_base) && pointer - stack.start.0 >= STACK_BYTES;
     let mut words = vec![[0; 8]; (HANDLER_BYTES.min(stack.end.0 - pointer) / 8) as usize];
-    if !(is_own || stack.path == "[stack]")
+    if has_room(image, stack.start.0..stack.end.0, stack.path == "[stack]", registers) != Some(true)
         || image.memory.read_exact_at(words.as_flattened_mut(), pointer & !7).is_err()
     {
         return false;
