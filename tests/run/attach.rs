@@ -4,6 +4,8 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
+use serde_json::Value;
+
 use crate::common::Container;
 use crate::support::*;
 
@@ -21,6 +23,23 @@ fn has_files_of_heaplens(target: &Running) -> bool {
     files
         .filter_map(|file| fs::read_link(file.path()).ok())
         .any(|path| path.to_string_lossy().contains("memfd:"))
+}
+
+/// The MiB of the holders whose root has `root` in its name.
+fn mib_held_by(holders: &Value, root: &str) -> f64 {
+    let is_held =
+        |it: &&Value| it["reachable"] == true && it["path"][0]["name"].as_str().unwrap().contains(root);
+    holders["holders"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(is_held)
+        .map(|it| it["bytes"].as_f64().unwrap() / MIB)
+        .sum()
+}
+
+fn holders_of(running: &Running) -> Value {
+    serde_json::from_str(&running.get("/holders?format=json")).unwrap()
 }
 
 /// Gives standard error and then standard output.
@@ -125,6 +144,14 @@ fn a_small_stack_in_a_large_mapping_is_not_borrowed() {
     let mut target = Running::alone(Command::new(build("stacks.c", &["-pthread", "-Wl,-z,now"])).arg("16"));
     drop(attach(&target, &[]));
     assert_eq!(target.finish(), (Some(0), String::new()));
+}
+
+#[test]
+#[ignore = "needs the right to ptrace"]
+fn threads_whose_stacks_share_a_mapping_all_hold_their_blocks() {
+    let target = Running::alone(Command::new(build("stacks.c", &["-pthread", "-Wl,-z,now"])).arg("256"));
+    let holders = holders_of(&attach(&target, &[]));
+    assert_eq!(mib_held_by(&holders, "thread stacks").floor(), 31.0, "{holders:#}");
 }
 
 #[test]

@@ -1,4 +1,5 @@
 //! Scans the first process for holders, from outside. No thread is stopped or signalled, so no registers are read.
+#![allow(unsafe_code)]
 
 use std::fs;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +18,7 @@ use crate::format::maps;
 use crate::scan::heap_map::glibc;
 use crate::scan::{
     self, HeapMap, Hidden, HiddenRange, Interrupt, Limits, Memory, Process, Registers, Root, RootKind, Roots,
-    ScannedHeap,
+    ScannedHeap, thread_stack,
 };
 use crate::target::Scanning;
 use crate::target::inspect::areas::{Areas, root};
@@ -178,10 +179,14 @@ impl Scanned<'_> {
                 _ => main_stack.map(|stack| stack.get().start),
             };
             count += 1;
-            let mapping_of =
-                |pointer| writable.all.iter().map(|range| range.get()).find(|range| range.contains(&pointer));
-            if let Some((pointer, stack)) = pointer.and_then(|pointer| Some((pointer, mapping_of(pointer)?)))
-            {
+            // Memory that is not known to be this thread's stack may be in use, also below the pointer.
+            let stack_at = |pointer| {
+                main_stack.map(HiddenRange::get).filter(|stack| stack.contains(&pointer)).or_else(|| {
+                    let descriptor = robust_list(entry.file_name().to_str()?.parse().ok()?)?;
+                    thread_stack::of_thread(self.memory, descriptor, pointer)
+                })
+            };
+            if let Some((pointer, stack)) = pointer.and_then(|pointer| Some((pointer, stack_at(pointer)?))) {
                 let edge = pointer.saturating_sub(RED_ZONE).max(stack.start) & !7;
                 stacks.extend([
                     root(stack.start..edge, RootKind::DeadStack),
@@ -191,4 +196,12 @@ impl Scanned<'_> {
         }
         (stacks, registers, count.max(1))
     }
+}
+
+/// glibc keeps the head of a thread's list of robust mutexes in its descriptor, and tells the kernel where.
+fn robust_list(id: i32) -> Option<u64> {
+    let (mut head, mut size) = (0_usize, 0_usize);
+    // SAFETY: the call writes only the two words.
+    let outcome = unsafe { libc::syscall(libc::SYS_get_robust_list, id, &raw mut head, &raw mut size) };
+    (outcome == 0).then_some(head as u64)
 }
