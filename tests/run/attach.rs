@@ -156,6 +156,16 @@ fn threads_whose_stacks_share_a_mapping_all_hold_their_blocks() {
 
 #[test]
 #[ignore = "needs the right to ptrace"]
+fn a_call_that_a_running_thread_enters_just_before_its_stop_does_not_fail() {
+    for call in ["io_getevents", "semtimedop"].repeat(2) {
+        let mut target = Running::alone(Command::new(build("brief_waits.c", &[])).arg(call));
+        drop(Running::announced(&mut attach_command(&target, &[])));
+        assert_eq!(target.finish(), (Some(0), String::new()));
+    }
+}
+
+#[test]
+#[ignore = "needs the right to ptrace"]
 fn a_sandbox_that_is_entered_later_is_kept_to_also_after_heaplens_has_gone() {
     for (how, stays) in [("prctl", false), ("seccomp", true)] {
         let mut target = Running::alone(Command::new(build("sandbox.c", &[])).args([how, "later"]));

@@ -113,6 +113,9 @@ pub(super) fn borrow_thread(
             let Ok(registers) = thread.registers().map(as_if_not_stopped) else { continue };
             let is_set = thread.set_registers(&registers).is_ok();
             watch.note(id, registers.orig_rax as i64, arguments_of(&registers));
+            if thread.has_other_cause {
+                continue;
+            }
             sandbox::check(pid, &thread, most_filters, trusts_seccomp)?;
             if is_set
                 && is_at_safe_place(image, &registers)
@@ -188,9 +191,11 @@ fn arguments_of(registers: &user_regs_struct) -> [u64; 4] {
     [registers.rdi, registers.rsi, registers.rdx, registers.r10]
 }
 
-/// A wait that the stop has cut short is made again, unless a signal is handled first.
+/// A call that the stop has made fail is made again, unless a signal is handled first. A thread that was seen to run may
+/// be in any call by now. EINTR says that nothing was done, except from `close`.
 fn as_if_not_stopped(mut registers: user_regs_struct) -> user_regs_struct {
-    if registers.rax as i64 == -i64::from(libc::EINTR) && is_wait(registers.orig_rax as i64, [0; 4]) {
+    let (call, result) = (registers.orig_rax as i64, registers.rax as i64);
+    if result == -i64::from(libc::EINTR) && call >= 0 && call != libc::SYS_close {
         registers.rax = RESTART_UNLESS_HANDLED as u64;
     }
     registers

@@ -15,6 +15,8 @@ pub(super) struct Stopped {
     id: i32,
     /// One that was on its way to the thread.
     signal: c_int,
+    /// It stopped for a signal first. Even one that it ignores makes a call fail while it is traced.
+    pub(super) has_other_cause: bool,
 }
 
 /// # Safety
@@ -26,7 +28,7 @@ unsafe fn request(request: c_uint, id: i32, address: usize, data: usize) -> io::
 }
 
 impl Stopped {
-    /// `None` if it stopped for another reason first, or has ended.
+    /// `None` if it has ended.
     pub(super) fn stop(id: i32) -> io::Result<Option<Self>> {
         let mut status = 0;
         // SAFETY: the requests use no memory, and `waitpid` writes the status.
@@ -40,8 +42,12 @@ impl Stopped {
             }
         }
         let (is_event, signal) = (status >> 16 == libc::PTRACE_EVENT_STOP, libc::WSTOPSIG(status));
-        let thread = libc::WIFSTOPPED(status).then(|| Self { id, signal: if is_event { 0 } else { signal } });
-        Ok(thread.filter(|_| is_event && signal == libc::SIGTRAP))
+        let has_other_cause = !is_event || signal != libc::SIGTRAP;
+        Ok(libc::WIFSTOPPED(status).then(|| Self {
+            id,
+            signal: if is_event { 0 } else { signal },
+            has_other_cause,
+        }))
     }
 
     pub(super) fn registers(&self) -> io::Result<user_regs_struct> {
