@@ -165,6 +165,17 @@ fn a_call_that_a_running_thread_enters_just_before_its_stop_does_not_fail() {
 }
 
 #[test]
+#[ignore = "needs Debian's jemalloc"]
+fn the_caches_of_a_programs_own_jemalloc_are_not_live() {
+    let mut command = run(&[&*build("memory.c", &["-pthread"]), "idle"]);
+    let running = Running::start(command.env("LD_PRELOAD", "libjemalloc.so.2"));
+    let (memory, holders): (Value, _) =
+        (serde_json::from_str(&running.get("/memory")).unwrap(), holders_of(&running));
+    assert!(memory["allocated"].as_f64().unwrap() < 10.0 * MIB, "{memory:#}");
+    assert!(holders["total"].as_f64().unwrap() < 2.0 * MIB, "{holders:#}");
+}
+
+#[test]
 #[ignore = "needs the right to ptrace"]
 fn a_sandbox_that_is_entered_later_is_kept_to_also_after_heaplens_has_gone() {
     for (how, stays) in [("prctl", false), ("seccomp", true)] {

@@ -13,6 +13,8 @@ use crate::scan::{Buffer, Hidden, HiddenRange, Limits, Memory};
 const ARENA_WORDS: usize = 4096;
 const MAX_THREADS: usize = 1 << 16;
 const MAX_BINS: u64 = 256;
+/// 5.3.0 caches no block above 8 MiB, and has so many classes up to there if they are 8 bytes apart.
+const MAX_UNCOUNTED_BINS: u64 = 76;
 const BIN_WORDS: usize = 3;
 const RING_TRIES: usize = 4;
 /// A cache's record and its bins are this near each other in the thread's variables.
@@ -32,19 +34,29 @@ impl Cache {
         let mut words = [0; 5];
         memory.read(Some(record).filter(|record| is_pointer(*record))?, &mut words);
         let [next, _, bins, arena, count] = words;
-        let count = count & 0xffff_ffff;
-        (is_pointer(bins) && is_pointer(arena) && (1..=MAX_BINS).contains(&count)).then_some(())?;
+        (is_pointer(bins) && is_pointer(arena)).then_some(())?;
         // The bins point back to the `tcache_slow_t` that the record is in, which until 5.4 began with two links.
         [record, record.wrapping_sub(16)].contains(&memory.word(bins - 8)).then_some(())?;
+        // 5.3.0 has neither the number of bins nor their capacities here. Later, only a bin without room has none.
+        let [_, full, empty, capacity] = limits_of(memory.word(bins + 16));
+        let is_counted = capacity != 0 || full == empty;
+        let count = if is_counted { count & 0xffff_ffff } else { MAX_UNCOUNTED_BINS };
+        (1..=MAX_BINS).contains(&count).then_some(())?;
         let mut words = Buffer::new(count as usize * BIN_WORDS);
         memory.read(bins, &mut words);
-        // Only the low 16 bits of a stack's end are kept.
         let stack = |bin: &[u64]| {
-            let (head, bytes) = (bin[0], ((bin[2] >> 32) as u16).wrapping_sub(bin[0] as u16));
-            let is_sound = is_pointer(head) && u64::from(bytes) <= (bin[2] >> 48) * 8;
+            let (head, [_, full, empty, _]) = (bin[0], limits_of(bin[2]));
+            let bytes = empty.wrapping_sub(head as u16);
+            let is_sound = is_pointer(head) && bytes <= empty.wrapping_sub(full);
             HiddenRange::new(if is_sound { head..head + u64::from(bytes & !7) } else { 0..0 })
         };
-        let stacks = words.chunks_exact(BIN_WORDS).map(stack).collect();
+        let mut stacks = Vec::from_iter(words.chunks_exact(BIN_WORDS).map(stack));
+        if !is_counted {
+            // The stacks lie one behind the other.
+            let follows = |two: &[HiddenRange]| two[1].get().end.wrapping_sub(two[0].get().end) < 1 << 16;
+            stacks.truncate(1 + stacks.windows(2).take_while(|two| follows(two)).count());
+            stacks.shrink_to_fit();
+        }
         Some((Self { record: Hidden::new(record), bins: Hidden::new(bins), stacks }, next))
     }
 
@@ -93,6 +105,11 @@ impl Cache {
     }
 }
 
+/// A bin's last word: the low 16 bits of its stack's low-water mark, start and end, and its capacity.
+fn limits_of(word: u64) -> [u16; 4] {
+    [0, 16, 32, 48].map(|shift| (word >> shift) as u16)
+}
+
 /// The caches of all the threads that use `arenas`.
 pub(super) fn find(memory: &dyn Memory, arenas: &[u64], limits: &dyn Limits) -> Result<Vec<Cache>> {
     let (mut caches, mut offset) = (Vec::new(), None);
@@ -128,4 +145,28 @@ fn ring_offset(memory: &dyn Memory, arena: u64) -> Option<u64> {
     memory.read(arena, &mut words);
     let is_head = |word: &u64| Cache::read(memory, *word).is_some() && memory.word(word + 24) == arena;
     words.iter().position(is_head).map(|index| index as u64 * 8)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scan::fake::FakeProcess;
+
+    #[test]
+    fn a_cache_is_read_with_or_without_its_number_of_bins() {
+        // Where 5.3.1 has that number, 5.3.0 has the bin that it will tidy next.
+        for (number, capacity) in [(41, 20), (0, 0), (7, 0)] {
+            let (memory, arena, record, bins) = (FakeProcess::default(), 0x10_0000, 0x20_0010, 0x20_0208);
+            memory.write(arena + 80, &[record]);
+            memory.write(record, &[record, record, bins, arena, number]);
+            memory.write(bins - 8, &[record - 16]);
+            for bin in 0..41 {
+                let (full, empty) = (0x30_ff00 + bin * 160, 0x30_ff00 + (bin + 1) * 160);
+                let limits = (full & 0xffff) << 16 | (empty & 0xffff) << 32 | capacity << 48;
+                memory.write(bins + bin * 24, &[empty - bin % 21 * 8, 0, limits]);
+            }
+            let counts = Vec::from_iter(find(&memory, &[arena], &()).unwrap().iter().flat_map(Cache::counts));
+            assert_eq!(counts, Vec::from_iter((0..41).map(|bin| bin % 21)), "{number}");
+        }
+    }
 }
