@@ -11,6 +11,8 @@ use crate::scan::{Limits, Memory};
 
 /// The bins of a cache that each have one size.
 const SMALL_BINS: u64 = 64;
+/// More than there are chunks in a page, whose links are all scrambled alike.
+const CONVINCING_LINKS: usize = 256;
 
 /// How one version of glibc lays them out.
 #[derive(Clone, Copy)]
@@ -22,15 +24,18 @@ pub(super) struct FreeLists {
 }
 
 impl FreeLists {
-    /// For glibc 2.`minor`.
-    pub(super) fn of_version(minor: u32) -> Self {
-        let (bins, counter_bytes) = match minor {
-            ..26 => (0, 0),
-            26..30 => (SMALL_BINS, 1),
-            30..42 => (SMALL_BINS, 2),
-            42.. => (SMALL_BINS + 12, 2),
+    /// The forms that glibc 2.`minor` may have. Distributions put wider counters and scrambled links into older
+    /// versions, as Red Hat did with 2.28.
+    pub(super) fn of_version(minor: u32) -> Vec<Self> {
+        let (bins, counters): (_, &[u64]) = match minor {
+            ..26 => (0, &[0]),
+            26..30 => (SMALL_BINS, &[1, 2]),
+            30..42 => (SMALL_BINS, &[2]),
+            42.. => (SMALL_BINS + 12, &[2]),
         };
-        Self { is_scrambled: minor >= 32, bins, counter_bytes }
+        let form = |is_scrambled, counter_bytes| Self { is_scrambled, bins, counter_bytes };
+        let forms = counters.iter().flat_map(|&bytes| [form(false, bytes), form(true, bytes)]);
+        forms.filter(|form| form.is_scrambled || minor < 32).collect()
     }
 
     /// Of the chunk that a cache is in. A free chunk is handed out whole if its rest is too small to be one.
@@ -47,7 +52,7 @@ impl FreeLists {
 
     /// These links lead to chunks, not to blocks, so the data of a block that was just taken is no link.
     pub(super) fn remove_fast_bins(
-        self,
+        forms: &[Self],
         arena: Arena,
         memory: &mut CachedMemory,
         map: &mut HeapMap,
@@ -55,16 +60,31 @@ impl FreeLists {
     ) -> Result<()> {
         for (head, size) in arena.fast_bins() {
             let (mut chunk, mut count) = (memory.word(head), 0_u32);
+            let best = forms.iter().max_by_key(|form| form.fit(chunk, size, memory, map));
+            let Some(form) = best else { continue };
             while let Some(block) = block_at(map, chunk.wrapping_add(BEFORE_BLOCK), size) {
                 count += 1;
                 if count.is_multiple_of(256) {
                     limits.check()?;
                 }
                 map.remove(block);
-                chunk = self.unscramble(block.start, memory.word(block.start));
+                chunk = form.unscramble(block.start, memory.word(block.start));
             }
         }
         Ok(())
+    }
+
+    /// Whether a fast bin ends properly in this form, and how far it leads. In a heap at a low address, a link that
+    /// is read in the wrong form can lead to a live block.
+    fn fit(self, mut chunk: u64, size: u64, memory: &mut CachedMemory, map: &HeapMap) -> (bool, usize) {
+        let mut seen = hashbrown::HashSet::new();
+        while let Some(block) = block_at(map, chunk.wrapping_add(BEFORE_BLOCK), size)
+            && seen.len() < CONVINCING_LINKS
+            && seen.insert(block.id)
+        {
+            chunk = self.unscramble(block.start, memory.word(block.start));
+        }
+        (chunk == 0, seen.len())
     }
 
     /// If the block at `start` is a thread's cache, takes it and its chunks off the map, and gives it.

@@ -5,7 +5,8 @@
 //!   one a chain of heaps that are aligned to 64 MiB.
 //! - Chunks fill a heap up to the arena's top chunk, or up to two fenceposts. The word before a block has its chunk's
 //!   size, and a bit that says whether the chunk before is in use.
-//! - Chunks in fast bins and in threads' caches count as used there. From 2.32 on, their links are scrambled.
+//! - Chunks in fast bins and in threads' caches count as used there. From 2.32 on, and in some
+//!   builds of older versions, their links are scrambled.
 //! - A large block may be a mapping of its own, which begins with a header that says so.
 //!
 //! What the main arena maps when `brk` fails is not found, and so counts as memory outside the heap.
@@ -15,6 +16,8 @@ mod chunks;
 mod free_lists;
 mod headers;
 mod mapped;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 pub(crate) use self::walk::{Start, map};

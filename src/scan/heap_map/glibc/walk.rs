@@ -62,10 +62,10 @@ pub(crate) fn map(
         }
     }
 
-    let lists = FreeLists::of_version(start.minor_version);
+    let forms = FreeLists::of_version(start.minor_version);
     let mut follower = Follower::new(memory, let_threads_run, limits)?;
     let (mut builder, mut possible_caches) = (Builder::new(limits), Vec::new());
-    let cache_sizes = lists.cache_chunk_sizes();
+    let cache_sizes = Vec::from_iter(forms.iter().flat_map(|form| form.cache_chunk_sizes()));
     for part in parts(start, heaps, limits)? {
         match part {
             Part::Heap(heap) => follower.follow(&heap, &mut |chunks| {
@@ -86,13 +86,14 @@ pub(crate) fn map(
 
     let (mut map, mut cached) = (builder.finish()?, CachedMemory::new(memory, limits)?);
     for arena in arenas {
-        lists.remove_fast_bins(arena, &mut cached, &mut map, limits)?;
+        FreeLists::remove_fast_bins(&forms, arena, &mut cached, &mut map, limits)?;
     }
     for some in possible_caches.chunks(64) {
         limits.check()?;
-        for cache in
-            some.iter().filter_map(|start| lists.remove_cache(start.get(), &mut cached, memory, &mut map))
-        {
+        let remove = |start: &Hidden| {
+            forms.iter().find_map(|form| form.remove_cache(start.get(), &mut cached, memory, &mut map))
+        };
+        for cache in some.iter().filter_map(remove) {
             private.add(cache.start..cache.start + cache.size, limits)?;
         }
     }
