@@ -13,6 +13,8 @@ const FAST_BINS: u64 = 10;
 const TOP_TO_LAST_BIN: u64 = 254 * 8;
 const TOP_TO_NEXT: u64 = 258 * 8;
 const TOP_TO_END: u64 = 263 * 8;
+/// Among the flags, which share the first word with the lock.
+const IS_NOT_CONTIGUOUS: u64 = 2 << 32;
 const MAX_ARENAS: usize = 1 << 14;
 const MAX_HEAPS: usize = 1 << 16;
 const MAX_DATA_BYTES: u64 = 1 << 20;
@@ -71,6 +73,11 @@ impl Arena {
 
     pub(super) fn top(self, memory: &dyn Memory) -> u64 {
         memory.word(self.address.get() + self.top_offset)
+    }
+
+    /// Whether the main arena has mapped memory in place of `brk`. glibc keeps no list of those mappings.
+    pub(super) fn has_left_brk(self, memory: &dyn Memory) -> bool {
+        self.is_main && memory.word(self.address.get()) & IS_NOT_CONTIGUOUS != 0
     }
 
     /// Where the head of each is, and the size of its chunks.

@@ -9,7 +9,7 @@
 //!   builds of older versions, their links are scrambled.
 //! - A large block may be a mapping of its own, which begins with a header that says so.
 //!
-//! What the main arena maps when `brk` fails is not found, and so counts as memory outside the heap.
+//! What the main arena maps when `brk` fails, or is turned off, cannot be found. Such a heap is refused.
 
 mod arenas;
 mod chunks;

@@ -64,3 +64,10 @@ fn an_old_version_may_have_the_lists_of_a_newer_one() {
         assert_eq!(heap.live_blocks(28).unwrap(), live, "{counter_bytes}, {is_scrambled}");
     }
 }
+
+#[test]
+fn a_main_arena_that_has_left_brk_is_refused() {
+    let heap = Heap::new(true);
+    heap.memory.write(ARENA, &[2 << 32]);
+    assert!(heap.live_blocks(36).unwrap_err().to_string().contains("in place of brk"));
+}

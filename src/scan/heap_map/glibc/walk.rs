@@ -7,7 +7,7 @@ use super::chunks::Follower;
 use super::free_lists::FreeLists;
 use super::headers::{BEFORE_BLOCK, IS_MAPPED};
 use super::mapped::MappedChunks;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::scan::heap_map::builder::Builder;
 use crate::scan::heap_map::cached_memory::CachedMemory;
 use crate::scan::heap_map::map::HeapMap;
@@ -50,6 +50,12 @@ pub(crate) fn map(
     let Some(arenas) = start.data.iter().find_map(|data| Arena::find_all(memory, data.get())) else {
         return Ok(None);
     };
+    if arenas.iter().any(|arena| arena.has_left_brk(memory)) {
+        return Err(Error::unavailable(
+            "Holders cannot find all of glibc's heap: its main arena has mapped memory in place of brk.",
+        )
+        .with_fix("Take glibc.malloc.hugetlb out of GLIBC_TUNABLES if it is there, or use jemalloc, as `heaplens run` and `heaplens::allocator!();` do."));
+    }
     let (mut areas, mut private) = (Ranges::default(), Ranges::default());
     let mut heaps = Vec::new();
     for arena in &arenas {
