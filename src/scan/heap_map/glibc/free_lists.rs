@@ -101,18 +101,18 @@ impl FreeLists {
         let cache = self.cache_chunk_sizes().into_iter().find_map(|size| block_at(map, start, size))?;
         let head = |bin| start + self.bins * self.counter_bytes + bin * 8;
         let is_link = |word: u64| word < ADDRESS_LIMIT && word.is_multiple_of(16);
-        (0..SMALL_BINS).all(|bin| is_link(earlier.word(head(bin)))).then_some(())?;
+        (0..self.bins).all(|bin| is_link(earlier.word(head(bin)))).then_some(())?;
         // Later versions count down from the most that a bin may have.
-        let empty = (0..SMALL_BINS).rev().find(|bin| earlier.word(head(*bin)) == 0);
+        let empty = (0..self.bins).rev().find(|bin| earlier.word(head(*bin)) == 0);
         let when_empty = empty.map_or(0, |bin| self.counter(start, bin, |at| earlier.word(at)));
         let mut is_cache = false;
-        for bin in 0..SMALL_BINS {
-            if block_at(map, earlier.word(head(bin)), 32 + bin * 16).is_none() {
+        for bin in 0..self.bins {
+            if block_of_bin(map, earlier.word(head(bin)), bin).is_none() {
                 continue;
             }
             let read = || {
                 let length = self.counter(start, bin, |at| memory.word(at)).abs_diff(when_empty);
-                self.list(memory.word(head(bin)), length, 32 + bin * 16, memory, map)
+                self.list(memory.word(head(bin)), length, bin, memory, map)
             };
             // If a block is taken meanwhile, its data may lead to a live one, but not twice.
             for id in read().filter(|list| read().as_ref() == Some(list)).into_iter().flatten() {
@@ -128,18 +128,18 @@ impl FreeLists {
         word(cache + offset / 8 * 8) >> (offset % 8 * 8) & ((1 << (self.counter_bytes * 8)) - 1)
     }
 
-    /// The numbers of its blocks, if it has just so many, and all in chunks of `size`.
+    /// The numbers of its blocks, if it has just so many, and all of a size for `bin`.
     fn list(
         self,
         mut next: u64,
         length: u64,
-        size: u64,
+        bin: u64,
         memory: &dyn Memory,
         map: &HeapMap,
     ) -> Option<Vec<u32>> {
         let mut ids = Vec::new();
         for _ in 0..length {
-            ids.push(block_at(map, next, size)?.id);
+            ids.push(block_of_bin(map, next, bin)?.id);
             next = self.unscramble(next, memory.word(next));
         }
         (next == 0).then_some(ids)
@@ -148,4 +148,10 @@ impl FreeLists {
 
 fn block_at(map: &HeapMap, start: u64, chunk_bytes: u64) -> Option<Block> {
     map.find(start).filter(|block| block.start == start && block.size + CHUNK_HEADER == chunk_bytes)
+}
+
+/// Each large bin has the chunks from one power of two to the next, beginning with 1 KiB.
+fn block_of_bin(map: &HeapMap, start: u64, bin: u64) -> Option<Block> {
+    let Some(large) = bin.checked_sub(SMALL_BINS) else { return block_at(map, start, 32 + bin * 16) };
+    map.find(start).filter(|block| block.start == start && (block.size + CHUNK_HEADER) >> (10 + large) == 1)
 }

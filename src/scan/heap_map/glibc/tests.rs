@@ -71,3 +71,15 @@ fn a_main_arena_that_has_left_brk_is_refused() {
     heap.memory.write(ARENA, &[2 << 32]);
     assert!(heap.live_blocks(36).unwrap_err().to_string().contains("in place of brk"));
 }
+
+#[test]
+fn the_large_bins_of_a_cache_are_not_live() {
+    let mut heap = Heap::new(true);
+    let (cache, live) = (heap.chunk(768), heap.chunk(5008));
+    // Four bins to a word, and each counts down from seven.
+    heap.memory.write(cache, &[0x0007_0007_0007_0007; 19]);
+    heap.memory.write(cache + 64 * 2, &[0x0007_0005_0007_0006]);
+    heap.list(cache + 76 * 2 + 64 * 8, &[1056], 0);
+    heap.list(cache + 76 * 2 + 66 * 8, &[8176, 4096], 0);
+    assert_eq!(heap.live_blocks(42).unwrap(), [live]);
+}
