@@ -33,6 +33,7 @@ mod replaced;
 mod roots;
 mod scanned;
 mod states;
+mod statics;
 #[cfg(test)]
 mod tests;
 #[allow(dead_code, reason = "only the command reads another process")]

@@ -12,6 +12,7 @@ use super::pending::Pending;
 use super::reader::Reader;
 use super::referrers::{MAX_STRUCT_BYTES, Owners, class_of};
 use super::states::{FETCH_WORDS, Flag, Rank, Referrers, State};
+use super::statics::Statics;
 use super::tree::{LARGE_BYTES, Label, NodeId, Step, Tree};
 use super::unknown_pointers::UnknownPointers;
 use super::vtables::Vtables;
@@ -90,21 +91,27 @@ impl<'a> Traversal<'a> {
     }
 
     pub(super) fn start_from(&mut self, roots: &Roots, reader: &mut Reader<'_>) -> Result<()> {
+        let mut statics = Statics::count(self.map, roots, reader, self.limits)?;
         for root in roots.areas.iter().filter(|root| root.kind != RootKind::DeadStack) {
-            reader.uncached(root.range.get(), &mut |address, words| self.read_root(root, address, words))?;
+            reader.uncached(root.range.get(), &mut |address, words| {
+                self.read_root(root, &mut statics, address, words)
+            })?;
         }
         roots.registers.iter().for_each(|registers| self.read_registers(registers));
         Ok(())
     }
 
-    fn read_root(&mut self, root: &Root, address: u64, words: &[u64]) -> Result<()> {
+    fn read_root(&mut self, root: &Root, statics: &mut Statics, address: u64, words: &[u64]) -> Result<()> {
         for (index, &word) in words.iter().enumerate() {
             let (location, target) = (address + 8 * index as u64, self.map.find(word));
             if target.is_none() && (root.kind == RootKind::Other || !self.unknown.may_be_one(word)) {
                 continue;
             }
             let (label, rank) = match &root.kind {
-                RootKind::Statics => (Label::Static(location), Rank::Static),
+                RootKind::Statics => {
+                    let first = target.map_or(location, |target| statics.first_word(location, target));
+                    (Label::Static(first), Rank::Static)
+                }
                 RootKind::ThreadLocals { thread, program_offset } => {
                     let offset = program_offset.map(|first| first + location - root.range.get().start);
                     // glibc keeps a thread's argument here long after it has been freed.

@@ -44,7 +44,7 @@ pub(crate) enum Label {
     // The others are children of the top.
     /// A tokio task, which this function polls.
     Task(u64),
-    /// The word at this address.
+    /// The word at this address, and in a large array some that follow it. Zero for those that found no room.
     Static(u64),
     /// The offset is into the program's own thread-locals.
     ThreadLocal(Arc<str>, Option<u64>),
@@ -144,7 +144,7 @@ impl Tree {
         let (nodes, recent) = (vec![Node::new(Node::TOP, Label::Plain, 0)], [(u64::MAX, (0, false)); 256]);
         let mut tree = Self { nodes, steps, recent, other_parents, indexed, reserved_steps };
         // These must be there even when the tree is full.
-        for label in [Label::UnknownMemory, Label::Lost, Label::Spare, Label::Moved] {
+        for label in [Label::UnknownMemory, Label::Lost, Label::Spare, Label::Moved, Label::Static(0)] {
             tree.root(label);
         }
         tree
@@ -183,12 +183,16 @@ impl Tree {
     }
 
     pub(super) fn root(&mut self, label: Label) -> NodeId {
-        let is_thread = matches!(label, Label::Thread(_));
+        let is_thread = matches!(label, Label::Thread(_) | Label::ThreadLocal(_, None));
         let step = Step { parent: Node::TOP, field: 0, class: 0, label };
         if self.nodes.len() >= if is_thread { MAX_NODES } else { MANY_NODES }
             && !self.steps.contains_key(&step)
         {
-            return self.root(Label::UnknownMemory);
+            return self.root(match step.label {
+                Label::Static(_) => Label::Static(0),
+                Label::ThreadLocal(thread, Some(_)) => Label::ThreadLocal(thread, None),
+                _ => Label::UnknownMemory,
+            });
         }
         let (id, _) = self.steps.get(&step).copied().unwrap_or_else(|| self.add(step, 0));
         if let node @ Node { label: Label::Task(_), .. } = self.node(id) {

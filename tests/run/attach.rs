@@ -176,6 +176,14 @@ fn the_caches_of_a_programs_own_jemalloc_are_not_live() {
 }
 
 #[test]
+fn a_large_static_array_holds_all_its_blocks_and_none_of_its_neighbours() {
+    let holders = holders_of(&Running::start(&mut run(&[build("table.c", &["-fno-toplevel-reorder"])])));
+    let held =
+        ["static before", "static table", "static after"].map(|root| mib_held_by(&holders, root).floor());
+    assert_eq!(held, [8.0, 48.0, 8.0], "{holders:#}");
+}
+
+#[test]
 #[ignore = "needs the right to ptrace"]
 fn a_sandbox_that_is_entered_later_is_kept_to_also_after_heaplens_has_gone() {
     for (how, stays) in [("prctl", false), ("seccomp", true)] {
