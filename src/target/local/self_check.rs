@@ -37,7 +37,7 @@ pub(super) fn unwinding() -> Vec<Finding> {
     findings
 }
 
-/// Holds the sampled total against the allocator's own. `has_gap` says that older blocks may be unsampled.
+/// Compares the sampled total with the allocator's own. `has_gap` says that older blocks may be unsampled.
 pub(super) fn totals(backend: &dyn Backend, has_gap: bool) -> Option<Finding> {
     if has_missed_samples(&ledger::reader()) {
         let (cause, fix) = MISSED_SAMPLES;
