@@ -43,7 +43,7 @@ impl<'a> Builder<'a> {
         mut live: impl FnMut(u32) -> u64,
     ) -> Result<()> {
         let bytes = size.saturating_mul(count.into());
-        if size < 8 || bytes >= Run::MAX_BYTES || !self.claim(start, bytes) {
+        if size == 0 || !size.is_multiple_of(8) || bytes >= Run::MAX_BYTES || !self.claim(start, bytes) {
             return Ok(());
         }
         self.is_in_chunks = false;

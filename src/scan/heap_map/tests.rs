@@ -70,6 +70,15 @@ fn a_map_agrees_with_a_plain_list() {
 }
 
 #[test]
+fn a_slab_whose_slots_are_not_whole_words_is_left_out() {
+    let mut builder = Builder::new(&());
+    for (start, size) in [(4096, 0), (8192, 1092), (16384, 16)] {
+        builder.add_slab(start, size, 2, |_| 0b10).unwrap();
+    }
+    assert_is_map_of(&builder.finish().unwrap(), &[(16400, 16)]);
+}
+
+#[test]
 fn ranges_are_joined_and_cut() {
     let mut ranges = Ranges::default();
     for range in [50..60, 10..20, 15..30, 70..80, 30..35] {
