@@ -104,12 +104,14 @@ impl Arena {
 
     fn chain(self, memory: &dyn Memory) -> Option<Vec<Heap>> {
         let (address, top) = (self.address.get(), self.top(memory));
-        let (mut heaps, mut start) = (Vec::new(), top / HEAP_BYTES * HEAP_BYTES);
+        let (mut heaps, mut start) = (Vec::<Heap>::new(), top / HEAP_BYTES * HEAP_BYTES);
         while heaps.len() < MAX_HEAPS && start < ADDRESS_LIMIT && start.is_multiple_of(HEAP_BYTES) {
             let mut header = [0; 3];
             memory.read(start, &mut header);
             let [arena, previous, size] = header;
-            if arena != address || size > HEAP_BYTES {
+            // Damage may have closed the chain to a ring, which sooner or later repeats the heap halfway along.
+            let is_ring = heaps.get(heaps.len() / 2).is_some_and(|heap| heap.area.get().start == start);
+            if arena != address || size > HEAP_BYTES || is_ring {
                 break;
             }
             let is_first = start == address / HEAP_BYTES * HEAP_BYTES;
@@ -129,5 +131,25 @@ impl Arena {
         let end = if has_fenceposts { used.end.saturating_sub(16) } else { top };
         let chunks = HiddenRange::new(used.start..end & !15);
         Heap { arena: self, area: HiddenRange::new(area), chunks, has_fenceposts }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+    use crate::scan::fake::FakeProcess;
+
+    #[test]
+    fn a_chain_of_heaps_that_runs_in_a_ring_is_soon_given_up() {
+        let arena = Arena { address: Hidden::new(HEAP_BYTES + 48), top_offset: 96, is_main: false };
+        let (mut process, reads) = (FakeProcess::default(), Cell::new(0));
+        process.before_read = Some(Box::new(move |_, _| assert!(reads.replace(reads.get() + 1) < 200)));
+        process.write(arena.address.get() + 96, &[2 * HEAP_BYTES + 64]);
+        for (heap, previous) in [(2, 3), (3, 4), (4, 5), (5, 3)] {
+            process.write(heap * HEAP_BYTES, &[arena.address.get(), previous * HEAP_BYTES, 4096]);
+        }
+        assert!(arena.heaps(&process, 0..0).is_empty());
     }
 }
