@@ -61,7 +61,7 @@ pub(crate) fn is_own_work() -> bool {
 
 impl ThreadName {
     /// Stands for any thread, when there is no room to tell them apart.
-    pub(crate) const OTHER: Self = Self(*b"[other threads]\0");
+    pub const OTHER: Self = Self(*b"[other threads]\0");
 
     pub(crate) fn ask() -> Self {
         let mut name = [0_u8; 16];

@@ -66,7 +66,8 @@ impl Tally {
         let mut stack: Vec<LocationId> =
             frames.map(|&address| self.book.caller(&mut self.profile, address)).collect();
         stack.extend(is_full.then_some(self.overflow));
-        let values = [1, spent.unwrap_or_default().as_nanos() as i64];
+        // Another process's clock may say anything.
+        let values = [1, i64::try_from(spent.unwrap_or_default().as_nanos()).unwrap_or(0)];
         let labels = self.labels.of(sample.thread, path);
         let index = self.profile.samples.add(&stack, labels, &values);
         if spent.is_none() {
@@ -101,5 +102,20 @@ impl Tally {
             }
         }
         profile
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clock_that_leaps_by_centuries_adds_no_time() {
+        let mut tally = Tally::new(0, COLLECT_EVERY, "process");
+        for thread_clock in [0, u64::MAX].map(Duration::from_nanos) {
+            let tick = Tick { kernel_thread: 1, thread_clock, thread: ThreadName::OTHER, stack: &[4096] };
+            tally.add(&tick, std::iter::empty());
+        }
+        assert_eq!([tally.profile.total(0), tally.profile.total(1)], [2, 0]);
     }
 }
