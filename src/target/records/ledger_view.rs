@@ -68,7 +68,7 @@ impl LedgerView {
                         .get_or_insert_default()
                         .iter_mut()
                         .zip(values)
-                        .for_each(|(sum, value)| *sum += value);
+                        .for_each(|(sum, value)| *sum = sum.saturating_add(*value));
                 }
                 entries.truncate(max_entries);
             }
@@ -143,4 +143,23 @@ pub(crate) fn sampled_bytes(ledger: &ledger::Reader) -> (u64, u64) {
 
 pub(crate) fn has_missed_samples(ledger: &ledger::Reader) -> bool {
     ledger.missed()[0] > 0
+}
+
+#[cfg(test)]
+mod tests {
+    use heaplens_recorder::replica::{Replica, Source};
+    use heaplens_recorder::tags::ThreadName;
+
+    use super::*;
+
+    #[test]
+    fn absurd_sizes_from_another_process_do_not_overflow_the_remainder() {
+        let replica: &Replica = Box::leak(Box::default());
+        for address in 1..=8 {
+            let source = Source { stack: &[address], thread: ThreadName::OTHER, process: "" };
+            replica.count(replica.hold(source, 1 << 62, 1_f64.to_bits()), None);
+        }
+        let view = LedgerView { ledger: replica.reader(), path_label: "process", interval: 4096 };
+        assert_eq!(view.profile(Scope::Live, Some(0), |_| {}).unwrap().total(1), i64::MAX);
+    }
 }
