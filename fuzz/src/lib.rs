@@ -3,82 +3,73 @@
 
 #![allow(dead_code, unused_imports, reason = "only the readers' part of these modules is used")]
 
+#[path = "../../src/analysis/mod.rs"]
+mod analysis;
+#[path = "../../src/calendar.rs"]
+mod calendar;
 #[path = "../../src/error.rs"]
 mod error;
+#[path = "../../src/finding.rs"]
+mod finding;
 #[path = "../../src/format/mod.rs"]
 mod format;
 #[path = "../../src/cli/input/formats/mod.rs"]
 mod formats;
 #[path = "../../src/profile/mod.rs"]
 mod profile;
-#[path = "../../src/analysis/ranking/mod.rs"]
-mod ranking;
+#[path = "../../src/render/mod.rs"]
+mod render;
+#[path = "../../src/scan/mod.rs"]
+mod scan;
+#[path = "../../src/symbols/mod.rs"]
+mod symbols;
 #[path = "../../src/units.rs"]
 mod units;
 
-use std::io::Write;
-
-use formats::ReadOptions;
-use profile::{Profile, THREAD_LABEL, View, ViewOptions};
-use ranking::{Amount, RankedSite, SiteOptions};
-
-/// A dump's body, maps and trailer. Sharing it out among threads changes no total.
-pub fn heap_v2(data: &[u8]) {
-    let dump = [b"heap_v2/", data].concat();
-    if let (Some(whole), Some(shared)) = (read(&dump, false), read(&dump, true)) {
-        assert_eq!(totals(&whole), totals(&shared));
-        check(&shared);
+#[path = "../../src/cli"]
+mod cli {
+    pub(crate) mod commands {
+        pub(crate) mod leaks {
+            pub(crate) mod text;
+        }
+    }
+    pub(crate) mod output {
+        pub(crate) mod holder_text;
+        pub(crate) mod table;
+    }
+    pub(crate) mod remote {
+        mod facts;
+        mod family;
+        // What it calls is private to this folder.
+        #[path = "../../../fuzz/src/journal.rs"]
+        pub(crate) mod journal;
+        mod stat;
     }
 }
 
-/// The names in front of a dump, which are also the answer of `/pprof/symbol`.
-pub fn jeprof_raw(data: &[u8]) {
-    if let Some(mut profile) = read(&[b"--- symbol\n", data].concat(), false) {
-        let _ = formats::jeprof_raw::apply_symbol_page(data, &mut profile);
-        check(&profile);
+#[path = "../../src/target"]
+mod target {
+    pub(crate) mod records {
+        pub(crate) mod cpu_tally;
+        pub(crate) mod ledger_view;
+        mod site_reader;
+    }
+
+    /// The real one is in a file that needs all of `target/`.
+    #[derive(Clone, Copy, PartialEq)]
+    pub(crate) enum Scope {
+        Live,
+        Whole,
     }
 }
 
-/// A first line that is surely a stack, and then any others.
-pub fn folded(data: &[u8]) {
-    read(&[b"main;load 1\n", data].concat(), false).inspect(check);
-}
+mod elf;
+mod heap;
+mod profiles;
+mod verdict;
 
-/// Plain or gzipped.
-pub fn pprof(data: &[u8]) {
-    let _ = format::pprof::read(data).inspect(check);
-}
-
-/// Telling formats apart, and peeling off gzip, UTF-16 and HTTP headers. Gzip changes no total.
-pub fn saved(data: &[u8]) {
-    let Some(plain) = read(data, false) else { return };
-    check(&plain);
-    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none());
-    gzip.write_all(data).unwrap();
-    if let Some(unpacked) = read(&gzip.finish().unwrap(), false) {
-        assert_eq!(totals(&unpacked), totals(&plain));
-    }
-}
-
-fn read(bytes: &[u8], by_thread: bool) -> Option<Profile> {
-    formats::read(bytes, &ReadOptions { metric: None, by_thread }).ok().map(|parsed| parsed.profile)
-}
-
-fn totals(profile: &Profile) -> Vec<i64> {
-    (0..profile.metrics.len()).map(|metric| profile.total(metric)).collect()
-}
-
-/// Whatever a reader accepts must come through the commands' steps with its totals.
-fn check(profile: &Profile) {
-    let options = ViewOptions { group_by: Some(THREAD_LABEL), ..ViewOptions::default() };
-    let view = View::new(profile, &options).unwrap();
-    assert_eq!(totals(&view.profile), totals(profile));
-    assert_eq!(Amount::of(&RankedSite::all(&view, None, &SiteOptions::default())).value, view.total());
-    assert_eq!(Profile::diff(profile, profile).unwrap().samples.len(), 0);
-
-    let text = String::from_utf8(format::folded::write(&view, false)).unwrap();
-    let counts = text.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<i64>().unwrap());
-    assert_eq!(counts.sum::<i64>(), view.total());
-    let back = format::pprof::read(&format::pprof::write(profile)).unwrap();
-    assert_eq!(totals(&back), totals(profile));
-}
+pub use self::cli::remote::journal::journal;
+pub use self::elf::elf;
+pub use self::heap::heap;
+pub use self::profiles::{folded, heap_v2, jeprof_raw, pprof, saved};
+pub use self::verdict::verdict;
