@@ -246,7 +246,9 @@ fn a_wrapper_is_followed_through_exec_and_its_children_are_named() {
 
     let running = Running::start(&mut run(&["sh", "-c", &format!("{} mmap; true", habits())]));
     let status = running.get("/status");
-    assert!(status.contains("(habits) with 64") && status.contains("--children all"), "{status}");
+    // Before Linux 6.2, the kernel's count may lag by some pages.
+    let has_size = ["63.", "64."].iter().any(|size| status.contains(&format!("(habits) with {size}")));
+    assert!(has_size && status.contains("--children all"), "{status}");
     assert!(running.get("/flamegraph").contains("children are not profiled"));
 
     let (output, _) = record(&["sh", "-c", &format!("{} mmap; true", habits())]);

@@ -58,14 +58,15 @@ pub(super) fn locate(
             }
         });
     }
-    let first_arena = pointers.iter().map(|(_, word)| *word).max();
-    // Other variables have the first arena too, but are not followed by nothing but arenas.
+    // Other variables point to the first arena or into it, but are not followed by nothing but arenas.
     let is_array = |&&(at, word): &&(u64, u64)| {
         let is_arena =
             |other: &u64| *other == 0 || (other % BASE_ALIGNMENT).abs_diff(word % BASE_ALIGNMENT) < 4096;
-        Some(word) == first_arena && read(at..at + 8 * (MAX_ARENAS as u64 - 1)).iter().all(is_arena)
+        read(at..at + 8 * (MAX_ARENAS as u64 - 1)).iter().all(is_arena)
     };
-    let (arenas, _) = *pointers.iter().rfind(is_array).ok_or_else(unknown_layout)?;
+    // One that points a little before the arena is of its base.
+    let (arenas, _) =
+        *pointers.iter().filter(is_array).max_by_key(|(_, word)| *word).ok_or_else(unknown_layout)?;
 
     let live = ProbeState::Live { arena: 0 };
     let probes = facts.probes.map(|(start, size)| Probe { start: Hidden::new(start), size, state: live });
