@@ -17,7 +17,8 @@ pub fn process_cpu_time() -> Duration {
     read(libc::CLOCK_PROCESS_CPUTIME_ID)
 }
 
-pub(crate) fn thread_cpu_time() -> Duration {
+/// The CPU time that this thread has used.
+pub fn thread_cpu_time() -> Duration {
     read(libc::CLOCK_THREAD_CPUTIME_ID)
 }
 

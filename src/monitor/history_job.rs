@@ -196,6 +196,7 @@ impl HistoryJob {
         if time < due(&state.schedule) {
             return;
         }
+        let began = self.profiler.clock.work_time();
         let used = self.profiler.gauge.read().ok().map(|reading| reading.pressure().used);
         let recorded = self.snapshot(state.key).map(|heap| {
             // A panic must not leave half a snapshot to be judged.
@@ -212,7 +213,9 @@ impl HistoryJob {
             self.latest.keep_only_a_leak();
         }
         own::release_memory();
-        state.schedule.note_snapshot(time, self.charged(self.age(state) - time));
+        // Not the time that has passed, or a pod that is short of CPU would get its snapshots minutes apart.
+        let took = self.profiler.clock.work_time().saturating_sub(began);
+        state.schedule.note_snapshot(time, self.charged(took.as_secs_f64()));
         if state.failure.is_none() && time >= state.schedule.parts_due() {
             self.record_parts(state);
         }

@@ -82,7 +82,7 @@ impl Schedule {
         (self.spacing() > 2.0 * self.interval).then(|| Duration::from_secs_f64(self.cost()))
     }
 
-    /// Wall time, since the work may be done in another process. The lesser of two, as one may have been paused.
+    /// The lesser of two, as the first has more to do.
     fn cost(&self) -> f64 {
         self.costs[0].min(self.costs[1])
     }
