@@ -76,10 +76,18 @@ impl MemoryParts {
         }
     }
 
+    pub(crate) fn in_allocator(&self) -> u64 {
+        self.live_heap + self.fragmentation + self.freed_not_returned
+    }
+
     /// Without heaplens' own memory, which is bounded.
     pub(crate) fn resident(&self) -> u64 {
-        let allocator = self.live_heap + self.fragmentation + self.freed_not_returned;
-        allocator + self.outside + self.shared + self.mapped_files + self.other_processes + self.kernel
+        self.in_allocator()
+            + self.outside
+            + self.shared
+            + self.mapped_files
+            + self.other_processes
+            + self.kernel
     }
 }
 

@@ -191,6 +191,14 @@ fn list_growth(tree: &CallTree<'_>, options: VerdictOptions, report: &mut LeakRe
         undecided: None,
     };
     report.suspects = growing(Trend::leak).into_iter().map(suspect).collect();
+    let is_from_the_start = |suspect: &Suspect| suspect.growing_for >= 0.75 * report.observed;
+    if report.observed < SUSTAINED_SECONDS
+        && options.unit == Unit::Seconds
+        && report.suspects.first().is_some_and(is_from_the_start)
+    {
+        let note = "The history is only minutes long. A cache that is still filling looks the same, and will level off.";
+        report.notes.push(note.to_owned());
+    }
     let plateaus = nodes.iter().filter_map(|node| match node.trend {
         Trend::LevelledOff { growth, flat_for } => {
             Some(Plateau { site: tree.describe(node, 0, growth), flat_for: round(flat_for) })

@@ -399,3 +399,52 @@ fn a_full_cache_is_no_leak_however_the_runtime_shares_out_its_tasks() {
     });
     assert_eq!(report.verdict, Verdict::None, "{}", report.summary);
 }
+
+#[test]
+fn a_heap_that_drains_into_fragmentation_is_no_leak_unless_memory_grows() {
+    let verdict = |gain: u64| {
+        let mut history = History::default();
+        for step in 0..40 {
+            let (live_heap, fragmentation) = ((200 - 2 * step) << 20, ((2 + gain) * step) << 20);
+            let heap = Profile::of_stacks(&[("shop::cache", live_heap as i64)]);
+            history.record(10.0 * step as f64, &heap, Some(live_heap + fragmentation));
+            history.record_parts(MemoryParts {
+                allocated: live_heap,
+                live_heap,
+                fragmentation,
+                ..Default::default()
+            });
+        }
+        judge(&history, OPTIONS, None).verdict
+    };
+    assert_eq!([0, 4].map(verdict), [Verdict::None, Verdict::Leak]);
+}
+
+/// The shape is that of a redis whose keys expire while its load varies.
+#[test]
+fn keys_that_come_and_go_with_the_load_are_no_leak() {
+    let held = [
+        0, 1, 2, 3, 4, 4, 5, 5, 6, 7, 7, 7, 7, 7, 8, 9, 11, 12, 14, 18, 20, 24, 33, 38, 40, 33, 26, 19, 14,
+        7, 4, 7, 11, 20, 28, 34, 39, 40, 36, 31, 25, 20, 20, 22, 23, 24, 21, 22, 29, 33, 37, 35, 28, 37, 38,
+        38, 47, 46, 48, 52, 45, 33,
+    ];
+    for snapshots in 40..=held.len() as i64 {
+        let report =
+            report(snapshots, |step| Profile::of_stacks(&[("shop::set", held[step as usize] * 4 * MIB)]));
+        assert_ne!(report.verdict, Verdict::Leak, "{}", report.summary);
+    }
+}
+
+#[test]
+fn a_leak_that_has_stopped_does_not_pass_to_its_caller() {
+    let churn = [4, 12, 18, 9, 2, 7, 16, 20, 11, 3, 6];
+    for snapshots in 72..90 {
+        let report = report(snapshots, |step| {
+            Profile::of_stacks(&[
+                ("shop::serve;shop::subscribe", step.min(55) * 3 * MIB),
+                ("shop::serve;shop::parse", churn[step as usize % churn.len()] * MIB),
+            ])
+        });
+        assert!(!report.summary.contains("shop::serve"), "{}", report.summary);
+    }
+}

@@ -7,7 +7,7 @@ use super::evidence::{
     Evidence, FADED, LASTING_SHARE, PAUSES, SLIVER, STOP_DEVIATIONS, SWINGS, Test, WANDER,
 };
 use super::noise::Noise;
-use super::series::{Rise, Series, Window};
+use super::series::{Rise, Series, Window, largest_fall};
 use crate::profile::sampling;
 
 /// The fewest points that can show a shape.
@@ -67,6 +67,13 @@ impl Trend {
     }
 }
 
+/// The levels of a long window can climb by chance, in a series that ebbs and flows as expiring keys do. Such a
+/// climb is far from straight, and no more than twice what the series has given back before.
+fn may_be_a_tide(series: Series<'_>, growth: Growth) -> bool {
+    let fall = largest_fall(series.curve.bytes.iter().copied());
+    !growth.is_even && growth.margin > growth.rate / 2.0 && growth.bytes < SWINGS * fall
+}
+
 impl Test {
     /// The series has at least [`MIN_POINTS`].
     pub(super) fn judge(&self, series: Series<'_>) -> Trend {
@@ -82,7 +89,13 @@ impl Test {
                 let is_rising = if evidence == Evidence::Leak {
                     has_leaked = true;
                     match self.course(window, f64::INFINITY) {
-                        Course::GoesOn => return Trend::Leak(self.growth(window, min_duration)),
+                        Course::GoesOn => {
+                            let growth = self.growth(window, min_duration);
+                            if !may_be_a_tide(series, growth) {
+                                return Trend::Leak(growth);
+                            }
+                            true
+                        }
                         course => course == Course::Slowed,
                     }
                 } else {

@@ -83,13 +83,20 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> Whole {
     // What the heap has given back may stay with the allocator for long.
     let released = largest_fall(readings.iter().map(|parts| parts.live_heap as f64));
     let with_overhead = Test { min_leak: (OVERHEAD * latest.live_heap as f64).max(released / 2.0), ..test };
-    let test_for = |part: Part| {
-        if [Part::FRAGMENTATION, Part::KEPT_BY_ALLOCATOR].contains(&part) { with_overhead } else { test }
-    };
+    let is_free = |part: Part| [Part::FRAGMENTATION, Part::KEPT_BY_ALLOCATOR].contains(&part);
+    let test_for = |part: Part| if is_free(part) { with_overhead } else { test };
     let mut parts: Vec<PartHistory> = RESIDENT
         .iter()
         .map(|&(part, bytes)| judged(part, curve(bytes, is_sampled(part)), test_for(part)))
         .collect();
+    // Bytes that only pass from live to free, as when keys expire, bring the limit no nearer.
+    let in_allocator = curve(MemoryParts::in_allocator, false);
+    for free in parts.iter_mut().filter(|it| is_free(it.part)) {
+        let gain = |curve: &Curve, growth: Growth| stacks.gain(curve, growth.recent);
+        if free.trend.growth().is_some_and(|it| gain(&in_allocator, it) < gain(&free.curve, it) / 2.0) {
+            free.trend = Trend::Neither;
+        }
+    }
 
     let total = curve(MemoryParts::resident, false);
     let headroom = latest.headroom.map_or(f64::INFINITY, |bytes| bytes as f64);

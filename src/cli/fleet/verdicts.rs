@@ -243,6 +243,6 @@ mod tests {
             ])
         );
         assert_eq!(fleet["suspects"][0]["margin"], 50.0);
-        assert_eq!([0, 2].map(|nth| fleet["suspects"][nth].to_string().contains("7 (shop)")), [false, true]);
+        assert_eq!([0, 2].map(|nth| fleet["suspects"][nth]["processes"][0]["pid"] == 7), [false, true]);
     }
 }

@@ -129,12 +129,11 @@ fn the_button_gives_way_to_the_holders_or_to_why_there_are_none() {
             "location": hostile("made"), "path": [{ "name": hostile("hop"), "location": hostile("stop") }],
         })
     };
-    let undecided =
-        json!({ "bytes": 1, "objects": 1, "reason": hostile("reason"), "function": hostile("open") });
+    let undecided = json!({ "bytes": 1, "objects": 1, "reason": "moved", "function": hostile("open") });
     let found = json!({ "holders": [holder(true), holder(false)], "undecided": [undecided] });
     report.add_holders(|| Ok(|_: &GrowingSite| serde_json::from_value(found.clone()).unwrap()));
     let html = hostile_page(Ok(&report));
-    assert_escaped(&html, &["maker", "made", "hop", "stop", "reason", "open"]);
+    assert_escaped(&html, &["maker", "made", "hop", "stop", "open"]);
     assert!(!html.contains(button) && html.contains(link), "{html}");
 
     report.suspects.clear();
