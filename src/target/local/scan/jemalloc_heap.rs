@@ -4,7 +4,7 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 use tikv_jemalloc_ctl::raw;
-use tikv_jemalloc_sys::{MALLOCX_ARENA, dallocx, mallocx, sallocx};
+use tikv_jemalloc_sys::{MALLOCX_ARENA, MALLOCX_TCACHE, dallocx, mallocx, sallocx};
 
 use crate::error::{Error, Result};
 use crate::scan::heap_map::jemalloc::{Probe, ProbeState, SizeClasses, Start, Walker};
@@ -89,6 +89,9 @@ pub(super) fn walker(start: &Start, memory: &dyn Memory, limits: &dyn Limits) ->
 /// Frees the live ones at its end.
 struct Probes {
     list: Vec<Probe>,
+    /// A cache like a thread's, which nothing else uses. This thread's own would not keep a probe: the check's
+    /// buffers come from it, and jemalloc trims it as they do.
+    cache: Option<c_uint>,
 }
 
 impl Probes {
@@ -100,9 +103,12 @@ impl Probes {
         let rare = [1792, 2560, 3584, 1280][attempt % 4];
         let mut wanted = vec![(8, direct, live), (rare, direct, live), (9 * page, direct, live)];
         wanted.extend([(rare, direct, ProbeState::Free), (11 * page, direct, ProbeState::Free)]);
+        let mut cache = None;
         if read("thread.tcache.enabled") {
+            // SAFETY: the control has this type.
+            cache = unsafe { raw::read::<c_uint>(b"tcache.create\0") }.ok();
             let size = if read::<u64>("arenas.tcache_max") >= 1024 { 896 - attempt % 4 * 128 } else { 8 };
-            wanted.push((size, 0, ProbeState::Cached));
+            wanted.push((size, direct, ProbeState::Cached));
         }
         let allocate = |(size, flags, state): (usize, c_int, ProbeState)| {
             // SAFETY: the size is not zero, and the arena exists.
@@ -112,11 +118,12 @@ impl Probes {
         };
         let list: Vec<Probe> = wanted.iter().copied().filter_map(allocate).collect();
         for probe in list.iter().filter(|probe| probe.state != live) {
-            let flags = if probe.state == ProbeState::Cached { 0 } else { NO_CACHE };
+            let cache = cache.filter(|_| probe.state == ProbeState::Cached);
+            let flags = cache.map_or(NO_CACHE, |cache| MALLOCX_TCACHE(cache as usize));
             // SAFETY: the block is ours, and only its address is used from here on.
             unsafe { dallocx(probe.start.get() as *mut c_void, flags) };
         }
-        Self { list }
+        Self { list, cache }
     }
 }
 
@@ -125,6 +132,10 @@ impl Drop for Probes {
         for probe in self.list.iter().filter(|probe| matches!(probe.state, ProbeState::Live { .. })) {
             // SAFETY: the block is ours, and has not been freed.
             unsafe { dallocx(probe.start.get() as *mut c_void, NO_CACHE) };
+        }
+        if let Some(cache) = self.cache {
+            // SAFETY: the control has this type, and the cache is ours.
+            _ = unsafe { raw::write(b"tcache.destroy\0", cache) };
         }
     }
 }

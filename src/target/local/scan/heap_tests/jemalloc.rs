@@ -1,12 +1,12 @@
 use std::ffi::c_void;
 
 use tikv_jemalloc_ctl::{epoch, raw};
-use tikv_jemalloc_sys::{MALLOCX_ALIGN, MALLOCX_ARENA, free, mallocx, sallocx};
+use tikv_jemalloc_sys::{MALLOCX_ALIGN, MALLOCX_ARENA, free, mallctl, mallocx, sallocx};
 
 use super::alone;
 use super::damaged::Damaged;
 use super::workload::{Malloc, assert_has, assert_is_sound, covers};
-use crate::scan::HeapMap;
+use crate::scan::{HeapMap, Memory};
 use crate::target::inspect::memory::KernelMemory;
 use crate::target::local::scan::jemalloc_heap::{map, start, walker};
 
@@ -96,6 +96,23 @@ fn records_that_differ_from_the_probes_are_refused() {
         let error = walker(&start, &memory, &()).err().unwrap().to_string();
         assert!(error.contains("version 5.") && error.contains("tikv-jemallocator 0.7"), "{error}");
     }
+}
+
+#[test]
+fn the_check_passes_whatever_becomes_of_its_threads_cache() {
+    struct Flushing(KernelMemory);
+    impl Memory for Flushing {
+        fn read(&self, address: u64, into: &mut [u64]) {
+            let (name, none) = (c"thread.tcache.flush".as_ptr(), std::ptr::null_mut());
+            // SAFETY: the control takes no value, and gives none.
+            assert_eq!(unsafe { mallctl(name, none, none.cast(), none, 0) }, 0);
+            self.0.read(address, into);
+        }
+    }
+    alone(VARIABLE, &OPTIONS, || {
+        let memory = Flushing(KernelMemory::of_this_process().unwrap());
+        walker(&start(None).unwrap(), &memory, &()).unwrap();
+    });
 }
 
 #[test]
