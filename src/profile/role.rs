@@ -124,7 +124,7 @@ const PLUMBING_PATHS: &[&str] = &[
 
 const TASK_PATHS: &[&str] = &["tokio::runtime::task::raw::", "tokio::runtime::task::harness::"];
 
-const CONTAINER_CRATES: &[&str] =
+pub(super) const CONTAINER_CRATES: &[&str] =
     &["bytes", "dashmap", "hashbrown", "indexmap", "slab", "smallvec", "tinyvec", "allocator_api2"];
 
 const DISPATCH_PATHS: &[&str] = &[

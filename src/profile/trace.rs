@@ -4,14 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use super::blame::Position;
 use super::name_parts::{crate_of, split_impl};
-use super::role::Role;
-use super::{Blame, LocationId, Origin};
+use super::role::{CONTAINER_CRATES, Role};
+use super::{Blame, LocationId, Origin, dependency_crate};
 
 /// Beyond this many of the user's own frames, as in a recursion, those in the middle are counted.
 const MAX_OWN_ROWS: usize = 40;
 /// Where no frame is the user's, this many around the blamed one show what was going on.
 const CONTEXT_ROWS: usize = 5;
 const MAX_CRATES_NAMED: usize = 4;
+/// Like containers, these crates and those that are named after them allocate only what their caller asks for.
+const GENERIC_CRATES: &[&str] = &["serde", "tokio", "futures"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct TraceFrame {
@@ -62,16 +64,31 @@ impl Blame<'_> {
     }
 }
 
-/// The blamed frame, what it called, and the user's other frames. Each run of the rest is one row.
+/// The dependency that the blamed frame called, and the place of its innermost frame. Containers and the like
+/// are passed over, since their lines say nothing of what the memory is for.
+pub(crate) fn called_dependency(frames: &[TraceFrame]) -> Option<(String, usize)> {
+    let beneath = &frames[..frames.iter().position(|frame| frame.own || frame.blamed)?];
+    let crate_of = |frame: &TraceFrame| dependency_crate(frame.location.as_ref()?.rsplit_once(':')?.0);
+    let is_generic = |name: &str| {
+        CONTAINER_CRATES.contains(&name) || GENERIC_CRATES.contains(&name.split('_').next().unwrap_or(name))
+    };
+    let name = beneath.iter().rev().filter_map(crate_of).find(|name| !is_generic(name))?;
+    let innermost = beneath.iter().position(|frame| crate_of(frame).as_ref() == Some(&name))?;
+    Some((name, innermost))
+}
+
+/// The blamed frame, what it called, the line where a dependency allocated for it, and the user's other frames.
+/// Each run of the rest is one row.
 pub(crate) fn trace_rows(frames: &[TraceFrame]) -> Vec<TraceRow<'_>> {
     let blamed = frames.iter().position(|frame| frame.blamed).unwrap_or(0);
     let context = if frames.get(blamed).is_some_and(|frame| frame.own) { 0 } else { CONTEXT_ROWS };
     let own: Vec<usize> = (0..frames.len()).filter(|&at| frames[at].own).collect();
+    let in_dependency = called_dependency(frames).map(|(_, at)| at);
     let is_shown = |at: usize| {
         let is_own_row = own
             .binary_search(&at)
             .is_ok_and(|nth| nth < MAX_OWN_ROWS / 2 || nth + MAX_OWN_ROWS / 2 >= own.len());
-        is_own_row || (blamed.saturating_sub(1)..=blamed + context).contains(&at)
+        is_own_row || Some(at) == in_dependency || (blamed.saturating_sub(1)..=blamed + context).contains(&at)
     };
     let (mut rows, mut at) = (Vec::new(), 0);
     while at < frames.len() {
@@ -138,6 +155,26 @@ mod tests {
                 "shop::measure"
             ]
         );
+    }
+
+    #[test]
+    fn the_innermost_line_of_the_called_dependency_is_shown() {
+        let shown = |packages: &[&str]| {
+            let frame = |(line, package): (usize, &&str)| TraceFrame {
+                function: format!("{package}::f{line}"),
+                location: Some(format!("/u/.cargo/registry/src/index-1/{package}-1.0.0/src/lib.rs:{line}")),
+                own: *package == "shop",
+                blamed: *package == "shop",
+            };
+            let frames = Vec::from_iter(packages.iter().enumerate().map(frame));
+            let name =
+                |row| if let TraceRow::Frame(frame) = row { Some(frame.function.clone()) } else { None };
+            Vec::from_iter(trace_rows(&frames).into_iter().filter_map(name)).join(" ")
+        };
+        let h2 = ["slab", "http", "h2", "h2", "h2", "tokio", "shop"];
+        assert_eq!(shown(&h2), "h2::f2 tokio::f5 shop::f6");
+        let plain = ["hashbrown", "hashbrown", "serde", "serde_json", "serde_json", "shop"];
+        assert_eq!(shown(&plain), "serde_json::f4 shop::f5");
     }
 
     #[test]

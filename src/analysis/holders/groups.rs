@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
 
-use super::sites::{InlinedCall, Kind, SiteId, Sites};
+use super::sites::{Dependency, InlinedCall, Kind, SiteId, Sites};
 use crate::scan::RecordedBlocks;
 use crate::scan::{Label, Node, NodeId};
 
@@ -106,10 +106,26 @@ impl<'a> Forest<'a> {
 
     /// That of its own recorded blocks.
     pub(super) fn constructor(&self, group: &Group) -> Option<InlinedCall> {
-        let mut records = self.share(&group.nodes).records;
-        records.retain(|(record, _)| Some(self.sites.of_stack[record.stack]) == group.site);
-        let (main, _) = records.into_iter().max_by_key(|&(record, bytes)| (record.bytes as u64, bytes))?;
+        let (main, _) =
+            self.records_at_site(group).max_by_key(|&(record, bytes)| (record.bytes as u64, bytes))?;
         self.sites.constructors[main.stack]
+    }
+
+    /// The crate that allocated its own blocks, and the line there, as far as their records agree.
+    pub(super) fn dependency(&self, group: &Group) -> Option<Dependency> {
+        let mut all =
+            self.records_at_site(group).map(|(record, _)| self.sites.dependencies[record.stack].as_ref());
+        let first = all.next()??.clone();
+        all.try_fold(first, |mut shared, next| {
+            let next = next.filter(|next| next.name == shared.name)?;
+            shared.line.take_if(|line| next.line.as_ref() != Some(line));
+            Some(shared)
+        })
+    }
+
+    fn records_at_site(&self, group: &Group) -> impl Iterator<Item = (&RecordedBlocks, u64)> {
+        let (records, site) = (self.share(&group.nodes).records, group.site);
+        records.into_iter().filter(move |(record, _)| Some(self.sites.of_stack[record.stack]) == site)
     }
 
     pub(super) fn group(&self, id: NodeId) -> Group {

@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 
 use super::groups::{Forest, Group, merge};
-use super::sites::Kind;
+use super::sites::{Dependency, Kind};
 use super::type_names::{short_type, task_name, type_arguments};
 use crate::profile::{Frame, ProcessAddress, short_name};
 use crate::scan::{Label, Node};
@@ -98,16 +98,25 @@ impl<'a> Namer<'a> {
             return Frame::named(&name);
         }
         let site = hop.site.map(|site| &self.forest.sites.all[site]);
+        let dependency = self.forest.dependency(hop);
         let name = match (&hop.label, self.type_of(hop), site) {
             (Label::Task(_), Some(future), _) => format!("task {}", task_name(future)),
             (Label::Task(_), None, Some(site)) => {
                 format!("task spawned at {}", short_name(&site.frame.function))
             }
             (Label::Task(_), None, None) => "a task".to_owned(),
-            (_, Some(name), _) => self.with_pointer(hop, &short_type(name)),
+            (_, Some(name), _) => {
+                let by = dependency.map(|it| format!(" made by {}", it.name)).unwrap_or_default();
+                self.with_pointer(hop, &short_type(name)) + &by
+            }
             (_, None, Some(site)) => {
                 let verb = if site.has_grown { "grown" } else { "allocated" };
-                format!("{} {verb} at {}", self.noun(hop), short_name(&site.frame.function))
+                let by = match dependency {
+                    Some(Dependency { name, line: Some(line) }) => format!(" by {name} ({line})"),
+                    Some(Dependency { name, line: None }) => format!(" by {name}"),
+                    None => String::new(),
+                };
+                format!("{} {verb}{by} at {}", self.noun(hop), short_name(&site.frame.function))
             }
             // A hop that is newer than the scan has no size.
             (_, None, None) if hop.blocks == 0 => self.noun(hop).to_owned(),

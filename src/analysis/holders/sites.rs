@@ -3,7 +3,8 @@
 use hashbrown::HashMap;
 
 use crate::profile::name_parts::{scope_and_name, split_impl};
-use crate::profile::{Blame, Frame, LocationId, ProcessAddress, Profile};
+use crate::profile::trace::called_dependency;
+use crate::profile::{Blame, Frame, LocationId, ProcessAddress, Profile, end_of_path};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Kind {
@@ -67,6 +68,14 @@ pub(super) struct InlinedCall {
     pub(super) frame: (usize, usize),
 }
 
+/// A crate that allocated on behalf of a site.
+#[derive(Clone)]
+pub(super) struct Dependency {
+    pub(super) name: String,
+    /// As in `store.rs:198`.
+    pub(super) line: Option<String>,
+}
+
 pub(super) type SiteId = usize;
 
 pub(super) struct Sites {
@@ -75,6 +84,8 @@ pub(super) struct Sites {
     pub(super) of_stack: Vec<SiteId>,
     /// For each that made a `Box`, an `Arc` or an `Rc`: the call whose name has its type. One line may make many types.
     pub(super) constructors: Vec<Option<InlinedCall>>,
+    /// For each sample too, since one call of the user's may lead to many lines of a dependency.
+    pub(super) dependencies: Vec<Option<Dependency>>,
 }
 
 impl Kind {
@@ -126,7 +137,16 @@ impl Sites {
             (id, constructor)
         };
         let (of_stack, constructors) = stacks.samples.iter().map(|sample| sample.stack).map(id).unzip();
-        Self { all, of_stack, constructors }
+        let dependency = |stack: &[LocationId]| {
+            let frames = blame.trace(stack);
+            let (name, at) = called_dependency(&frames)?;
+            Some(Dependency {
+                name,
+                line: frames[at].location.as_deref().and_then(end_of_path).map(Into::into),
+            })
+        };
+        let dependencies = stacks.samples.iter().map(|sample| dependency(sample.stack)).collect();
+        Self { all, of_stack, constructors, dependencies }
     }
 }
 

@@ -35,6 +35,14 @@ fn holders(process: &FakeProcess) -> Holders {
     let mut stacks = Profile { locations: named.locations.clone(), ..Profile::new(Metric::live_heap()) };
     let id =
         |name: &str| named.locations.iter().position(|at| &*at.frames[0].function == name).unwrap() as u32;
+    // `h2::store` is at line 7 of that package's store.rs.
+    for location in &mut stacks.locations {
+        let function = location.frames[0].function.clone();
+        if let Some(module) = function.strip_prefix("h2::") {
+            let file = format!("/u/.cargo/registry/src/index-1/h2-0.3.16/src/{module}.rs").into();
+            location.frames = [Frame { function, file, line: 7 }].into();
+        }
+    }
     let record = |&(block, stack): &(u64, &str)| RecordedBlocks {
         node: scan.recorded[&Hidden::new(block)],
         stack: stacks.samples.add(&Vec::from_iter(stack.rsplit(';').map(id).map(LocationId)), &[], &[0, 0]),
@@ -102,6 +110,25 @@ fn two_tables_of_one_size_come_apart_and_a_removed_entry_holds_nothing() {
         "105 100 shop::parse: static S0 > an Arc allocated at shop::main > a table of 5.0 KiB > strings allocated at shop::parse",
     ];
     assert_eq!(all_lines(&process), expected);
+}
+
+#[test]
+fn a_hop_names_the_dependency_that_allocated_it_and_a_line_that_all_its_blocks_share() {
+    const STORE: &str = "shop::serve;h2::poll;h2::store;slab::Slab<T>::insert";
+    const BUFFER: &str = "shop::serve;h2::poll;h2::buffer;slab::Slab<T>::insert";
+    let paths = |stacks: &[&'static str], entries: usize| {
+        let process = FakeProcess::default();
+        let slab = |stack: &&'static str| process.named(stack, 4096, &notes(&process, entries));
+        process
+            .write(STATICS, &[process.named("shop::main", 1024, &Vec::from_iter(stacks.iter().map(slab)))]);
+        all_lines(&process).join("\n")
+    };
+    let apart = paths(&[STORE, BUFFER], 200);
+    for line in ["store.rs:7", "buffer.rs:7"] {
+        assert!(apart.contains(&format!("a table grown by h2 ({line}) at shop::serve")), "{apart}");
+    }
+    let together = paths(&[STORE, BUFFER].repeat(32), 20);
+    assert!(together.contains("tables grown by h2 at shop::serve"), "{together}");
 }
 
 #[test]
