@@ -215,7 +215,7 @@ fn is_metered() -> bool {
 }
 
 impl NewBlock {
-    /// The stack that is recorded begins with this function's caller.
+    /// Only `alloc`, `alloc_zeroed` and `realloc` call this. The stack that is recorded begins with their caller.
     #[inline(never)]
     fn record(&self) {
         let is_wanted = matches!(self.stop, Stop::Plain) && self.is_wanted_as_witness();
@@ -254,8 +254,9 @@ impl NewBlock {
         let is_tracked = self.is_newly_tracked();
         let is_metered = is_metered();
         if sample.is_some() || witness_bytes.is_some() || is_tracked || is_metered {
-            let mut frames = [MaybeUninit::uninit(); unwind::MAX_DEPTH];
-            let mut caller = Caller::here(start.callers(&mut frames));
+            let mut frames = [MaybeUninit::uninit(); 1 + unwind::MAX_DEPTH];
+            // The first is ours. It goes by its place, since in a stripped program no name would give it away.
+            let mut caller = Caller::here(start.callers(&mut frames).get_mut(1..).unwrap_or_default());
             if let Some(sample) = sample {
                 ledger::add(block.addr(), sample.bytes, sample.weight, &mut caller);
             }

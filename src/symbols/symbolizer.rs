@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 use super::lookup_budget::{LimitHit, LookupBudget};
 use super::rate_limit::RateLimit;
 use super::resolve::StringPool;
-use super::{Finder, resolve, stripped};
+use super::{Finder, resolve};
 use crate::error::Result;
 use crate::profile::{FileOffset, Frame, LinkAddress, Mapping, Note, Profile, Program};
 use crate::units::format_bytes;
@@ -117,7 +117,6 @@ impl Symbolizer {
                 }
             }
         }
-        stripped::name_jemalloc_frames(profile);
     }
 
     /// Gives locations that have no frames the names that earlier lookups found. It reads no file, so it takes next to no time.

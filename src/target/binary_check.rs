@@ -8,7 +8,8 @@ use crate::symbols::ModuleFiles;
 pub(crate) fn check_names(files: &ModuleFiles) -> Option<Finding> {
     let kind = || ProgramKind::of(&files.binary);
     if !files.symbol_table().has_symbol_table {
-        let cause = "The program is stripped, so only the functions that it exports have names.";
+        let cause = "The program is stripped, so only the functions that it exports have names. \
+                     An address that is blamed may be the standard library's, such as where all vectors grow.";
         return Some(Finding::new(Severity::Warning, cause, kind().how_to_get_names()));
     }
     let cause = "The program has no DWARF, so frames have function names but no lines or inlined calls.";

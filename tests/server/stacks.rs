@@ -46,6 +46,17 @@ fn a_frame_without_a_name_stays_and_is_explained() {
     assert!(folded("focus=without_a_name").contains(";plugin_entry;stripped.so+0x"));
     let svg = get(server(), "/flamegraph?focus=without_a_name").text();
     assert!(svg.contains("has a frame with no name (in stripped.so)") && svg.contains("--binary"));
+    assert!(svg.contains("blamed may be the standard library"));
+}
+
+#[test]
+fn no_stack_has_the_recorders_frame_which_a_stripped_program_could_not_name() {
+    let mut held = [Vec::with_capacity(32 << 20), vec![0_u8; 32 << 20], vec![1]];
+    held[2].reserve(32 << 20);
+    std::hint::black_box(&held);
+    let stacks = folded("all_frames&focus=could_not_name");
+    assert!(folded_total(&stacks, "could_not_name") >= 96 << 20, "{stacks}");
+    assert!(!stacks.contains(";heaplens_recorder::allocator::"), "{stacks}");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Profiler;
 use crate::error::{Error, Result};
 use crate::profile::{Mapping, Profile};
-use crate::symbols::{ProcessFiles, Symbolizer, Urgency};
+use crate::symbols::{ProcessFiles, Symbolizer, Urgency, stripped};
 use crate::sync::lock;
 use crate::target::own;
 
@@ -80,6 +80,10 @@ impl Profiler {
         let max_bytes = self.budget().map(|bytes| bytes.saturating_sub(profile.size()));
         let loads_before = symbolizer.dwarf_loads();
         symbolizer.symbolize_until(profile, max_bytes, urgency, self.watch_budget());
+        // Our own sampler's stacks have none, so what they all share is the program's.
+        if self.target.sampler() == "jemalloc" {
+            stripped::name_jemalloc_frames(profile);
+        }
         let loads = symbolizer.dwarf_loads() - loads_before;
         self.dwarf_loads.fetch_add(loads, Ordering::Relaxed);
         loads > 0
