@@ -1,6 +1,6 @@
 //! The one error type.
 
-use std::fmt;
+use std::{fmt, io};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -52,7 +52,7 @@ impl Error {
     }
 
     /// `action` completes the sentence "cannot ...".
-    pub(crate) fn io(action: impl fmt::Display, cause: &std::io::Error) -> Self {
+    pub(crate) fn io(action: impl fmt::Display, cause: &io::Error) -> Self {
         Self::new(ErrorKind::Io, format!("cannot {action}: {cause}"))
     }
 
@@ -87,3 +87,30 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// So that `?` works in a function that returns [`io::Result`]. [`io::Error::downcast`] gives the error back.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind {
+            ErrorKind::InvalidOption => io::ErrorKind::InvalidInput,
+            ErrorKind::InvalidData => io::ErrorKind::InvalidData,
+            ErrorKind::Unavailable => io::ErrorKind::Unsupported,
+            ErrorKind::Busy => io::ErrorKind::ResourceBusy,
+            ErrorKind::Io => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_passes_through_an_io_result_with_its_cause_and_fix() {
+        let main = || -> io::Result<()> { Ok(Err(Error::invalid_option("no port").with_fix("give one"))?) };
+        let error = main().unwrap_err();
+        assert_eq!((error.kind(), &*error.to_string()), (io::ErrorKind::InvalidInput, "no port; give one"));
+        assert_eq!(error.downcast::<Error>().unwrap().kind(), ErrorKind::InvalidOption);
+    }
+}
