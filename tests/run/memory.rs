@@ -41,7 +41,8 @@ fn written_blocks_are_live_and_a_reservation_is_not() {
 #[test]
 fn the_caches_of_idle_threads_are_not_live() {
     let memory = under_run("idle", "tcache_max:32768,prof_active:false");
-    assert_size(&memory, "/allocated", 0.0..5.0);
+    // Each of the 100 caches has a table, in whole pages of jemalloc's. On AArch64 those are 64 KiB.
+    assert_size(&memory, "/allocated", 0.0..8.0);
     assert_size(&memory, "/within_parts/thread_caches", 50.0..200.0);
     assert!(memory["summary"].to_string().contains("`tcache_max:1024` to MALLOC_CONF"), "{memory:#}");
 }
