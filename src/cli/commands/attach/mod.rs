@@ -4,6 +4,8 @@ mod args;
 mod failure;
 #[cfg(all(jemalloc, target_arch = "x86_64"))]
 mod session;
+#[cfg(all(jemalloc, target_arch = "x86_64"))]
+mod verdict;
 
 use std::process::ExitCode;
 use std::time::Duration;

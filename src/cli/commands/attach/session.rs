@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use super::args::Args;
 use super::failure::Failure;
+use super::verdict::{self, Interim};
 use crate::cli::commands::outlets::{self, Outlets};
-use crate::cli::commands::{leaks, memory, profile_file};
-use crate::cli::output::terminal::{self, hint};
+use crate::cli::commands::{memory, profile_file};
+use crate::cli::output::terminal::hint;
 use crate::cli::remote::{Remote, Stat, status_field};
 use crate::cli::stop_signal::StopSignal;
 use crate::cli::{inject, listen};
@@ -73,11 +74,14 @@ fn watch(args: &Args, remote: &Arc<Remote>) -> Result<()> {
     findings.iter().for_each(|finding| hint(&finding.to_string()));
 
     let is_running = || Stat::of_living(pid).is_some();
+    let judge = || jobs.history().and_then(|history| history.leaks(args.skip.pattern.as_ref()));
+    let mut interim = Interim::new(interval);
     while !told_to_stop.has_arrived()
         && args.duration.is_none_or(|time| began.elapsed() < time)
         && is_running()
     {
         remote.process()?;
+        interim.refresh(|| judge().ok().filter(|_| is_running()));
         thread::sleep(POLL_INTERVAL);
     }
     let when =
@@ -86,12 +90,9 @@ fn watch(args: &Args, remote: &Arc<Remote>) -> Result<()> {
     let written =
         args.output.iter().map(|path| profile_file::write(path, &monitor, None, &view, Vec::new(), when));
     let written = written.collect::<Result<Vec<_>>>();
-    match jobs.history().and_then(|history| history.leaks(args.skip.pattern.as_ref())) {
-        _ if !is_running() => hint(&format!("process {pid} has ended")),
-        Ok(report) => {
-            terminal::print(leaks::text::render(&report, terminal::has_colour()))?;
-            report.notes.iter().for_each(|note| hint(note));
-        }
+    match judge() {
+        _ if !is_running() => interim.print_as_last(pid)?,
+        Ok(report) => verdict::print(&report)?,
         Err(error) => hint(&format!("there is no verdict: {error}")),
     }
     written.map(|lines| lines.concat().iter().for_each(|line| hint(line)))

@@ -1,0 +1,63 @@
+//! Prints the verdict, and keeps one ready in case the process dies first.
+
+use std::time::{Duration, Instant};
+
+use crate::analysis::leaks::{LeakReport, Verdict};
+use crate::cli::commands::leaks;
+use crate::cli::output::terminal::{self, hint};
+use crate::error::Result;
+use crate::units::format_duration;
+
+const LONGEST_PERIOD: Duration = Duration::from_secs(5);
+/// Verdicts that nobody has asked for take at most this part of the time.
+const WORK_PART: u32 = 50;
+
+pub(super) fn print(report: &LeakReport) -> Result<()> {
+    terminal::print(leaks::text::render(report, terminal::has_colour()))?;
+    report.notes.iter().for_each(|note| hint(note));
+    Ok(())
+}
+
+/// The latest verdict on the living process. Its memory and its files cannot be read afterwards.
+pub(super) struct Interim {
+    period: Duration,
+    due: Instant,
+    latest: Option<(Instant, LeakReport)>,
+    has_told: bool,
+}
+
+impl Interim {
+    pub(super) fn new(snapshot_interval: Option<Duration>) -> Self {
+        let period = snapshot_interval.map_or(LONGEST_PERIOD, |interval| interval.min(LONGEST_PERIOD));
+        Self { period, due: Instant::now() + period, latest: None, has_told: false }
+    }
+
+    /// Tells of the first leak at once, since heaplens may be killed with the process's container.
+    pub(super) fn refresh(&mut self, judge: impl FnOnce() -> Option<LeakReport>) {
+        let began = Instant::now();
+        if began < self.due {
+            return;
+        }
+        let report = judge();
+        self.due = began + self.period.max(began.elapsed() * WORK_PART);
+        let Some(report) = report else { return };
+        if report.verdict == Verdict::Leak && !self.has_told {
+            hint(&format!("so far: {}", report.summary));
+            self.has_told = true;
+        }
+        self.latest = Some((began, report));
+    }
+
+    /// Never as "No leak", since nothing is known of the process's last moments.
+    pub(super) fn print_as_last(self, pid: u32) -> Result<()> {
+        let Some((made, report)) = self.latest.filter(|(_, report)| report.verdict != Verdict::None) else {
+            hint(&format!("process {pid} has ended"));
+            return Ok(());
+        };
+        hint(&format!(
+            "process {pid} has ended; this verdict is from {} ago",
+            format_duration(made.elapsed())
+        ));
+        print(&report)
+    }
+}
