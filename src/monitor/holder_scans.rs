@@ -61,7 +61,9 @@ impl HolderScans {
 
 fn scan(profiler: &Profiler) -> Result<Holders> {
     let scanning = profiler.target().scanning()?;
-    let note = profiler.sampling_note()?;
+    let note = profiler.late_start()?.map(|ago| {
+        format!("Sampling began {ago} ago; older blocks are counted, and may get the line of newer ones beside them.")
+    });
     if !profiler.sampling()?.active {
         return Err(Error::unavailable("Holders are named by samples, and sampling is off.")
             .with_fix(super::profiler::START_SAMPLING));

@@ -181,8 +181,8 @@ fn outside(readings: &Readings, split: &Split) -> String {
     } else if split.within.c_malloc > half {
         format!("outside the profiled heap, mostly from C's malloc: see who holds it with {see_c}")
     } else if split.unclaimed > half && !is_jemalloc && readings.is_incomplete {
-        "of anonymous memory that the samples do not account for, since sampling was off for a while: restart with \
-         sampling on"
+        "of anonymous memory that the samples do not account for, most likely blocks from before sampling began: \
+         to see them all, profile the process from its start"
             .to_owned()
     } else if readings.allocator == Allocator::Unknown
         || split.unclaimed > half && readings.allocator == Allocator::Mimalloc

@@ -63,7 +63,7 @@ pub(crate) struct Readings {
     pub(crate) allocated: u64,
     /// How far `allocated` may be off, if it is a sampled total.
     pub(crate) margin: u64,
-    /// `allocated` is a sampled total, and sampling was off for a while.
+    /// `allocated` is a sampled total, and sampling began late or was off for a while.
     pub(crate) is_incomplete: bool,
     /// The part of `allocated` whose pages are not resident, if the blocks could be looked at.
     pub(crate) unwritten: Option<Estimate>,

@@ -192,10 +192,14 @@ impl Profiler {
         if !self.sampling()?.active {
             return Ok(Some(sampling_is_off().to_string()));
         }
+        Ok(self.late_start()?.map(|ago| format!("Sampling began {ago} ago; older blocks are not seen.")))
+    }
+
+    /// How long ago sampling began, in words, if that was after the process did.
+    pub(super) fn late_start(&self) -> Result<Option<String>> {
         let start = self.last_switch(self.target.process()?).filter(|switch| switch.last_heap.is_none());
         let since_start = start.map(|start| self.clock.since(start.at));
-        let ago = since_start.into_iter().chain(self.target.heap()?.began_late()).min().map(format_duration);
-        Ok(ago.map(|ago| format!("Sampling began {ago} ago; older blocks are not seen.")))
+        Ok(since_start.into_iter().chain(self.target.heap()?.began_late()).min().map(format_duration))
     }
 
     /// Gives a profile of the target the current mappings, and the time and the identity if it lacks them.
