@@ -238,8 +238,12 @@ impl HistoryJob {
         if let (Ok(memory), Ok(reading)) = (self.profiler.memory(), self.profiler.gauge.read()) {
             let pinned_kernel = reading.cgroup.map_or(0, |cgroup| cgroup.pinned_kernel);
             let began_late = self.profiler.sampling_note().is_ok_and(|note| note.is_some());
-            let parts = MemoryParts { began_late, ..MemoryParts::of(&memory, pinned_kernel) };
-            let workers = self.profiler.target().workers();
+            let mut parts = MemoryParts { began_late, ..MemoryParts::of(&memory, pinned_kernel) };
+            let (target, workers) = (self.profiler.target(), self.profiler.target().workers());
+            // Under a limit, the cgroup has counted them.
+            if reading.cgroup.is_none_or(|cgroup| cgroup.limit.is_none()) {
+                parts.other_processes = target.unprofiled_children() + workers.map_or(0, |it| it.anonymous);
+            }
             state.history.record_parts(workers.map_or(parts, |workers| parts.with_workers(workers)));
         }
         state.schedule.note_parts(began, self.charged(self.age(state) - began));

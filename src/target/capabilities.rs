@@ -82,6 +82,11 @@ pub(crate) trait Target: Send + Sync {
     fn workers(&self) -> Option<Workers> {
         None
     }
+
+    /// The anonymous memory of the children that are known, and in no profile.
+    fn unprofiled_children(&self) -> u64 {
+        0
+    }
 }
 
 /// The sampled heap. `budget` is how much memory a call may use, if that is limited.

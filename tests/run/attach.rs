@@ -1,7 +1,8 @@
 //! `heaplens attach`, to processes that the tests have started.
 
 use std::fs;
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -227,6 +228,29 @@ fn one_command_names_a_leak_and_does_not_take_a_full_cache_for_one() {
     assert!(mib_of(&folded_of(&file), "remember_request") > 8.0);
     let cache = verdict(build("cache.c", &[]));
     assert!(cache.starts_with("Too early to tell"), "{cache}");
+}
+
+#[test]
+#[ignore = "needs the right to ptrace"]
+fn a_process_that_dies_first_still_gets_its_verdict() {
+    let mut target = Running::alone(&mut Command::new(build("leak.c", &["-DTOUCH"])));
+    let mut command = attach_command(&target, &["--listen=off"]);
+    command.env("HEAPLENS_SNAPSHOT_INTERVAL", "250ms").stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut heaplens = command.spawn().unwrap();
+    let mut hints = BufReader::new(heaplens.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(hints.any(|hint| hint.contains("so far: remember_request is leaking")));
+    target.child.kill().unwrap();
+    assert!(hints.any(|hint| hint.contains("has ended; this verdict is from")));
+    let verdict = text(&heaplens.wait_with_output().unwrap().stdout);
+    assert!(verdict.starts_with("remember_request is leaking") && verdict.contains("leak.c:14"), "{verdict}");
+}
+
+#[test]
+#[ignore = "needs the right to ptrace"]
+fn a_parent_whose_worker_leaks_is_not_cleared() {
+    let target = Running::alone(Command::new(build("workers.c", &["-ldl"])).arg("leak"));
+    let verdict = output_of(&mut attach_command(&target, &["--for", "4s"]));
+    assert!(!verdict.starts_with("No leak") && verdict.contains("other processes"), "{verdict}");
 }
 
 #[test]

@@ -51,6 +51,9 @@ pub(crate) struct LeakReport {
     /// How fast all that counts against the limit grows, if it leaks.
     #[serde(skip)]
     pub(super) total_rate: Option<f64>,
+    /// For the summary: about the least that a site must gain to stand out from sampling noise.
+    #[serde(skip)]
+    pub(super) least_visible: Option<u64>,
 }
 
 /// A reason not to say `none`.

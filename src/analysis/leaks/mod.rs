@@ -47,6 +47,8 @@ use crate::units::{MIB, format_bytes};
 
 /// In a long history, growth counts once it has lasted this many seconds.
 const SUSTAINED_SECONDS: f64 = 600.0;
+/// It takes about so many samples of small blocks for a rise to pass the test.
+const NOISE_SAMPLES: f64 = 20.0;
 /// A new high that is this share above all before it may be the start of a fast leak.
 const JUMP: f64 = 0.1;
 
@@ -118,6 +120,7 @@ pub(crate) fn judge(history: &History, options: VerdictOptions, skip: Option<&Pa
         history: points,
         doubt: None,
         total_rate: None,
+        least_visible: None,
     };
     if report.wait.is_none() {
         let test = Test {
@@ -128,6 +131,8 @@ pub(crate) fn judge(history: &History, options: VerdictOptions, skip: Option<&Pa
             sustained: if options.unit == Unit::Seconds { SUSTAINED_SECONDS } else { f64::INFINITY },
             headroom: f64::INFINITY,
         };
+        let interval = snapshots.last().map_or(0, |snapshot| snapshot.interval);
+        report.least_visible = Some(test.min_growth.max(NOISE_SAMPLES * interval as f64) as u64);
         let tree = CallTree::new(Stacks::new(history, test), skip);
         list_growth(&tree, options, &mut report);
         report.notes.extend(skip.and_then(|skip| tree.blame.unmatched_skip_note(skip)));
@@ -160,7 +165,7 @@ pub(crate) fn add_pressure(
 
 fn list_growth(tree: &CallTree<'_>, options: VerdictOptions, report: &mut LeakReport) {
     let mut nodes = tree.judge();
-    let Whole { parts, total_rate, note } = whole::judge(&tree.stacks, &mut nodes);
+    let Whole { parts, total_rate, note, creep } = whole::judge(&tree.stacks, &mut nodes);
     report.notes.extend(note);
     report.total_rate = total_rate;
 
@@ -219,6 +224,11 @@ fn list_growth(tree: &CallTree<'_>, options: VerdictOptions, report: &mut LeakRe
         );
         let wait = if age < needed { needed - age } else { needed };
         report.withhold(Doubt { cause, wait: wait.max(options.spacing) });
+    }
+    if let Some(growth) = creep {
+        let (bytes, time) = (format_bytes(growth.bytes as u64), options.unit.format(ages[growth.start]));
+        let cause = format!("memory has gained {bytes} in the last {time}, too little to tell what for");
+        report.withhold(Doubt { cause, wait: report.observed.max(options.spacing) });
     }
 }
 

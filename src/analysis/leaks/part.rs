@@ -51,7 +51,7 @@ impl Part {
     pub(crate) const OTHER_PROCESSES: Self = Self {
         key: "other_processes",
         name: "[other processes]",
-        advice: "They share this one's memory limit. Find the one that grows with `ps -eo pid,rss,comm`.",
+        advice: "They are its children, or share its memory limit. Find the one that grows with `ps -eo pid,rss,comm`.",
     };
     pub(crate) const KERNEL: Self = Self {
         key: "kernel",

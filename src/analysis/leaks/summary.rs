@@ -5,6 +5,9 @@ use crate::analysis::breakdown::Pressure;
 use crate::profile::{end_of_path, short_name};
 use crate::units::format_bytes;
 
+/// What noise can hide in a shorter history may come to gigabytes in a week.
+const BRIEF_SECONDS: f64 = 3_600.0;
+
 impl Suspect {
     pub(crate) fn headline(&self) -> String {
         if self.site.part.is_some() {
@@ -108,17 +111,21 @@ impl LeakReport {
         )
     }
 
-    /// Says what was looked at, and does not let a full container pass for a safe one.
+    /// Says what was looked at, and does not let a full container pass for a safe one, nor a brief look for a long one.
     fn describe_calm(&self) -> String {
+        let is_brief = self.unit == Unit::Seconds && self.observed < BRIEF_SECONDS;
+        let floor = (self.least_visible.filter(|_| is_brief))
+            .map(|bytes| format!(" A leak of less than {} in that time may not show.", format_bytes(bytes)))
+            .unwrap_or_default();
         let Some(used) = self.history.last().and_then(|point| point.used) else {
-            return "nothing in the heap keeps growing beyond noise.".to_owned();
+            return format!("nothing in the heap keeps growing beyond noise.{floor}");
         };
         let is_near = |limit: &u64| used >= limit - limit / 10;
         let warning = self.limit.filter(is_near).map(|limit| {
             let percent = 100.0 * used as f64 / limit as f64;
             format!(" But memory is at {percent:.0}% of the {} limit.", format_bytes(limit))
         });
-        format!("nothing keeps growing beyond noise.{}", warning.unwrap_or_default())
+        format!("nothing keeps growing beyond noise.{floor}{}", warning.unwrap_or_default())
     }
 
     fn describe_history(&self) -> String {

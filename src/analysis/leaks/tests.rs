@@ -287,6 +287,31 @@ fn with_outside(snapshots: u32, outside: impl Fn(u32) -> u64) -> LeakReport {
 }
 
 #[test]
+fn a_small_climb_is_not_cleared_in_a_process_that_was_running_before() {
+    let summary = |kibibytes_a_step: u64| {
+        let mut history = History::default();
+        for step in 0..13 {
+            let outside = (20 << 20) + ((step * kibibytes_a_step) << 10);
+            let heap = Profile { period: Some(Period::bytes(512 << 10)), ..Profile::of_stacks(&[]) };
+            history.record(10.0 * step as f64, &heap, Some(outside));
+            history.record_parts(MemoryParts {
+                outside,
+                began_late: true,
+                is_estimate: true,
+                ..Default::default()
+            });
+        }
+        judge(&history, OPTIONS, None).summary
+    };
+    assert!(summary(400).starts_with("Too early to tell from 13 snapshots over 2 min: memory has gained 4."));
+    assert_eq!(
+        summary(0),
+        "No leak in 13 snapshots over 2 min: nothing keeps growing beyond noise. \
+         A leak of less than 10.0 MiB in that time may not show."
+    );
+}
+
+#[test]
 fn growth_that_no_site_explains_is_blamed_on_its_part() {
     assert_eq!(
         with_outside(48, |step| u64::from(step) * 20).summary,

@@ -48,6 +48,8 @@ pub(super) struct Whole {
     /// That of all memory, if it leaks.
     pub(super) total_rate: Option<f64>,
     pub(super) note: Option<String>,
+    /// A rise of all memory that is too small to judge yet, in a young history that began late.
+    pub(super) creep: Option<Growth>,
 }
 
 /// Growth that is certain in a whole, but in nothing beneath it, goes down to the child that has most of it.
@@ -60,7 +62,8 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> Whole {
         |part, curve, test: Test| PartHistory { part, trend: test.judge(stacks.series(&curve)), curve };
     let Some(readings) = readings(stacks) else {
         let heap = judged(Part::HEAP, sampled, test);
-        return Whole { parts: unexplained(stacks, heap, Vec::new(), nodes), total_rate: None, note: None };
+        let parts = unexplained(stacks, heap, Vec::new(), nodes);
+        return Whole { parts, total_rate: None, note: None, creep: None };
     };
     let curve = |bytes: Bytes, is_sampled: bool| Curve {
         bytes: readings.iter().map(|parts| bytes(parts) as f64).collect(),
@@ -118,6 +121,11 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> Whole {
     }
     // An uneven climb may have a warm-up in it, which says nothing about the time left.
     let total_rate = whole.leak().filter(|growth| growth.is_even).map(|growth| growth.rate - growth.margin);
+    // A process that was already running has no warm-up to explain a rise, and may be watched for only seconds.
+    let is_young = stacks.times[stacks.times.len() - 1] - stacks.times[0] < test.sustained;
+    let small_rise =
+        || Test { min_growth: stacks.test.min_growth, ..test }.judge(stacks.series(&total)).growth();
+    let creep = (latest.began_late && is_young).then(small_rise).flatten();
     let exact = if latest.is_estimate { total } else { heap.curve.clone() };
     let (mut parts, mut note) = (unexplained(stacks, heap, parts, nodes), None);
     if latest.began_late {
@@ -127,7 +135,7 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> Whole {
         let sites = nodes.iter_mut().map(|node| (&node.curve, &mut node.trend));
         note = doubt_turnover(stacks, &exact, sites.chain(of_samples.map(|it| (&it.curve, &mut it.trend))));
     }
-    Whole { parts, total_rate, note }
+    Whole { parts, total_rate, note, creep }
 }
 
 /// A full cache that replaces its entries is sampled afresh, and may seem to climb on. It has levelled off if the

@@ -79,15 +79,18 @@ impl Remote {
         !children_of(&[self.pid]).is_empty()
     }
 
+    pub(super) fn children_outside_family(&self) -> Vec<u32> {
+        let workers = self.family().workers();
+        children_of(&Vec::from_iter(workers.into_iter().map(|(_, pid)| pid).chain([self.pid])))
+    }
+
     /// It matters most when one of them holds more than the first process.
     fn unfollowed_children(&self) -> Option<Finding> {
-        let members =
-            Vec::from_iter(self.family().workers().into_iter().map(|(_, pid)| pid).chain([self.pid]));
         let describe = |child: u32| {
             let dir = proc_dir(child);
             Some((anonymous_bytes(&dir)?, format!("{child} ({})", status_field(&dir, "Name")?)))
         };
-        let mut children = Vec::from_iter(children_of(&members).into_iter().filter_map(describe));
+        let mut children = Vec::from_iter(self.children_outside_family().into_iter().filter_map(describe));
         children.sort_by(|a, b| b.cmp(a));
         // A fresh fork, such as one that saves a database, holds as much as its parent and is no cause for alarm.
         let holds_more = children.first()?.0 > (anonymous_bytes(&self.proc_dir)? / 4 * 5).max(8 * MIB);

@@ -90,6 +90,10 @@ impl Target for Remote {
         self.mode == Mode::Attach
     }
 
+    fn unprofiled_children(&self) -> u64 {
+        self.children_outside_family().into_iter().filter_map(|pid| anonymous_bytes(&proc_dir(pid))).sum()
+    }
+
     fn workers(&self) -> Option<Workers> {
         let family = Some(self.family()).filter(|family| family.has_had_workers)?;
         let (heap, at_birth) = (family.heap_of_workers(), family.inherited_memory());
