@@ -61,6 +61,7 @@ pub mod seccomp;
 mod setup;
 #[cfg(profiling)]
 mod side_stack;
+#[cfg(profiling)]
 mod signal_mask;
 #[cfg(profiling)]
 pub mod sites;
