@@ -10,7 +10,7 @@ use hashbrown::HashMap;
 
 use super::groups::{Group, Stacks, group_by};
 use super::leak_report::{GrowingSite, MAX_LISTED, Process};
-use super::trend::{Growth, Trend};
+use super::trend::Growth;
 use crate::profile::{Blame, Frame, LocationId, PROCESS_LABEL, Pattern, REMAINDER, SPAN_LABEL};
 
 /// Each search for a common caller passes over the whole history.
@@ -201,8 +201,7 @@ impl<'a> CallTree<'a> {
             // A table may have moved to a site whose own growth is far slower.
             let rate_share = suspect.map_or(0.0, |own| (own.rate + own.margin) / growth.rate);
             // One site that has made the whole curve is judged better without its neighbours' noise.
-            let has_stopped = matches!(site.trend, Trend::LevelledOff { .. });
-            if ((growth.is_even || has_stopped) && share.min(early_share).min(middle_share) >= MOST)
+            if (growth.is_even && share.min(early_share).min(middle_share) >= MOST)
                 || recent_share.min(2.0 * rate_share) >= MOST
             {
                 return true;

@@ -408,6 +408,21 @@ fn a_table_stays_a_leak_between_its_doublings() {
     assert!(verdicts[0] != Verdict::None && verdicts[1..] == [Verdict::Leak; 6], "{verdicts:?}");
 }
 
+/// The inserter that has the table is flat meanwhile, which must not clear its caller.
+#[test]
+fn a_table_is_not_cleared_between_doublings_that_are_minutes_apart() {
+    let times = Vec::from_iter((0..60).step_by(5).chain((60..1_700).step_by(30)));
+    for owners in [[0, 1, 2, 0, 1, 2, 0], [0, 1, 1, 2, 0, 0, 1], [0, 1, 0, 2, 2, 1, 1], [1, 0, 2, 2, 2, 2, 2]]
+    {
+        let verdicts = verdicts(&times, |index| {
+            let doublings = (0..6).filter(|nth| 28 << nth <= times[index]).count();
+            let stack = ["shop::handle;shop::add", "shop::handle;shop::put", "shop::handle;shop::set"];
+            (stack[owners[doublings]], 8 << doublings, 8 << doublings)
+        });
+        assert_eq!(verdicts[10..], vec![Verdict::Leak; verdicts.len() - 10], "{owners:?}");
+    }
+}
+
 #[test]
 fn a_full_cache_is_no_leak_however_the_runtime_shares_out_its_tasks() {
     // The two rare ways into the task gain by fits and starts, at the cost of the usual one.
@@ -442,7 +457,7 @@ fn a_heap_that_drains_into_fragmentation_is_no_leak_unless_memory_grows() {
         }
         judge(&history, OPTIONS, None).verdict
     };
-    assert_eq!([0, 4].map(verdict), [Verdict::None, Verdict::Leak]);
+    assert_eq!([0, 4].map(verdict), [Verdict::TooEarly, Verdict::Leak]);
 }
 
 /// The shape is that of a redis whose keys expire while its load varies.
@@ -470,6 +485,6 @@ fn a_leak_that_has_stopped_does_not_pass_to_its_caller() {
                 ("shop::serve;shop::parse", churn[step as usize % churn.len()] * MIB),
             ])
         });
-        assert!(!report.summary.contains("shop::serve"), "{}", report.summary);
+        assert!(report.suspects.iter().all(|it| it.site.function != "shop::serve"), "{}", report.summary);
     }
 }

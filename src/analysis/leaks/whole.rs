@@ -92,17 +92,16 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> Whole {
         .iter()
         .map(|&(part, bytes)| judged(part, curve(bytes, is_sampled(part)), test_for(part)))
         .collect();
-    // Bytes that only pass from live to free, as when keys expire, bring the limit no nearer.
+    // Bytes that only pass from live to free, as when keys expire, bring the limit no nearer. But they may
+    // not be used again, so they are not cleared.
     let highest = readings.iter().map(|parts| parts.live_heap).fold(0, u64::max);
     let below_highest = (highest - latest.live_heap) as f64;
     let in_allocator = curve(MemoryParts::in_allocator, false);
     for free in parts.iter_mut().filter(|it| is_free(it.part)) {
         let is_released = |it: &Growth| it.bytes < (1.0 + OVERHEAD) * below_highest + MIN_PART_GROWTH;
         let Some(growth) = free.trend.growth().filter(is_released) else { continue };
-        let has_passed_since =
-            |start| stacks.gain(&in_allocator, start) < stacks.gain(&free.curve, start) / 2.0;
-        if has_passed_since(growth.recent) {
-            free.trend = if has_passed_since(growth.start) { Trend::Neither } else { Trend::Rising(growth) };
+        if stacks.gain(&in_allocator, growth.recent) < stacks.gain(&free.curve, growth.recent) / 2.0 {
+            free.trend = Trend::Rising(growth);
         }
     }
 
