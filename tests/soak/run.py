@@ -16,7 +16,7 @@ CLIENTS = 64
 READS = [
     "/", "/hprof", "/flamegraph", "/flamegraph?format=folded&all_frames", "/flamegraph?format=pprof",
     "/flamegraph?metric=alloc_space&group_by=span&reverse", "/flamegraph?since=1m", "/flamegraph/cpu?seconds=1",
-    "/flamegraph?at=peak", "/flamegraph?at=10s&group_by=thread", "/flamegraph?renderer=inferno",
+    "/flamegraph?at=peak", "/flamegraph?at=10s&group_by=span", "/flamegraph?renderer=inferno",
     "/debug/pprof/heap", "/debug/pprof/allocs", "/debug/pprof/allocs?seconds=1", "/debug/pprof/profile?seconds=1",
     "/debug/pprof/block", "/debug/pprof/mutex", "/debug/pprof/goroutine", "/debug/pprof/threadcreate",
     "/pprof/heap", "/pprof/symbol", "/pprof/cmdline", "/leaks", "/memory", "/metrics", "/saved", "/status", "/timeline",
