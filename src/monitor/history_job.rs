@@ -155,6 +155,11 @@ impl HistoryJob {
         look(&state.history, self.age(&state))
     }
 
+    /// Frees the stacks that a verdict has unpacked, which would otherwise stay until the next tick.
+    pub(super) fn pack(&self) {
+        lock(&self.state).history.stacks_mut().samples.pack();
+    }
+
     pub(crate) fn summary(&self) -> Summary {
         *lock(&self.summary)
     }

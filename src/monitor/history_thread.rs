@@ -112,6 +112,7 @@ impl HistoryThread {
         if is_due && let Ok(report) = self.leaks(None) {
             keepers.iter().for_each(|keeper| keeper.note_verdict(process, report.clone()));
         }
+        self.pack();
         own::release_memory();
         let pace = if is_due { &mut verdicts } else { &mut surges };
         pace.note(started, self.profiler.clock.now());
