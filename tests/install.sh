@@ -11,7 +11,9 @@ install() {
     cargo install --quiet --locked --debug --root "$root" "${@:2}"
     start_server env HEAPLENS_LISTEN=127.0.0.1:0 "$root/bin/heaplens" serve --demo
     expect GET /status 200 '"ok": true'
-    "$root/bin/heaplens" run --listen off -o "$root/heap.folded" -- "$scratch/leak" once || (($? == 3))
+    # Dense enough to count every block.
+    MALLOC_CONF=lg_prof_sample:12 "$root/bin/heaplens" run --listen off -o "$root/heap.folded" -- "$scratch/leak" once ||
+        (($? == 3))
     grep -q ';remember_request 67108864$' "$root/heap.folded" || fail "$1: run did not name the leak"
     echo "ok: $1"
 }
