@@ -11,6 +11,8 @@ pub fn in_own_process(variables: &[(&str, &str)], test: impl FnOnce()) {
     if let Some(mut child) = own_process(test) {
         let report = output_of(child.envs(variables.iter().copied()));
         assert!(report.contains("1 passed"), "{report}");
+        // For `--nocapture`.
+        print!("{report}");
     }
 }
 

@@ -178,7 +178,7 @@ fn the_margin_holds_about_nineteen_times_in_twenty() {
             let mean = estimates.iter().sum::<f64>() / f64::from(runs) / truth;
             let spread =
                 estimates.iter().map(|bytes| (bytes / truth - mean).abs()).sum::<f64>() / f64::from(runs);
-            eprintln!("{name}: {mean:.4} of the truth on average, and {within:.3} within the margin");
+            println!("{name}: {mean:.4} of the truth on average, and {within:.3} within the margin");
             assert!((mean - 1.0).abs() < 0.06 && within > 0.82 && spread > 0.05, "{name}: {spread}");
         }
     });
