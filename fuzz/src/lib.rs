@@ -49,6 +49,13 @@ mod cli {
 
 #[path = "../../src/target"]
 mod target {
+    pub(crate) mod procfs {
+        mod stat;
+        mod text;
+
+        pub(crate) use self::stat::StatLine;
+    }
+
     pub(crate) mod records {
         pub(crate) mod cpu_tally;
         pub(crate) mod ledger_view;
