@@ -6,8 +6,8 @@ use crate::units::format_bytes;
 
 pub(crate) const ADD_LINE_TABLES: &str =
     "Put `debug = \"line-tables-only\"` under [profile.release] in Cargo.toml.";
-const MAY_BE_STANDARD: &str =
-    "An address that is blamed may be the standard library's, such as where all vectors grow. ";
+pub(crate) const MAY_BE_STANDARD: &str =
+    "An address that is blamed may be the standard library's, such as where all vectors grow.";
 /// A few stacks are lost in signal handlers and at thread start, which is not worth a note.
 const MIN_NO_STACK_SHARE: f64 = 0.01;
 const MAX_MODULES_NAMED: usize = 3;
@@ -59,14 +59,18 @@ impl Profile {
         let names: Vec<&str> = paths.iter().filter_map(|path| path.rsplit('/').next()).collect();
         let place = if names.is_empty() { String::new() } else { format!(" (in {})", names.join(", ")) };
         let are_installed = !paths.is_empty() && paths.iter().all(|path| is_installed(path));
-        let doubt = if self.measures_memory() && !are_installed { MAY_BE_STANDARD } else { "" };
+        let doubt = if self.measures_memory() && !are_installed {
+            format!(" {MAY_BE_STANDARD}")
+        } else {
+            String::new()
+        };
         let fix = if are_installed {
             "Install the distribution's debug symbols, or set DEBUGINFOD_URLS for the heaplens command."
         } else {
             "Deploy the file unstripped, install its debug symbols, or give the unstripped file to `heaplens flame --binary`."
         };
         Some(format!(
-            "{:.1}% of the total has a frame with no name{place}. {doubt}{fix}",
+            "{:.1}% of the total has a frame with no name{place}.{doubt} {fix}",
             (100.0 * unnamed / all).max(0.1)
         ))
     }

@@ -31,7 +31,7 @@ mod wrappers;
 
 pub(crate) use self::address::{FileOffset, LinkAddress, ProcessAddress};
 pub(crate) use self::blame::{Blame, NO_STACK};
-pub(crate) use self::gaps::ADD_LINE_TABLES;
+pub(crate) use self::gaps::{ADD_LINE_TABLES, MAY_BE_STANDARD};
 pub(crate) use self::identity::{Identity, ProcessId};
 pub(crate) use self::label::{Label, PROCESS_LABEL, SPAN_LABEL, THREAD_LABEL};
 pub(crate) use self::location::{Frame, Location, LocationId};

@@ -2,14 +2,16 @@
 
 use super::ProgramKind;
 use crate::finding::{Finding, Severity};
+use crate::profile::MAY_BE_STANDARD;
 use crate::symbols::ModuleFiles;
 
 /// Why frames have no names, or no lines.
 pub(crate) fn check_names(files: &ModuleFiles) -> Option<Finding> {
     let kind = || ProgramKind::of(&files.binary);
     if !files.symbol_table().has_symbol_table {
-        let cause = "The program is stripped, so only the functions that it exports have names. \
-                     An address that is blamed may be the standard library's, such as where all vectors grow.";
+        let cause = format!(
+            "The program is stripped, so only the functions that it exports have names. {MAY_BE_STANDARD}"
+        );
         return Some(Finding::new(Severity::Warning, cause, kind().how_to_get_names()));
     }
     let cause = "The program has no DWARF, so frames have function names but no lines or inlined calls.";

@@ -66,6 +66,11 @@ impl Test {
         (LASTING_SHARE * age).min(self.sustained).max(self.min_span)
     }
 
+    /// Dumps without times have no age, so they never are.
+    pub(super) fn is_young(&self, age: f64) -> bool {
+        self.sustained.is_finite() && age < self.sustained
+    }
+
     pub(super) fn evidence(&self, window: &Window<'_>) -> Option<Evidence> {
         let (rise, [first, middle, last]) = (window.rise(), window.thirds());
         if rise.bytes() < self.min_growth || !keeps_up(middle, rise) || !keeps_up(last, rise) {
@@ -84,7 +89,7 @@ impl Test {
         }
         // A service that is minutes old may have spent the first third on starting.
         let (earlier, age) = (window.earlier_levels(), window.series.age(window.end));
-        let is_young = self.sustained.is_finite() && age < self.sustained;
+        let is_young = self.is_young(age);
         let base = if is_young && first.rate() > 2.0 * middle.rate().min(last.rate()) {
             middle.from.bytes
         } else {

@@ -121,7 +121,7 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> Whole {
     // An uneven climb may have a warm-up in it, which says nothing about the time left.
     let total_rate = whole.leak().filter(|growth| growth.is_even).map(|growth| growth.rate - growth.margin);
     // A process that was already running has no warm-up to explain a rise, and may be watched for only seconds.
-    let is_young = stacks.times[stacks.times.len() - 1] - stacks.times[0] < test.sustained;
+    let is_young = test.is_young(stacks.times[stacks.times.len() - 1] - stacks.times[0]);
     let small_rise =
         || Test { min_growth: stacks.test.min_growth, ..test }.judge(stacks.series(&total)).growth();
     let creep = (latest.began_late && is_young).then(small_rise).flatten();
