@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::analysis::history::MemoryParts;
-use crate::profile::{Frame, Label, Location, Period, SPAN_LABEL};
+use crate::profile::{Frame, Label, Location, Metric, Period, SPAN_LABEL};
 
 const MIB: i64 = 1 << 20;
 const OPTIONS: VerdictOptions = VerdictOptions { unit: Unit::Seconds, min_span: 60.0, spacing: 10.0 };
@@ -486,5 +486,22 @@ fn a_leak_that_has_stopped_does_not_pass_to_its_caller() {
             ])
         });
         assert!(report.suspects.iter().all(|it| it.site.function != "shop::serve"), "{}", report.summary);
+    }
+}
+
+#[test]
+fn a_list_that_grows_by_eighths_has_not_levelled_off_and_is_a_leak_before_it_doubles() {
+    let list = |step: i64| {
+        let needed = (100 + 2 * step) * MIB;
+        let capacity = 1.125_f64.powf((needed as f64).log(1.125).ceil());
+        let mut heap = Profile::new(vec![Metric::new("inuse_objects", "count"), Metric::inuse_space()]);
+        let resize = heap.add_location(Location::named("list_resize"));
+        heap.samples.add(&[resize], &[], &[1, capacity as i64]);
+        heap
+    };
+    for snapshots in 8..70 {
+        let report = report(snapshots, list);
+        assert!(report.levelled_off.is_empty(), "{snapshots}");
+        assert!(snapshots < 45 || report.verdict == Verdict::Leak, "{snapshots}: {}", report.summary);
     }
 }
