@@ -221,7 +221,11 @@ fn one_command_names_a_leak_and_does_not_take_a_full_cache_for_one() {
     let file = directory.path().join("new.pb.gz");
     let verdict = |program: String| {
         let target = Running::alone(&mut Command::new(program));
-        output_of(&mut attach_command(&target, &["--for", "4s", "-o", file.to_str().unwrap()]))
+        let output =
+            attach_command(&target, &["--for", "4s", "-o", file.to_str().unwrap()]).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        assert_eq!(text(&output.stderr).matches("Sampling began").count(), 1, "{output:?}");
+        text(&output.stdout)
     };
     let leak = verdict(build("leak.c", &["-DTOUCH"]));
     assert!(leak.starts_with("remember_request is leaking") && leak.contains("leak.c:14"), "{leak}");

@@ -101,11 +101,14 @@ fn an_exec_gives_the_process_a_new_identity_and_a_failed_one_does_not() {
 #[test]
 fn the_profile_at_exit_takes_its_format_from_the_name() {
     let (directory, program) = (tempfile::tempdir().unwrap(), build("leak.c", &[]));
-    for (name, start) in [("a.pb.gz", &b"\x1f\x8b"[..]), ("a.hprof", b"heap_v2/"), ("a.svg", b"<")] {
+    for (name, start) in
+        [("a.pb.gz", &b"\x1f\x8b"[..]), ("a.hprof", b"heap_v2/"), ("a.svg", b"<"), ("a.json", b"\x1f\x8b")]
+    {
         let mut command = run_with(&["--listen", "off", "-o", name], &[&*program, "once"]);
         let output = command.current_dir(&directory).output().unwrap();
         assert_eq!(output.status.code(), Some(3));
         assert!(text(&output.stderr).contains(&format!("wrote {name}")), "{output:?}");
+        assert_eq!(text(&output.stderr).contains("holds gzipped pprof"), name == "a.json", "{output:?}");
         let file = directory.path().join(name);
         assert!(fs::read(&file).unwrap().starts_with(start), "{name}");
         if name != "a.svg" {

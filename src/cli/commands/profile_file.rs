@@ -14,6 +14,9 @@ use crate::render::flamegraph::{self, Style};
 use crate::target::Scope;
 use crate::units::format_bytes;
 
+/// These get pprof like any unknown ending, since scripts may rely on that.
+const NOT_WRITTEN: &[&str] = &["json", "html", "txt", "csv", "png", "pdf"];
+
 /// Fails before the program starts if the profile could not be written after it.
 pub(super) fn check(path: &Path, command: &[OsString]) -> Result<()> {
     let is_descriptor = ["/dev/fd", "/dev/stderr", "/proc"].iter().any(|place| path.starts_with(place));
@@ -66,6 +69,11 @@ pub(super) fn write(
     let (name, when) = (shell_word(&path.to_string_lossy()), if at.is_some() { "then" } else { when });
     let mut lines: Vec<String> = view.profile.notes.iter().map(|note| note.text.clone()).collect();
     lines.push(format!("wrote {name}: {} in use {when}", format_bytes(view.total())));
+    if NOT_WRITTEN.contains(&&*ending(path)) {
+        lines.push(format!(
+            "{name} holds gzipped pprof, whatever its name says; .svg and .folded give other formats"
+        ));
+    }
     if profile.samples.len() == 0 {
         lines.push("nothing was sampled; for a small program, set MALLOC_CONF=lg_prof_sample:10".to_owned());
     } else if has_every_metric && profile.choose_metric(Some("alloc_space")).is_ok() {

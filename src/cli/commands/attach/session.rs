@@ -90,10 +90,11 @@ fn watch(args: &Args, remote: &Arc<Remote>) -> Result<()> {
     let written =
         args.output.iter().map(|path| profile_file::write(path, &monitor, None, &view, Vec::new(), when));
     let written = written.collect::<Result<Vec<_>>>();
-    match judge() {
-        _ if !is_running() => interim.print_as_last(pid)?,
-        Ok(report) => verdict::print(&report)?,
-        Err(error) => hint(&format!("there is no verdict: {error}")),
-    }
-    written.map(|lines| lines.concat().iter().for_each(|line| hint(line)))
+    let last = match judge() {
+        _ if !is_running() => interim.into_last(pid),
+        judged => judged.inspect_err(|error| hint(&format!("there is no verdict: {error}"))).ok(),
+    };
+    last.iter().try_for_each(verdict::print)?;
+    let is_new = |line: &&String| !last.as_ref().is_some_and(|report| verdict::has_note(report, line));
+    written.map(|lines| lines.concat().iter().filter(is_new).for_each(|line| hint(line)))
 }

@@ -18,6 +18,12 @@ pub(super) fn print(report: &LeakReport) -> Result<()> {
     Ok(())
 }
 
+/// The verdict and the profile are of different moments, so the same note may give another age in each.
+pub(super) fn has_note(report: &LeakReport, line: &str) -> bool {
+    let words = |text: &str| text.replace(|it: char| it.is_ascii_digit() || it == '.', "");
+    report.notes.iter().any(|note| words(note) == words(line))
+}
+
 /// The latest verdict on the living process. Its memory and its files cannot be read afterwards.
 pub(super) struct Interim {
     period: Duration,
@@ -49,15 +55,15 @@ impl Interim {
     }
 
     /// Never as "No leak", since nothing is known of the process's last moments.
-    pub(super) fn print_as_last(self, pid: u32) -> Result<()> {
+    pub(super) fn into_last(self, pid: u32) -> Option<LeakReport> {
         let Some((made, report)) = self.latest.filter(|(_, report)| report.verdict != Verdict::None) else {
             hint(&format!("process {pid} has ended"));
-            return Ok(());
+            return None;
         };
         hint(&format!(
             "process {pid} has ended; this verdict is from {} ago",
             format_duration(made.elapsed())
         ));
-        print(&report)
+        Some(report)
     }
 }
