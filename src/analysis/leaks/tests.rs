@@ -35,6 +35,13 @@ fn a_short_history_says_how_long_to_wait() {
 }
 
 #[test]
+fn nobody_is_told_to_wait_for_a_process_that_has_ended() {
+    let mut report = report(4, shop);
+    report.conclude_for_good();
+    assert_eq!(report.summary, "Too early to tell from 4 snapshots over 30 s.");
+}
+
+#[test]
 fn the_leak_is_named_with_the_time_left_and_the_cache_is_listed_apart() {
     let mut report = report(13, shop);
     report.add_time_to_limit(Pressure { used: 300 << 20, limit: Some(512 << 20) });
@@ -288,26 +295,64 @@ fn with_outside(snapshots: u32, outside: impl Fn(u32) -> u64) -> LeakReport {
 
 #[test]
 fn a_small_climb_is_not_cleared_in_a_process_that_was_running_before() {
-    let summary = |kibibytes_a_step: u64| {
-        let mut history = History::default();
-        for step in 0..13 {
-            let outside = (20 << 20) + ((step * kibibytes_a_step) << 10);
-            let heap = Profile { period: Some(Period::bytes(512 << 10)), ..Profile::of_stacks(&[]) };
-            history.record(10.0 * step as f64, &heap, Some(outside));
-            history.record_parts(MemoryParts {
-                outside,
-                began_late: true,
-                is_estimate: true,
-                ..Default::default()
-            });
-        }
-        judge(&history, OPTIONS, None).summary
-    };
+    let summary =
+        |kibibytes_a_step: u64| attached(|_| 0, |step| (20 << 10) + step * kibibytes_a_step).summary;
     assert!(summary(400).starts_with("Too early to tell from 13 snapshots over 2 min: memory has gained 4."));
     assert_eq!(
         summary(0),
         "No leak in 13 snapshots over 2 min: nothing keeps growing beyond noise. \
          A leak of less than 10.0 MiB in that time may not show."
+    );
+}
+
+/// Thirteen snapshots of a process that was running before, whose anonymous memory is exact and whose heap is sampled.
+fn attached(heap: impl Fn(u64) -> u64, anonymous: impl Fn(u64) -> u64) -> LeakReport {
+    let mut history = History::default();
+    for step in 0..13 {
+        let (heap, anonymous) = (heap(step) << 10, anonymous(step) << 10);
+        let profile = Profile::of_stacks(&[("shop::keep", heap as i64)]);
+        history.record(
+            10.0 * step as f64,
+            &Profile { period: Some(Period::bytes(512 << 10)), ..profile },
+            Some(anonymous),
+        );
+        history.record_parts(MemoryParts {
+            allocated: heap,
+            live_heap: heap,
+            outside: anonymous - heap,
+            began_late: true,
+            is_estimate: true,
+            ..Default::default()
+        });
+    }
+    judge(&history, OPTIONS, None)
+}
+
+#[test]
+fn a_site_that_keeps_all_its_new_blocks_is_not_cleared_while_rss_is_flat() {
+    let flat = |_| 60 << 10;
+    let small_blocks = attached(|step| step / 2 * 512, flat);
+    assert!(
+        small_blocks.summary.contains("shop::keep has gained 3.0 MiB in the last 2 min"),
+        "{}",
+        small_blocks.summary
+    );
+    let rare_block = attached(|step| if step < 7 { 0 } else { 30 << 10 }, flat);
+    assert_eq!((rare_block.verdict, rare_block.levelled_off.len()), (Verdict::TooEarly, 0));
+
+    let filled_at_once = attached(|step| step.min(2) * 2048, flat);
+    let churn = attached(|step| step % 5 * 512, flat);
+    let in_passing = attached(|step| step / 12 * 2048, flat);
+    assert_eq!([filled_at_once, churn, in_passing].map(|report| report.verdict), [Verdict::None; 3]);
+}
+
+#[test]
+fn a_block_that_is_sampled_by_chance_does_not_move_a_leak_into_the_heap() {
+    let report = attached(|step| if step < 10 { 0 } else { 2_400 }, |step| 8_000 + step * 800);
+    assert!(
+        report.summary.starts_with("The growth is in memory outside the allocator"),
+        "{}",
+        report.summary
     );
 }
 

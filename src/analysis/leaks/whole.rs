@@ -1,6 +1,6 @@
 //! Judges what counts against the limit, and each of its parts, for growth that no function explains.
 
-use super::evidence::{FADED, LASTING_SHARE, Test, deviations_for, keeps_up};
+use super::evidence::{FADED, LASTING_SHARE, PAUSES, Test, deviations_for, keeps_up};
 use super::groups::{Group, Stacks};
 use super::leak_report::GrowingSite;
 use super::part::Part;
@@ -110,6 +110,7 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> Whole {
     let whole = Test { headroom, ..with_overhead }.judge(stacks.series(&total));
     let children = parts.iter_mut().map(|part| (&part.curve, &mut part.trend));
     if !explain(nodes.iter().filter_map(|node| node.trend.leak()), whole) {
+        let whole = if latest.is_estimate { look_at_all_of(whole) } else { whole };
         pass_down(stacks, (&total, whole), children.collect(), 0.0);
     }
     // Pages are written because blocks are allocated, unless the heap's size stands still.
@@ -134,7 +135,42 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> Whole {
         let sites = nodes.iter_mut().map(|node| (&node.curve, &mut node.trend));
         note = doubt_turnover(stacks, &exact, sites.chain(of_samples.map(|it| (&it.curve, &mut it.trend))));
     }
+    if latest.began_late && is_young {
+        nodes.iter_mut().for_each(|node| doubt_what_is_all_kept(stacks, node));
+    }
     Whole { parts, total_rate, note, creep }
+}
+
+/// One sample can move a short stretch's gain between the heap and the rest. A straight climb has no warm-up to
+/// leave out, so all of it may count as recent.
+fn look_at_all_of(mut trend: Trend) -> Trend {
+    if let Trend::Leak(growth) | Trend::Rising(growth) = &mut trend
+        && growth.is_even
+    {
+        growth.recent = growth.start;
+    }
+    trend
+}
+
+/// A brief look can leave a leak within sampling noise, and RSS flat if it fills freed memory. But a site that has
+/// freed none of its sampled blocks, and has lately added to them, is not cleared.
+fn doubt_what_is_all_kept(stacks: &Stacks<'_>, node: &mut Group) {
+    let (bytes, series) = (&node.curve.bytes, stacks.series(&node.curve));
+    // What only the last snapshot has may be in passing.
+    let held = bytes[series.last() - 1];
+    let arrival = bytes.iter().position(|&it| it >= held).unwrap_or(0);
+    let age = series.age(series.last());
+    let is_lately = series.age(arrival) >= age / (1.0 + PAUSES) || bytes[series.last()] > held;
+    if node.trend.growth().is_none()
+        && bytes.is_sorted()
+        && held - bytes[0] >= stacks.test.min_growth
+        && is_lately
+    {
+        let gain = bytes[series.last()] - bytes[0];
+        let rate = gain / age;
+        node.trend =
+            Trend::Rising(Growth { start: 0, recent: 0, bytes: gain, rate, margin: rate, is_even: false });
+    }
 }
 
 /// A full cache that replaces its entries is sampled afresh, and may seem to climb on. It has levelled off if the

@@ -90,11 +90,16 @@ fn watch(args: &Args, remote: &Arc<Remote>) -> Result<()> {
     let written =
         args.output.iter().map(|path| profile_file::write(path, &monitor, None, &view, Vec::new(), when));
     let written = written.collect::<Result<Vec<_>>>();
-    let last = match judge() {
-        _ if !is_running() => interim.into_last(pid),
-        judged => judged.inspect_err(|error| hint(&format!("there is no verdict: {error}"))).ok(),
+    let (judged, has_ended) = (judge(), !is_running());
+    let last = if has_ended {
+        interim.into_last(pid)
+    } else {
+        judged.inspect_err(|error| hint(&format!("there is no verdict: {error}"))).ok()
     };
     last.iter().try_for_each(verdict::print)?;
+    if has_ended && last.as_ref().is_none_or(|report| report.suspects.is_empty()) {
+        verdict::print_largest_site(&monitor.profiler, &view)?;
+    }
     let is_new = |line: &&String| !last.as_ref().is_some_and(|report| verdict::has_note(report, line));
     written.map(|lines| lines.concat().iter().filter(is_new).for_each(|line| hint(line)))
 }

@@ -3,10 +3,16 @@
 use std::time::{Duration, Instant};
 
 use crate::analysis::leaks::{LeakReport, Verdict};
+use crate::analysis::ranking::{Amount, RankedSite, SiteOptions};
 use crate::cli::commands::leaks;
+use crate::cli::commands::site_args::place_cells;
+use crate::cli::output::table::Printable;
 use crate::cli::output::terminal::{self, hint};
 use crate::error::Result;
-use crate::units::format_duration;
+use crate::monitor::Profiler;
+use crate::profile::{View, ViewOptions};
+use crate::target::Scope;
+use crate::units::{format_bytes, format_duration};
 
 const LONGEST_PERIOD: Duration = Duration::from_secs(5);
 /// Verdicts that nobody has asked for take at most this part of the time.
@@ -16,6 +22,26 @@ pub(super) fn print(report: &LeakReport) -> Result<()> {
     terminal::print(leaks::text::render(report, terminal::has_colour()))?;
     report.notes.iter().for_each(|note| hint(note));
     Ok(())
+}
+
+/// What a process held as it ended, for when that came too soon for a verdict.
+pub(super) fn print_largest_site(profiler: &Profiler, options: &ViewOptions) -> Result<()> {
+    let Ok(mut heap) = profiler.unnamed_heap(Scope::Live) else { return Ok(()) };
+    profiler.symbolize_at_once(&mut heap);
+    let sites =
+        RankedSite::all(&View::new(&heap, options)?, None, &SiteOptions { by_line: true, group_by: None });
+    let Some(largest) = sites.first() else { return Ok(()) };
+    let size = |amount: Amount| {
+        format!("{} ± {}", format_bytes(amount.value), format_bytes(amount.margin().unwrap_or(0)))
+    };
+    let [_, function, location] = place_cells(largest);
+    let place = if location.is_empty() { function } else { format!("{function} at {location}") };
+    let line = format!(
+        "When it ended, it held {} in blocks allocated since heaplens attached. The most, {}, was from {place}.",
+        size(Amount::of(&sites)),
+        size(largest.amount)
+    );
+    terminal::print(format!("{}\n", Printable(&line)))
 }
 
 /// The verdict and the profile are of different moments, so the same note may give another age in each.
@@ -56,7 +82,8 @@ impl Interim {
 
     /// Never as "No leak", since nothing is known of the process's last moments.
     pub(super) fn into_last(self, pid: u32) -> Option<LeakReport> {
-        let Some((made, report)) = self.latest.filter(|(_, report)| report.verdict != Verdict::None) else {
+        let Some((made, mut report)) = self.latest.filter(|(_, report)| report.verdict != Verdict::None)
+        else {
             hint(&format!("process {pid} has ended"));
             return None;
         };
@@ -64,6 +91,7 @@ impl Interim {
             "process {pid} has ended; this verdict is from {} ago",
             format_duration(made.elapsed())
         ));
+        report.conclude_for_good();
         Some(report)
     }
 }
