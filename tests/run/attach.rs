@@ -251,10 +251,32 @@ fn a_process_that_dies_first_still_gets_its_verdict() {
 
 #[test]
 #[ignore = "needs the right to ptrace"]
-fn a_parent_whose_worker_leaks_is_not_cleared() {
-    let target = Running::alone(Command::new(build("workers.c", &["-ldl"])).arg("leak"));
-    let verdict = output_of(&mut attach_command(&target, &["--for", "4s"]));
-    assert!(!verdict.starts_with("No leak") && verdict.contains("other processes"), "{verdict}");
+fn a_process_that_dies_too_soon_for_a_verdict_has_its_largest_site_named() {
+    let mut target = Running::alone(&mut Command::new(build("leak.c", &["-DTOUCH"])));
+    let mut command = attach_command(&target, &["--listen=off"]);
+    let mut heaplens = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut hints = BufReader::new(heaplens.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(hints.any(|hint| hint.contains("attached to process")));
+    let resident = || {
+        let pages = fs::read_to_string(format!("/proc/{}/statm", target.child.id())).unwrap();
+        pages.split(' ').nth(1).unwrap().parse::<u64>().unwrap() * 4096
+    };
+    let before = resident();
+    wait_for("the leak", || (resident() > before + (16 << 20)).then_some(()));
+    target.child.kill().unwrap();
+    assert!(hints.any(|hint| hint.contains("has ended")));
+    let said = text(&heaplens.wait_with_output().unwrap().stdout);
+    assert!(said.contains("was from remember_request at") && said.contains("leak.c:14"), "{said}");
+}
+
+#[test]
+#[ignore = "needs the right to ptrace"]
+fn a_process_whose_children_or_grandchildren_leak_is_not_cleared() {
+    for mode in ["leak", "wrapped leak"] {
+        let target = Running::alone(Command::new(build("workers.c", &["-ldl"])).arg(mode));
+        let verdict = output_of(&mut attach_command(&target, &["--for", "4s"]));
+        assert!(!verdict.starts_with("No leak") && verdict.contains("other processes"), "{mode}: {verdict}");
+    }
 }
 
 #[test]

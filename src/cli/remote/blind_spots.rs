@@ -1,5 +1,6 @@
 //! Memory that a profile of malloc does not show.
 
+use std::collections::HashSet;
 use std::fs;
 use std::os::unix::process::parent_id;
 use std::path::{Path, PathBuf};
@@ -79,9 +80,17 @@ impl Remote {
         !children_of(&[self.pid]).is_empty()
     }
 
+    /// With their own children, since a wrapper may stand between the process and its workers.
     pub(super) fn children_outside_family(&self) -> Vec<u32> {
         let workers = self.family().workers();
-        children_of(&Vec::from_iter(workers.into_iter().map(|(_, pid)| pid).chain([self.pid])))
+        let mut generation = Vec::from_iter(workers.into_iter().map(|(_, pid)| pid).chain([self.pid]));
+        let (mut seen, mut outside) = (HashSet::<u32>::from_iter(generation.iter().copied()), Vec::new());
+        while !generation.is_empty() {
+            generation = children_of(&generation);
+            generation.retain(|&pid| seen.insert(pid));
+            outside.extend(&generation);
+        }
+        outside
     }
 
     /// It matters most when one of them holds more than the first process.

@@ -66,6 +66,10 @@ int main(int argc, char **argv) {
     assert(argc > 1 && pipe(done) == 0);
 #define IS(name) (strcmp(argv[1], name) == 0)
     if (IS("buffer")) return fill_buffer(), step(getpid()), 0;
+    if (IS("wrapped leak")) {
+        if (start(fork()) != 0) return wait(NULL), 0;
+        argv[1] = "leak";
+    }
     void *config = load_config();
     pid_t workers[WORKERS];
     if (IS("share") || IS("clone")) {
