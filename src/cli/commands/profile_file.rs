@@ -9,7 +9,7 @@ use crate::cli::output::{Output, write_quietly};
 use crate::error::{Error, Result};
 use crate::format::{folded, pprof};
 use crate::monitor::{At, Jobs, Monitor};
-use crate::profile::{View, ViewOptions};
+use crate::profile::{NoteKind, View, ViewOptions};
 use crate::render::flamegraph::{self, Style};
 use crate::target::Scope;
 use crate::units::format_bytes;
@@ -67,7 +67,10 @@ pub(super) fn write(
     write_quietly(path, &content)?;
 
     let (name, when) = (shell_word(&path.to_string_lossy()), if at.is_some() { "then" } else { when });
-    let mut lines: Vec<String> = view.profile.notes.iter().map(|note| note.text.clone()).collect();
+    // An empty profile gets advice of its own below.
+    let notes =
+        view.profile.notes.iter().filter(|note| profile.samples.len() > 0 || note.kind != NoteKind::Gap);
+    let mut lines: Vec<String> = notes.map(|note| note.text.clone()).collect();
     lines.push(format!("wrote {name}: {} in use {when}", format_bytes(view.total())));
     if NOT_WRITTEN.contains(&&*ending(path)) {
         lines.push(format!(
