@@ -14,6 +14,8 @@ pub(super) const WANDER: f64 = 0.6;
 const REACH: f64 = 20.0;
 /// A rise must be this many times any earlier swing.
 pub(super) const SWINGS: f64 = 2.0;
+/// A rise that has lasted less than [`Test::sustained`] must be this many times the series' largest fall.
+pub(super) const TIDES: f64 = 4.0;
 /// A rise of this share of what a leak needs is reason not to say that there is none.
 const DOUBT: f64 = 0.75;
 /// Growth has died away once it is below this share of its earlier rate.

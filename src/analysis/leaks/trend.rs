@@ -4,7 +4,7 @@
 //! stopped. So a verdict changes only on evidence, and needs no state.
 
 use super::evidence::{
-    Evidence, FADED, LASTING_SHARE, PAUSES, SLIVER, STOP_DEVIATIONS, SWINGS, Test, WANDER,
+    Evidence, FADED, LASTING_SHARE, PAUSES, SLIVER, STOP_DEVIATIONS, SWINGS, TIDES, Test, WANDER,
 };
 use super::noise::Noise;
 use super::series::{Rise, Series, Window, largest_fall};
@@ -67,14 +67,17 @@ impl Trend {
     }
 }
 
-/// The levels of a long window can climb by chance, in a series that ebbs and flows as expiring keys do. Such a
-/// climb is far from straight, and no more than twice what the series has given back before.
-fn may_be_a_tide(series: Series<'_>, growth: Growth) -> bool {
-    let fall = largest_fall(series.curve.bytes.iter().copied());
-    !growth.is_even && growth.margin > growth.rate / 2.0 && growth.bytes < SWINGS * fall
-}
-
 impl Test {
+    /// A series that ebbs and flows with the load, as expiring keys do, can climb by chance. Such a climb is crooked,
+    /// or has lasted only minutes, and is not large beside what the series has given back.
+    pub(super) fn may_be_a_tide(&self, series: Series<'_>, growth: Growth) -> bool {
+        let fall = largest_fall(series.curve.bytes.iter().copied());
+        let is_crooked = growth.margin > growth.rate / 3.0;
+        let is_brief = self.is_young(series.times[series.last()] - series.times[growth.start]);
+        is_crooked && growth.bytes < SWINGS * fall
+            || is_brief && growth.bytes < (TIDES * fall).min(self.headroom)
+    }
+
     /// The series has at least [`MIN_POINTS`].
     pub(super) fn judge(&self, series: Series<'_>) -> Trend {
         let (last, min_duration) = (series.last(), self.min_duration(series.age(series.last())));
@@ -91,7 +94,7 @@ impl Test {
                     match self.course(window, f64::INFINITY) {
                         Course::GoesOn => {
                             let growth = self.growth(window, min_duration);
-                            if !may_be_a_tide(series, growth) {
+                            if !self.may_be_a_tide(series, growth) {
                                 return Trend::Leak(growth);
                             }
                             true

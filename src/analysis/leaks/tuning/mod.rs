@@ -1,6 +1,7 @@
 //! Simulated services on which the verdict's parameters were chosen.
 
 mod dice;
+mod expiring_keys;
 mod healthy;
 mod leaking;
 mod sampler;
