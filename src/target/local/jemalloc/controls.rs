@@ -207,6 +207,20 @@ pub(super) fn create_arena() -> Option<c_uint> {
     unsafe { raw::read(b"arenas.create\0") }.ok()
 }
 
+/// Makes `arena` map `bytes`, if it can, without touching them. jemalloc keeps the address space for later blocks.
+pub(super) fn map_ahead(arena: c_uint, bytes: usize) {
+    use tikv_jemalloc_sys::{MALLOCX_ARENA, dallocx, mallocx};
+    // SAFETY: the arena exists, the size is not zero, and only a block that was given is freed.
+    unsafe {
+        let block = mallocx(bytes.max(1), MALLOCX_ARENA(arena as usize));
+        if !block.is_null() {
+            dallocx(block, 0);
+        }
+    }
+    // Or the block would count as resident, and be too large to be cut up for small ones.
+    purge(arena);
+}
+
 /// Gives the arena that this thread used before.
 pub(super) fn use_arena(arena: c_uint) -> Option<c_uint> {
     update(c"thread.arena", arena).ok()

@@ -9,8 +9,8 @@ mod statistics;
 mod switch;
 
 use std::ffi::c_uint;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Once, OnceLock};
 
 use heaplens_recorder::ledger;
 use heaplens_recorder::sampler::{self, Host, Settings};
@@ -23,6 +23,9 @@ use crate::target::{AllocatorStats, Sampling};
 
 /// Below this much, a process that is still starting has most likely not been sampled.
 const STARTUP_BYTES: u64 = 1 << 20;
+/// The address space that the server's connections take, which are answered even when the process can map no more.
+/// With pages of 64 KiB, as on AArch64, what an arena has mapped by chance is not enough.
+const ROOM_FOR_REFUSALS: usize = 4 << 20;
 
 pub(super) struct Jemalloc {
     is_declared: bool,
@@ -30,6 +33,7 @@ pub(super) struct Jemalloc {
     /// No live sample is older than the hooks any more.
     was_reset: AtomicBool,
     own_arena: OnceLock<Option<c_uint>>,
+    mapped_ahead: Once,
 }
 
 impl Jemalloc {
@@ -38,7 +42,13 @@ impl Jemalloc {
     pub(super) fn start(is_declared: bool, unwinds: bool) -> Self {
         let feed =
             if controls::can_sample() { Self::start_sampler(is_declared, unwinds) } else { Feed::Nothing };
-        Self { is_declared, feed, was_reset: AtomicBool::new(false), own_arena: OnceLock::new() }
+        Self {
+            is_declared,
+            feed,
+            was_reset: AtomicBool::new(false),
+            own_arena: OnceLock::new(),
+            mapped_ahead: Once::new(),
+        }
     }
 
     fn start_sampler(is_declared: bool, unwinds: bool) -> Feed {
@@ -188,6 +198,9 @@ impl Backend for Jemalloc {
     fn begin_own_work(&self, is_for_good: bool) -> ThreadState {
         let was_sampled = controls::sample_this_thread(false);
         let arena = self.own_arena().filter(|_| is_for_good || !controls::has_arena_per_cpu());
+        if is_for_good && let Some(arena) = arena {
+            self.mapped_ahead.call_once(|| controls::map_ahead(arena, ROOM_FOR_REFUSALS));
+        }
         ThreadState { was_sampled, arena: arena.and_then(controls::use_arena) }
     }
 
