@@ -27,9 +27,11 @@ fn an_inherited_block_counts_once_and_for_as_long_as_any_process_has_it() {
         };
         assert_eq!([of(&running.child.id().to_string()), of(&running.said)], [64.0, 16.0], "{grouped}");
         // The gauges are of the first process.
+        let allocated = gauge(running.address(), "heaplens_allocated_bytes");
         assert!(
-            (60 << 20..76 << 20).contains(&gauge(running.address(), "heaplens_allocated_bytes"))
-                || allocator == "keep"
+            (60 << 20..76 << 20).contains(&allocated) || allocator == "keep",
+            "{}",
+            running.get("/memory")
         );
 
         running.step("\n");
