@@ -90,15 +90,6 @@ impl LeakReport {
         };
     }
 
-    /// For a process that has ended, there is nothing to wait for.
-    #[cfg(any(test, all(feature = "cli", jemalloc, target_arch = "x86_64")))]
-    pub(crate) fn conclude_for_good(&mut self) {
-        if self.verdict == Verdict::TooEarly {
-            let doubt = self.doubt.as_ref().map(|doubt| format!(": {doubt}")).unwrap_or_default();
-            self.summary = format!("Too early to tell from {}{doubt}.", self.describe_history());
-        }
-    }
-
     /// The summary as one line and, for a leak, a second.
     pub(crate) fn headline_and_details(&self) -> (String, Option<String>) {
         match self.suspects.first().filter(|_| self.verdict == Verdict::Leak) {
