@@ -97,9 +97,9 @@ impl Remote {
                 facts.allocator,
                 facts.jemalloc.and_then(|facts| Some((facts, self.walk(allocated, may_be_old).ok()?))),
             ) {
-                (_, Some((facts, walk))) => of_jemalloc(
+                (_, Some((facts, (walk, sampled_now)))) => of_jemalloc(
                     &walk,
-                    allocated,
+                    sampled_now,
                     Tuning { sample_interval: tuning.sample_interval, ..facts.tuning },
                 ),
                 (Allocator::Glibc, _) => of_glibc(sampled, &blocks, count),
@@ -112,23 +112,28 @@ impl Remote {
         )
     }
 
-    fn walk(&self, sampled: u64, may_be_old: bool) -> Result<LastWalk> {
+    /// `sampled` is the sampled total. It is given again, as it is after the walk.
+    fn walk(&self, sampled: u64, may_be_old: bool) -> Result<(LastWalk, u64)> {
         let last = lock(&self.last_walk).clone();
         let is_recent =
             |last: &LastWalk| last.took > BRIEF_WALK && last.ended.elapsed() < last.took * WALK_PART;
         if let Some(last) = last.clone().filter(|last| may_be_old || is_recent(last)) {
-            return Ok(last);
+            return Ok((last, sampled));
         }
         let (facts, memory) =
             (self.current()?.1.jemalloc.ok_or_else(jemalloc::unknown_layout)?, self.open_memory()?);
         let locate = || jemalloc::locate(&facts, &self.writable(), &memory, &Unlimited).map(Arc::new);
+        let unsampled =
+            last.as_ref().map_or(0, |last| allocated_in(&last.usage) as i64 - last.sampled as i64);
         let (walker, began) = (last.map_or_else(locate, |last| Ok(last.walker))?, Instant::now());
         let usage = walker.usage(&memory, &Unlimited)?;
         // The agent's two blocks are always there, so the process has ended.
         (usage.active > 0).then_some(()).ok_or_else(jemalloc::unknown_layout)?;
-        Ok(lock(&self.last_walk)
-            .insert(LastWalk { walker, usage, sampled, ended: Instant::now(), took: began.elapsed() })
-            .clone())
+        let (ended, after) = (Instant::now(), self.own_blocks(u64::MAX).live().0.bytes);
+        let sampled =
+            sampled_in_walk(allocated_in(&usage).saturating_add_signed(-unsampled), [sampled, after]);
+        let walk = LastWalk { walker, usage, sampled, ended, took: ended - began };
+        Ok((lock(&self.last_walk).insert(walk).clone(), after))
     }
 }
 
@@ -157,13 +162,23 @@ impl Statistics for Remote {
     }
 }
 
+fn allocated_in(usage: &Usage) -> u64 {
+    usage.small.iter().map(|class| class[1]).sum::<u64>() + usage.large + usage.huge
+}
+
+/// The program runs on during a walk, which may or may not see a block that comes or goes meanwhile. Its own total
+/// tells which. Otherwise that block would count twice, or not at all, until the next walk.
+fn sampled_in_walk(by_its_total: u64, [before, after]: [u64; 2]) -> u64 {
+    by_its_total.clamp(before.min(after), before.max(after))
+}
+
 /// `sampled` is the sampled total now.
 fn of_jemalloc(walk: &LastWalk, sampled: u64, tuning: Tuning) -> AllocatorStats {
     let Usage { ref small, large, huge, active, dirty, muzzy, cached, metadata } = walk.usage;
     let updated = |bytes: u64| (bytes + sampled).saturating_sub(walk.sampled);
-    let [in_slabs, free_slots] = [1, 2].map(|column| small.iter().map(|class| class[column]).sum::<u64>());
+    let free_slots = small.iter().map(|class| class[2]).sum();
     AllocatorStats {
-        allocated: updated(in_slabs + large + huge),
+        allocated: updated(allocated_in(&walk.usage)),
         active: updated(active),
         resident: updated(active) + dirty + metadata,
         mapped: updated(active) + dirty + muzzy + metadata,
@@ -197,5 +212,20 @@ fn of_glibc(sampled: AllocatorStats, blocks: &OwnBlocks, count: u64) -> Allocato
         // Blocks that the samples lack cannot be told from free space.
         in_arenas: if sampled.is_incomplete { u64::MAX } else { resident.saturating_sub(mapped) },
         ..sampled
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_that_comes_or_goes_during_a_walk_counts_once() {
+        for [before, after] in [[10, 74], [74, 10]] {
+            for walked in [before, after] {
+                assert_eq!(walked + after - sampled_in_walk(walked, [before, after]), after);
+            }
+        }
+        assert_eq!(sampled_in_walk(12, [10, 10]), 10, "in a quiet heap, the walk's own total stands");
     }
 }
