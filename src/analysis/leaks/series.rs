@@ -4,6 +4,8 @@ use std::ops::Range;
 
 /// A window is cut into this many stretches, so that each of its thirds spans two steps between them.
 const STRETCHES: usize = 7;
+/// A table or a vector that moves grows by a half or more. This leaves some room for noise.
+const LEAST_GROWTH_FACTOR: f64 = 1.4;
 
 /// The live bytes of some stacks, or of a part of memory, at each snapshot.
 #[derive(Clone, Debug, Default)]
@@ -131,6 +133,23 @@ impl<'a> Series<'a> {
             longest = longest.max(pair[1] - times[began]);
         }
         longest
+    }
+
+    /// The most that the series has given back. A table that grows holds its old block and its new one for a while,
+    /// and the release of the old one does not count.
+    pub(super) fn largest_ebb(self) -> f64 {
+        let (bytes, mut settled) = (&self.curve.bytes, self.curve.bytes.clone());
+        for after in (1..bytes.len()).filter(|&at| bytes[at] < bytes[at - 1]) {
+            let Some(before) = bytes[..after].iter().rposition(|&it| it <= bytes[after]) else { continue };
+            let (old, new) = (bytes[after - 1] - bytes[after], bytes[before + 1] - bytes[before]);
+            let is_flat =
+                bytes[before + 1..after].iter().all(|it| (it - bytes[after - 1]).abs() <= old / 4.0);
+            let stays = bytes[after..].iter().all(|&it| it >= bytes[after] - old / 4.0);
+            if new >= LEAST_GROWTH_FACTOR * old && is_flat && stays {
+                settled[before + 1..after].fill(bytes[after]);
+            }
+        }
+        largest_fall(settled.into_iter())
     }
 
     /// The level of the `length` of time that ends at the point `end`.

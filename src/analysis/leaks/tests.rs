@@ -446,6 +446,25 @@ fn a_table_stays_a_leak_between_its_doublings() {
     assert!(verdicts[0] != Verdict::None && verdicts[1..] == [Verdict::Leak; 6], "{verdicts:?}");
 }
 
+#[test]
+fn a_table_that_a_snapshot_finds_in_both_its_blocks_is_still_a_leak() {
+    const DOUBLINGS: [i64; 5] = [1, 3, 7, 14, 28];
+    let inserters = ["shop::handle;shop::add", "shop::handle;shop::put", "shop::handle;shop::set"];
+    // Each bit of `seen` is a doubling whose old block lasts for `snapshots`.
+    for (seen, snapshots) in (0..1 << DOUBLINGS.len()).flat_map(|seen| [(seen, 1), (seen, 2)]) {
+        let report = report(42, |step| {
+            let count = DOUBLINGS.iter().filter(|&&at| at <= step).count();
+            let is_moving =
+                count > 0 && seen >> (count - 1) & 1 == 1 && step < DOUBLINGS[count - 1] + snapshots;
+            let blocks =
+                (count - usize::from(is_moving)..=count).map(|nth| (inserters[nth % 3], (2 * MIB) << nth));
+            Profile::of_stacks(&Vec::from_iter(blocks))
+        });
+        let suspects = Vec::from_iter(report.suspects.iter().map(|it| &it.site.function));
+        assert_eq!(suspects, ["shop::handle"], "{seen:b}, {snapshots}: {}", report.summary);
+    }
+}
+
 /// The inserter that has the table is flat meanwhile, which must not clear its caller.
 #[test]
 fn a_table_is_not_cleared_between_doublings_that_are_minutes_apart() {

@@ -7,7 +7,7 @@ use super::evidence::{
     Evidence, FADED, LASTING_SHARE, PAUSES, SLIVER, STOP_DEVIATIONS, SWINGS, TIDES, Test, WANDER,
 };
 use super::noise::Noise;
-use super::series::{Rise, Series, Window, largest_fall};
+use super::series::{Rise, Series, Window};
 use crate::profile::sampling;
 
 /// The fewest points that can show a shape.
@@ -71,7 +71,7 @@ impl Test {
     /// A series that ebbs and flows with the load, as expiring keys do, can climb by chance. Such a climb is crooked,
     /// or has lasted only minutes, and is not large beside what the series has given back.
     pub(super) fn may_be_a_tide(&self, series: Series<'_>, growth: Growth) -> bool {
-        let fall = largest_fall(series.curve.bytes.iter().copied());
+        let fall = series.largest_ebb();
         let is_crooked = growth.margin > growth.rate / 3.0;
         let is_brief = self.is_young(series.times[series.last()] - series.times[growth.start]);
         is_crooked && growth.bytes < SWINGS * fall
