@@ -43,6 +43,12 @@ impl<'a> Stacks<'a> {
         self.latest.len()
     }
 
+    /// What is left under the limit, by the latest reading.
+    pub(super) fn headroom(&self) -> f64 {
+        let latest = self.history.snapshots().iter().rev().find_map(|snapshot| snapshot.parts);
+        latest.and_then(|parts| parts.headroom).map_or(f64::INFINITY, |bytes| bytes as f64)
+    }
+
     pub(super) fn locations(&self, stack: usize) -> &'a [LocationId] {
         self.history.stacks().samples.get(stack).stack
     }

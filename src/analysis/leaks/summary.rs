@@ -90,6 +90,15 @@ impl LeakReport {
         };
     }
 
+    /// For a process that has ended, so that there is nothing to wait for.
+    #[allow(dead_code, reason = "only the command outlives a process")]
+    pub(crate) fn conclude_for_good(&mut self) {
+        if self.verdict == Verdict::TooEarly {
+            let doubt = self.doubt.as_ref().map(|doubt| format!(": {doubt}")).unwrap_or_default();
+            self.summary = format!("Too early to tell from {}{doubt}.", self.describe_history());
+        }
+    }
+
     /// The summary as one line and, for a leak, a second.
     pub(crate) fn headline_and_details(&self) -> (String, Option<String>) {
         match self.suspects.first().filter(|_| self.verdict == Verdict::Leak) {

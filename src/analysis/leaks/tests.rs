@@ -35,6 +35,13 @@ fn a_short_history_says_how_long_to_wait() {
 }
 
 #[test]
+fn nobody_is_told_to_wait_for_a_process_that_has_ended() {
+    let mut report = report(4, shop);
+    report.conclude_for_good();
+    assert_eq!(report.summary, "Too early to tell from 4 snapshots over 30 s.");
+}
+
+#[test]
 fn the_leak_is_named_with_the_time_left_and_the_cache_is_listed_apart() {
     let mut report = report(13, shop);
     report.add_time_to_limit(Pressure { used: 300 << 20, limit: Some(512 << 20) });

@@ -106,7 +106,7 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> Whole {
     }
 
     let total = curve(MemoryParts::resident, false);
-    let whole = Test { headroom: headroom(stacks), ..with_overhead }.judge(stacks.series(&total));
+    let whole = Test { headroom: stacks.headroom(), ..with_overhead }.judge(stacks.series(&total));
     let children = parts.iter_mut().map(|part| (&part.curve, &mut part.trend));
     if !explain(nodes.iter().filter_map(|node| node.trend.leak()), whole) {
         let whole = if latest.is_estimate { look_at_all_of(whole) } else { whole };
@@ -237,12 +237,6 @@ fn readings(stacks: &Stacks<'_>) -> Option<Vec<MemoryParts>> {
     Some(snapshots.iter().map(|snapshot| snapshot.parts).scan(first, carry).collect())
 }
 
-/// What is left under the limit, by the latest reading.
-fn headroom(stacks: &Stacks<'_>) -> f64 {
-    let latest = stacks.history.snapshots().iter().rev().find_map(|snapshot| snapshot.parts);
-    latest.and_then(|parts| parts.headroom).map_or(f64::INFINITY, |bytes| bytes as f64)
-}
-
 fn unexplained(
     stacks: &Stacks<'_>,
     heap: PartHistory,
@@ -304,7 +298,7 @@ fn pass_down(
     };
     // RSS may only climb while the heap within it ebbs and flows.
     let is_a_tide =
-        Test { headroom: headroom(stacks), ..stacks.test }.may_be_a_tide(stacks.series(child), own);
+        Test { headroom: stacks.headroom(), ..stacks.test }.may_be_a_tide(stacks.series(child), own);
     *trend = if whole.leak().is_some() && own.margin < own.rate && (growth.is_even || climbs) && !is_a_tide {
         Trend::Leak(own)
     } else {

@@ -32,7 +32,8 @@ pub(super) fn print_largest_site(profiler: &Profiler, options: &ViewOptions) -> 
         RankedSite::all(&View::new(&heap, options)?, None, &SiteOptions { by_line: true, group_by: None });
     let Some(largest) = sites.first() else { return Ok(()) };
     let size = |amount: Amount| {
-        format!("{} ± {}", format_bytes(amount.value), format_bytes(amount.margin().unwrap_or(0)))
+        let margin = amount.margin().filter(|&margin| margin > 0);
+        format_bytes(amount.value) + &margin.map(|it| format!(" ± {}", format_bytes(it))).unwrap_or_default()
     };
     let [_, function, location] = place_cells(largest);
     let place = if location.is_empty() { function } else { format!("{function} at {location}") };
@@ -91,30 +92,7 @@ impl Interim {
             "process {pid} has ended; this verdict is from {} ago",
             format_duration(made.elapsed())
         ));
-        drop_the_wait(&mut report);
+        report.conclude_for_good();
         Some(report)
-    }
-}
-
-/// For a process that has ended, there is nothing to wait for.
-fn drop_the_wait(report: &mut LeakReport) {
-    if let Some(advice) = report.summary.rfind(" wait ").filter(|_| report.verdict == Verdict::TooEarly) {
-        report.summary = format!("{}.", report.summary[..advice].trim_end_matches([':', ';']));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::analysis::history::History;
-    use crate::analysis::leaks::{Unit, VerdictOptions, judge};
-
-    #[test]
-    fn nobody_is_told_to_wait_for_a_process_that_has_ended() {
-        let options = VerdictOptions { unit: Unit::Seconds, min_span: 60.0, spacing: 5.0 };
-        let mut report = judge(&History::default(), options, None);
-        assert!(report.summary.contains("wait"), "{}", report.summary);
-        drop_the_wait(&mut report);
-        assert_eq!(report.summary, "Too early to tell from no history.");
     }
 }
