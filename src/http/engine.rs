@@ -8,10 +8,7 @@ use tokio::sync::Notify;
 
 use crate::error::{Error, Result};
 use crate::sync::lock;
-use crate::target::{own, spawn_own_thread};
-
-/// Enough to refuse every client at once.
-const MAP_AHEAD_BYTES: usize = 4 << 20;
+use crate::target::spawn_own_thread;
 
 /// Dropping it leaves the thread running.
 #[derive(Debug)]
@@ -27,11 +24,6 @@ impl Engine {
         let (stopped, (started, start)) = (stop.clone(), mpsc::channel());
         // The runtime lives and dies on its thread: dropping one inside another runtime panics.
         let thread = spawn_own_thread("heaplens-http", move || {
-            // Never touched. jemalloc keeps the address space, so a refusal needs no more when none is left.
-            let mut ahead = Vec::<u8>::new();
-            let _ = ahead.try_reserve_exact(MAP_AHEAD_BYTES);
-            drop(std::hint::black_box(ahead));
-            own::release_memory();
             let runtime = Builder::new_current_thread().enable_io().enable_time().build();
             let handle = runtime.as_ref().map(|runtime| runtime.handle().clone());
             let _ = started.send(handle.map_err(|cause| Error::io("start the server", cause)));

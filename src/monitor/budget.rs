@@ -22,7 +22,7 @@ const RESERVE: u64 = 8 * MIB;
 /// With this much free, pieces of work need not wait for each other.
 const PLENTY: u64 = 256 * MIB;
 /// An allocator maps megabytes at a time, for its bookkeeping too, so the last of the address space is no use.
-const MAPPED_AHEAD: u64 = 6 * MIB;
+const MAPPED_AHEAD: u64 = 6 * MIB + AddressSpace::FOR_LARGE_PAGES;
 /// Its stack, and the arena that jemalloc makes for it. If that cannot be made, jemalloc crashes.
 const PER_THREAD: u64 = 8 * MIB;
 /// Work that cannot wait is brief, unless it is held up in the application's logger.

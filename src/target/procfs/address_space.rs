@@ -19,6 +19,10 @@ pub(crate) struct AddressSpace {
 }
 
 impl AddressSpace {
+    /// What jemalloc takes beyond the usual where its pages are 64 KiB, as on AArch64. Each size of block has slabs
+    /// of its own, and one slab of every size then comes to 13 MiB.
+    pub(crate) const FOR_LARGE_PAGES: u64 = if cfg!(target_arch = "x86_64") { 0 } else { 20 << 20 };
+
     /// `None` if neither limit is set. It is always this process, in which heaplens does its work.
     pub(crate) fn read() -> Option<Self> {
         let mut buffer = [0; 4096];

@@ -11,6 +11,8 @@ use self::host::Host;
 use crate::common::{folded_total, gauge, get, own_process, wait_for_snapshots};
 
 const MIB: u64 = 1 << 20;
+/// The MiB of address space that everything needs more where jemalloc's pages are 64 KiB.
+const SLABS: u64 = if cfg!(target_arch = "x86_64") { 0 } else { 20 };
 
 #[test]
 fn with_any_address_space_to_spare_every_route_leaves_the_host_alive() {
@@ -18,7 +20,7 @@ fn with_any_address_space_to_spare_every_route_leaves_the_host_alive() {
     let dir = tempfile::tempdir().unwrap();
     // A snapshot that began before the limit was set could not know of it.
     child.env("HEAPLENS_DUMP_DIR", dir.path()).env("HEAPLENS_SNAPSHOT_INTERVAL", "off");
-    let limits = [0, 4, 8, 16, 24, 40].map(|spare| ("spare_as", "RLIMIT_AS", spare));
+    let limits = [0, 4, 8, 16 + SLABS, 24 + SLABS, 40 + SLABS].map(|spare| ("spare_as", "RLIMIT_AS", spare));
     for (command, limit, spare) in limits.into_iter().chain([("spare_data", "RLIMIT_DATA", 4)]) {
         println!("{spare} MiB under {limit}");
         let mut host = Host::start(&mut child, 5_000);
@@ -26,7 +28,9 @@ fn with_any_address_space_to_spare_every_route_leaves_the_host_alive() {
         host.ask(command, spare * MIB);
         match spare {
             ..=8 => get(host.address, "/flamegraph").assert_refusal(503, limit),
-            24.. => assert!(get(host.address, "/flamegraph").text().contains("Memory is short")),
+            _ if spare >= 24 + SLABS => {
+                assert!(get(host.address, "/flamegraph").text().contains("Memory is short"))
+            }
             _ => {}
         }
         ask_for_everything_in_every_way(&mut host);
@@ -47,13 +51,13 @@ fn so_do_a_first_snapshot_and_the_start_of_a_server_with_its_history() {
     let Some(mut child) = own_process(|| host::run()) else { return };
     let dir = tempfile::tempdir().unwrap();
     child.env("HEAPLENS_DUMP_DIR", dir.path()).envs([Host::HISTORY]);
-    for spare in [0, 2, 4, 6, 8, 12, 16, 24, 40, 55] {
+    for spare in [0, 2, 4, 6, 8].into_iter().chain([12, 16, 24, 40, 55].map(|spare| spare + SLABS)) {
         for command in ["snapshot", "serve"] {
             let mut host = Host::start(&mut child, 2_000);
             host.ask("spare_as", spare * MIB);
             let reply = host.ask(command, 0);
             let is_refused = reply.contains("RLIMIT_AS");
-            assert!(if is_refused { spare < 55 } else { spare > 8 }, "{spare} MiB: {reply}");
+            assert!(if is_refused { spare < 55 + SLABS } else { spare > 8 }, "{spare} MiB: {reply}");
             if command == "serve" && !is_refused {
                 host.address = reply.parse().unwrap();
                 ask_for_everything_in_every_way(&mut host);
@@ -65,7 +69,7 @@ fn so_do_a_first_snapshot_and_the_start_of_a_server_with_its_history() {
 #[test]
 fn a_server_starts_wherever_glibcs_arenas_would_just_fit() {
     let Some(mut child) = own_process(|| host::run()) else { return };
-    for spare in (56..240).step_by(5) {
+    for spare in (56 + SLABS..240).step_by(5) {
         println!("{spare} MiB");
         let mut host = Host::start(&mut child, 1);
         host.ask("spare_as", spare * MIB);
@@ -123,5 +127,7 @@ fn addresses_that_are_named_in_batches_all_get_their_names() {
         let offset = |line: &str| u64::from_str_radix(&line[2..18], 16).unwrap() - host.code.start;
         page.lines().map(offset).collect::<Vec<_>>()
     });
-    assert!(whole.len() > 1_500 && whole == in_batches);
+    // On AArch64, constants and unwind tables are mapped with the code.
+    let least = if cfg!(target_arch = "x86_64") { 1_500 } else { 1_000 };
+    assert!(whole.len() > least && whole == in_batches, "{} and {}", whole.len(), in_batches.len());
 }

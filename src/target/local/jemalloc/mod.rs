@@ -19,13 +19,13 @@ use super::backend::{ADD_THE_MACRO, Backend, Feed, SlabSlots, ThreadState};
 use crate::analysis::breakdown::{Allocator, SizeClass};
 use crate::error::{Error, Result};
 use crate::finding::{Finding, Severity};
+use crate::target::procfs::AddressSpace;
 use crate::target::{AllocatorStats, Sampling};
 
 /// Below this much, a process that is still starting has most likely not been sampled.
 const STARTUP_BYTES: u64 = 1 << 20;
 /// The address space that the server's connections take, which are answered even when the process can map no more.
-/// With pages of 64 KiB, as on AArch64, what an arena has mapped by chance is not enough.
-const ROOM_FOR_REFUSALS: usize = 4 << 20;
+const ROOM_FOR_REFUSALS: usize = (4 << 20) + AddressSpace::FOR_LARGE_PAGES as usize;
 
 pub(super) struct Jemalloc {
     is_declared: bool,
