@@ -81,10 +81,13 @@ fn assert_samples_add_up_and_name_their_thread() {
     under_load(|| thread::sleep(std::time::Duration::from_secs(3)));
     let (used, profile) = (process_clock() - before, client.join().unwrap());
 
-    let total = profile.sum(1, "");
-    assert!(total >= used && total < used + used / 10 + 200_000_000, "{total} for {used}");
+    let (total, stacks) = (profile.sum(1, ""), profile.heaviest(1));
+    assert!(total >= used && total < used + used / 10 + 200_000_000, "{total} for {used}{stacks}");
     let (three, one) = (profile.sum(1, "three_parts"), profile.sum(1, "one_part"));
-    assert!(three + one > used * 8 / 10);
+    // Not of all that was used: on an emulated machine, the server's own threads may have a third of that.
+    let is_burner = |sample: &&_| profile.label(sample, "thread") == Some("burner");
+    let burnt: i64 = profile.sample.iter().filter(is_burner).map(|sample| sample.value[1]).sum();
+    assert!(three + one > burnt * 9 / 10 && burnt > used / 2, "of {used}{stacks}");
     assert_three_to_one(three as f64, one as f64, profile.sum(0, "_part"));
     assert!(profile.under("three_parts").all(|sample| profile.label(sample, "thread") == Some("burner")));
 }

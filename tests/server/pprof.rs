@@ -50,6 +50,18 @@ impl Profile {
         self.under(function).map(|sample| sample.value[value]).sum()
     }
 
+    /// The ten stacks with the most of `value`, for a failure's message.
+    pub fn heaviest(&self, value: usize) -> String {
+        let mut sums = std::collections::HashMap::<_, i64>::new();
+        for sample in &self.sample {
+            let names = Vec::from_iter(self.frames(sample).into_iter().map(|(name, ..)| name).take(5));
+            *sums.entry((self.label(sample, "thread"), names)).or_default() += sample.value[value];
+        }
+        let mut sums = Vec::from_iter(sums);
+        sums.sort_by_key(|(_, sum)| -sum);
+        sums.iter().take(10).map(|(stack, sum)| format!("\n{sum} {stack:?}")).collect()
+    }
+
     pub fn label(&self, sample: &Sample, key: &str) -> Option<&str> {
         sample.label.iter().find(|label| self.text(label.key) == key).map(|label| self.text(label.str))
     }

@@ -108,8 +108,8 @@ pub fn run() {
                 std::fs::write("/proc/self/clear_refs", "5").unwrap();
                 reply = status("RssAnon:").to_string();
             }
-            // Code that has run since is not memory that heaplens took.
-            "peak" => reply = (status("VmHWM:") - status("RssFile:")).to_string(),
+            // Code that has run since is not memory that heaplens took. On a tmpfs, it counts as shared.
+            "peak" => reply = (status("VmHWM:") - status("RssFile:") - status("RssShmem:")).to_string(),
             "link" => rewriters::grow(number),
             "rewrite" => rewriters::start(number),
             "rewrites" => reply = rewriters::count().to_string(),
