@@ -281,6 +281,16 @@ fn a_process_whose_children_or_grandchildren_leak_is_not_cleared() {
 
 #[test]
 #[ignore = "needs the right to ptrace"]
+fn a_grandchild_still_counts_when_its_parent_has_ended() {
+    let mut target = Running::alone(Command::new(build("workers.c", &["-ldl"])).arg("orphan"));
+    let (attached, orphan) = (attach(&target, &[]), format!(" {} (workers)", target.said));
+    assert!(attached.get("/status").contains(&orphan));
+    target.step("\n");
+    assert!(attached.get("/status").contains(&orphan), "{}", attached.get("/status"));
+}
+
+#[test]
+#[ignore = "needs the right to ptrace"]
 fn a_worker_that_run_does_not_follow_can_be_attached_to() {
     let running =
         Running::start(&mut run_with(&["--children", "none"], &[&build("workers.c", &["-ldl"]), "leak"]));

@@ -200,6 +200,10 @@ fn outside(readings: &Readings, split: &Split) -> String {
             "of anonymous memory outside {name} (mmap, or large blocks of a C library's malloc), which no heap \
              profile shows: look at /proc/PID/smaps, or see C's malloc with {see_c}"
         )
+    } else if readings.allocator == Allocator::Glibc && readings.is_incomplete {
+        "of anonymous memory outside glibc's arenas (mmap, a runtime's own heap, or large blocks from before sampling \
+         began): look at /proc/PID/smaps, or profile the process from its start"
+            .to_owned()
     } else {
         format!(
             "of anonymous memory outside {name} (mmap, or a runtime's own heap), which no heap profile shows: look \

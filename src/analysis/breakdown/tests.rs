@@ -90,6 +90,17 @@ fn an_old_account_of_glibcs_still_shows_its_arenas_growing_empty() {
 }
 
 #[test]
+fn a_mapping_that_glibc_made_before_sampling_began_is_not_denied_to_be_its() {
+    let mappings = AnonymousMappings { plain: 100 * MIB, ..AnonymousMappings::default() };
+    let readings =
+        Readings { allocator: Allocator::Glibc, anonymous: 100 * MIB, mappings, ..Readings::default() };
+    for is_incomplete in [false, true] {
+        let summary = of(Readings { is_incomplete, ..readings }).summary;
+        assert_eq!(summary.contains("large blocks from before sampling began"), is_incomplete, "{summary}");
+    }
+}
+
+#[test]
 fn advice_names_only_what_is_not_set_yet() {
     let bytes = 100 * MIB;
     let base = Readings { anonymous: bytes, threads: 300, ..Readings::default() };

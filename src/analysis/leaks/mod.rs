@@ -11,6 +11,7 @@ mod groups;
 mod held;
 #[cfg(test)]
 mod held_out;
+mod late_start;
 mod leak_report;
 mod noise;
 mod part;
@@ -31,7 +32,7 @@ use std::cmp::Reverse;
 
 use self::call_tree::CallTree;
 use self::evidence::{Test, deviations_for};
-use self::groups::Stacks;
+use self::groups::{Group, Stacks};
 use self::leak_report::MAX_LISTED;
 pub(crate) use self::leak_report::{
     Doubt, GrowingSite, HistoryPoint, LeakReport, Plateau, Suspect, Unit, Verdict,
@@ -42,7 +43,7 @@ use self::trend::{Growth, Trend};
 use self::whole::{MIN_PART_GROWTH, Whole};
 use super::breakdown::Pressure;
 use super::history::{ASSUMED_INTERVAL, History};
-use crate::profile::{Pattern, Profile, sampling, short_name};
+use crate::profile::{Pattern, Profile, end_of_path, sampling, short_name};
 use crate::units::{MIB, format_bytes};
 
 /// In a long history, growth counts once it has lasted this many seconds.
@@ -165,9 +166,11 @@ pub(crate) fn add_pressure(
 
 fn list_growth(tree: &CallTree<'_>, options: VerdictOptions, report: &mut LeakReport) {
     let mut nodes = tree.judge();
-    let Whole { parts, total_rate, note, creep } = whole::judge(&tree.stacks, &mut nodes);
-    report.notes.extend(note);
+    let Whole { parts, total_rate, notes, creep, floor_rise, hidden_by_swings } =
+        whole::judge(&tree.stacks, &mut nodes);
+    report.notes.extend(notes);
     report.total_rate = total_rate;
+    report.least_visible = report.least_visible.max(Some(hidden_by_swings as u64));
 
     nodes.sort_by_key(|node| match node.trend {
         Trend::Leak(growth) | Trend::Rising(growth) => Reverse(growth.bytes as u64),
@@ -204,6 +207,9 @@ fn list_growth(tree: &CallTree<'_>, options: VerdictOptions, report: &mut LeakRe
         let note = "The history is only minutes long. A cache that is still filling looks the same, and will level off.";
         report.notes.push(note.to_owned());
     }
+    // The pages of a vector fill evenly, and so are a leak long before its doublings are.
+    let written = parts.iter().find(|it| it.part == Part::WRITTEN_PAGES).and_then(|it| it.trend.leak());
+    report.notes.extend(written.and_then(|growth| name_largest_site(tree, &nodes, growth.bytes / 2.0)));
     let plateaus = nodes.iter().filter_map(|node| match node.trend {
         Trend::LevelledOff { growth, flat_for } => {
             Some(Plateau { site: tree.describe(node, 0, growth), flat_for: round(flat_for) })
@@ -230,6 +236,21 @@ fn list_growth(tree: &CallTree<'_>, options: VerdictOptions, report: &mut LeakRe
         let cause = format!("memory has gained {bytes} in the last {time}, too little to tell what for");
         report.withhold(Doubt { cause, wait: report.observed.max(options.spacing) });
     }
+    if let Some(rise) = floor_rise {
+        let cause = format!("memory swings, but its lows have risen by {}", format_bytes(rise as u64));
+        report.withhold(Doubt { cause, wait: report.observed.max(options.spacing) });
+    }
+}
+
+fn name_largest_site(tree: &CallTree<'_>, nodes: &[Group], least_bytes: f64) -> Option<String> {
+    let node = nodes.iter().max_by_key(|node| node.curve.bytes.last().map(|&bytes| bytes as u64))?;
+    let site = Some(tree.describe(node, 0, 0.0)).filter(|site| site.bytes as f64 >= least_bytes)?;
+    let place =
+        site.location.as_deref().and_then(end_of_path).map(|it| format!(" at {it}")).unwrap_or_default();
+    let (function, bytes) = (short_name(&site.function), format_bytes(site.bytes));
+    Some(format!(
+        "The blocks that are being filled may be those of {function}{place}, which holds the most: {bytes}."
+    ))
 }
 
 /// A fast leak can reach the limit before there are points enough for a trend.

@@ -347,6 +347,43 @@ fn a_site_that_keeps_all_its_new_blocks_is_not_cleared_while_rss_is_flat() {
 }
 
 #[test]
+fn a_leak_beneath_a_worker_that_comes_and_goes_is_not_cleared_by_a_brief_look() {
+    for period in 3..=6 {
+        for phase in 0..period {
+            let worker = |step: u64| if (step + phase) % period < period.div_ceil(2) { 30 << 10 } else { 0 };
+            let leaking = attached(|_| 0, |step| 8_000 + worker(step) + step * 1_400);
+            assert_ne!(leaking.verdict, Verdict::None, "{period} {phase}: {}", leaking.summary);
+        }
+    }
+    let healthy = attached(|_| 0, |step| 8_000 + (step + 1) % 2 * (30 << 10));
+    assert!(
+        healthy.summary.ends_with("less than 60.0 MiB in that time may not show."),
+        "{}",
+        healthy.summary
+    );
+}
+
+#[test]
+fn growth_outside_the_samples_of_a_running_process_may_be_in_older_blocks() {
+    let report = attached(|_| 0, |step| 8_000 + step * 4_000);
+    assert!(report.notes.concat().contains("blocks from before the samples began"), "{:?}", report.notes);
+}
+
+#[test]
+fn pages_that_are_being_filled_come_with_the_site_that_holds_most() {
+    let mut history = History::default();
+    for step in 0..20 {
+        let heap = Profile::of_stacks(&[("shop::log", 500 * MIB), ("shop::config", 20 * MIB)]);
+        let parts = MemoryParts { allocated: 520 << 20, live_heap: step * (10 << 20), ..Default::default() };
+        history.record(10.0 * step as f64, &heap, Some(parts.resident()));
+        history.record_parts(parts);
+    }
+    let report = judge(&history, OPTIONS, None);
+    assert!(report.summary.starts_with("The growth is in written pages"), "{}", report.summary);
+    assert!(report.notes.concat().contains("those of shop::log, which holds the most: 500.0 MiB"));
+}
+
+#[test]
 fn a_block_that_is_sampled_by_chance_does_not_move_a_leak_into_the_heap() {
     let report = attached(|step| if step < 10 { 0 } else { 2_400 }, |step| 8_000 + step * 800);
     assert!(

@@ -1,7 +1,8 @@
 //! Judges what counts against the limit, and each of its parts, for growth that no function explains.
 
-use super::evidence::{FADED, LASTING_SHARE, PAUSES, Test, deviations_for, keeps_up};
+use super::evidence::{FADED, LASTING_SHARE, SWINGS, Test, deviations_for, keeps_up};
 use super::groups::{Group, Stacks};
+use super::late_start::{doubt_turnover, doubt_what_is_all_kept, rise_of_floor};
 use super::leak_report::GrowingSite;
 use super::part::Part;
 use super::series::{Curve, largest_fall};
@@ -14,8 +15,6 @@ pub(super) const MIN_PART_GROWTH: f64 = (8 * MIB) as f64;
 
 /// What the allocator holds beyond the heap may move by this share of the heap.
 const OVERHEAD: f64 = 0.1;
-/// How much more a site's samples may gain than a total that is known exactly, by noise and by reuse of free space.
-const MAX_SHARE_OF_EXACT: f64 = 1.5;
 
 type Bytes = fn(&MemoryParts) -> u64;
 
@@ -30,8 +29,14 @@ const RESIDENT: [(Part, Bytes); 8] = [
     (Part::KERNEL, |parts| parts.kernel),
 ];
 
+/// Each is one sum, in which a leak cannot be told from a healthy neighbour.
+const STACKLESS: [Part; 4] = [Part::OUTSIDE, Part::SHARED, Part::OTHER_PROCESSES, Part::KERNEL];
+
+const OUTSIDE_IS_ALL_THE_REST: &str = "Memory outside the allocator here includes what malloc keeps free, and blocks \
+    from before the samples began, such as a large vector that is still being filled. `heaplens run` tells them apart.";
+
 pub(super) struct PartHistory {
-    part: Part,
+    pub(super) part: Part,
     pub(super) curve: Curve,
     pub(super) trend: Trend,
 }
@@ -42,14 +47,19 @@ impl PartHistory {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Whole {
     /// Those that grow for a reason that no function gives.
     pub(super) parts: Vec<PartHistory>,
     /// That of all memory, if it leaks.
     pub(super) total_rate: Option<f64>,
-    pub(super) note: Option<String>,
+    pub(super) notes: Vec<String>,
     /// A rise of all memory that is too small to judge yet, in a young history that began late.
     pub(super) creep: Option<Growth>,
+    /// In such a history, how far the lows of all memory, or of a part that has no stacks, have climbed.
+    pub(super) floor_rise: Option<f64>,
+    /// The most that could leak unseen beneath the swings of a part that has no stacks.
+    pub(super) hidden_by_swings: f64,
 }
 
 /// Growth that is certain in a whole, but in nothing beneath it, goes down to the child that has most of it.
@@ -63,7 +73,7 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> Whole {
     let Some(readings) = readings(stacks) else {
         let heap = judged(Part::HEAP, sampled, test);
         let parts = unexplained(stacks, heap, Vec::new(), nodes);
-        return Whole { parts, total_rate: None, note: None, creep: None };
+        return Whole { parts, ..Whole::default() };
     };
     let curve = |bytes: Bytes, is_sampled: bool| Curve {
         bytes: readings.iter().map(|parts| bytes(parts) as f64).collect(),
@@ -125,19 +135,27 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> Whole {
     let small_rise =
         || Test { min_growth: stacks.test.min_growth, ..test }.judge(stacks.series(&total)).growth();
     let creep = (latest.began_late && is_young).then(small_rise).flatten();
+    let stackless = || parts.iter().filter(|it| STACKLESS.contains(&it.part)).map(|it| &it.curve);
+    let floor_rise =
+        stackless().chain([&total]).find_map(rise_of_floor).filter(|_| latest.began_late && is_young);
+    let hidden_by_swings = stackless().map(|it| SWINGS * stacks.series(it).largest_ebb()).fold(0.0, f64::max);
     let exact = if latest.is_estimate { total } else { heap.curve.clone() };
-    let (mut parts, mut note) = (unexplained(stacks, heap, parts, nodes), None);
+    let (mut parts, mut notes) = (unexplained(stacks, heap, parts, nodes), Vec::new());
     if latest.began_late {
         let of_samples = parts
             .iter_mut()
             .filter(|it| latest.is_estimate && [Part::HEAP, Part::WRITTEN_PAGES].contains(&it.part));
         let sites = nodes.iter_mut().map(|node| (&node.curve, &mut node.trend));
-        note = doubt_turnover(stacks, &exact, sites.chain(of_samples.map(|it| (&it.curve, &mut it.trend))));
+        let sampled = sites.chain(of_samples.map(|it| (&it.curve, &mut it.trend)));
+        notes.extend(doubt_turnover(stacks, &exact, sampled));
+        if latest.is_estimate && parts.iter().any(|it| it.part == Part::OUTSIDE) {
+            notes.push(OUTSIDE_IS_ALL_THE_REST.to_owned());
+        }
     }
     if latest.began_late && is_young {
         nodes.iter_mut().for_each(|node| doubt_what_is_all_kept(stacks, node));
     }
-    Whole { parts, total_rate, note, creep }
+    Whole { parts, total_rate, notes, creep, floor_rise, hidden_by_swings }
 }
 
 /// One sample can move a short stretch's gain between the heap and the rest. A straight climb has no warm-up to
@@ -149,27 +167,6 @@ fn look_at_all_of(mut trend: Trend) -> Trend {
         growth.recent = growth.start;
     }
     trend
-}
-
-/// A brief look can leave a leak within sampling noise, and RSS flat if it fills freed memory. But a site that has
-/// freed none of its sampled blocks, and has lately added to them, is not cleared.
-fn doubt_what_is_all_kept(stacks: &Stacks<'_>, node: &mut Group) {
-    let (bytes, series) = (&node.curve.bytes, stacks.series(&node.curve));
-    // What only the last snapshot has may be in passing.
-    let held = bytes[series.last() - 1];
-    let arrival = bytes.iter().position(|&it| it >= held).unwrap_or(0);
-    let age = series.age(series.last());
-    let is_lately = series.age(arrival) >= age / (1.0 + PAUSES) || bytes[series.last()] > held;
-    if node.trend.growth().is_none()
-        && bytes.is_sorted()
-        && held - bytes[0] >= stacks.test.min_growth
-        && is_lately
-    {
-        let gain = bytes[series.last()] - bytes[0];
-        let rate = gain / age;
-        node.trend =
-            Trend::Rising(Growth { start: 0, recent: 0, bytes: gain, rate, margin: rate, is_even: false });
-    }
 }
 
 /// A full cache that replaces its entries is sampled afresh, and may seem to climb on. It has levelled off if the
@@ -195,35 +192,6 @@ fn check_against_count(stacks: &Stacks<'_>, sampled: &Curve, counted: &Curve, no
     {
         node.trend = Trend::LevelledOff { growth: growth.bytes, flat_for: window.duration() };
     }
-}
-
-/// Where the samples began late, a full cache seems to grow for as long as it replaces its old entries. So a leak
-/// must also show in an `exact` total. Gives a note if none does, or each of those that do, but not all together.
-fn doubt_turnover<'a>(
-    stacks: &Stacks<'_>,
-    exact: &Curve,
-    sampled: impl Iterator<Item = (&'a Curve, &'a mut Trend)>,
-) -> Option<String> {
-    let (mut shares, mut count, mut has_doubt) = (0.0, 0, false);
-    for (own, trend) in sampled {
-        let Trend::Leak(growth) = *trend else { continue };
-        let share = stacks.gain(own, growth.start) / stacks.gain(exact, growth.start).max(1.0);
-        if share > MAX_SHARE_OF_EXACT {
-            (*trend, has_doubt) = (Trend::Rising(growth), true);
-        } else {
-            (shares, count) = (shares + share, count + 1);
-        }
-    }
-    if has_doubt && count == 0 {
-        let note = "New blocks pile up, but the process's memory has not grown as much. A full cache does that while it \
-                    replaces blocks from before the samples began, and so does a leak that still fills freed memory.";
-        return Some(note.to_owned());
-    }
-    (count > 1 && shares > MAX_SHARE_OF_EXACT).then(|| {
-        "The suspects have grown by more than memory has, so some only replace blocks from before the samples began, as \
-         a full cache does. Those level off if you watch for longer."
-            .to_owned()
-    })
 }
 
 /// A snapshot without a reading gets the one before it. `None` for dumps, which have none.

@@ -80,16 +80,23 @@ impl Remote {
         !children_of(&[self.pid]).is_empty()
     }
 
-    /// With their own children, since a wrapper may stand between the process and its workers.
+    /// With their own children, since a wrapper may stand between the process and its workers. One that was seen
+    /// still counts when its parent has ended.
     pub(super) fn children_outside_family(&self) -> Vec<u32> {
         let workers = self.family().workers();
         let mut generation = Vec::from_iter(workers.into_iter().map(|(_, pid)| pid).chain([self.pid]));
-        let (mut seen, mut outside) = (HashSet::<u32>::from_iter(generation.iter().copied()), Vec::new());
+        let started = |pid: u32| Some((pid, Stat::of_living(pid)?.started));
+        let mut known = lock(&self.descendants);
+        known.retain(|&(pid, time)| started(pid) == Some((pid, time)) && !generation.contains(&pid));
+        let mut outside = Vec::from_iter(known.iter().map(|&(pid, _)| pid));
+        generation.extend(&outside);
+        let mut seen = HashSet::<u32>::from_iter(generation.iter().copied());
         while !generation.is_empty() {
             generation = children_of(&generation);
             generation.retain(|&pid| seen.insert(pid));
             outside.extend(&generation);
         }
+        *known = outside.iter().copied().filter_map(started).collect();
         outside
     }
 

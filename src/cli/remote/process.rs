@@ -54,6 +54,8 @@ pub(crate) struct Remote {
     pub(super) peak_turn: Mutex<()>,
     pub(super) tracking: Mutex<TrackingState>,
     pub(super) last_walk: Mutex<Option<LastWalk>>,
+    /// Those outside the family, as last seen, each with its [`Stat::started`].
+    pub(super) descendants: Mutex<Vec<(u32, u64)>>,
     pub(super) hasher: RandomState,
 }
 
@@ -139,6 +141,7 @@ impl Remote {
             peak_turn: Mutex::default(),
             tracking: Mutex::default(),
             last_walk: Mutex::default(),
+            descendants: Mutex::default(),
             hasher,
         });
         let (reader, (is_reading, has_begun)) = (remote.clone(), mpsc::channel());

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <assert.h>
 #include <dlfcn.h>
+#include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -66,6 +67,15 @@ int main(int argc, char **argv) {
     assert(argc > 1 && pipe(done) == 0);
 #define IS(name) (strcmp(argv[1], name) == 0)
     if (IS("buffer")) return fill_buffer(), step(getpid()), 0;
+    if (IS("orphan")) {
+        /* The wrapper ends at the first step, and its child when the input does. */
+        if (fork() == 0) {
+            pid_t orphan = fork();
+            if (orphan == 0) return poll(&(struct pollfd){.fd = 0}, 1, -1), 0;
+            return step(orphan), 0;
+        }
+        return wait(NULL), step(0), 0;
+    }
     if (IS("wrapped leak")) {
         if (start(fork()) != 0) return wait(NULL), 0;
         argv[1] = "leak";
