@@ -291,6 +291,26 @@ fn a_grandchild_still_counts_when_its_parent_has_ended() {
 
 #[test]
 #[ignore = "needs the right to ptrace"]
+fn pages_that_forks_share_are_no_growth() {
+    let target = Running::alone(Command::new(build("workers.c", &["-ldl"])).arg("idle forks"));
+    let verdict = output_of(&mut attach_command(&target, &["--for", "4s"]));
+    assert!(verdict.starts_with("No leak") || verdict.starts_with("Too early"), "{verdict}");
+    assert!(!verdict.contains("other processes"), "{verdict}");
+}
+
+#[test]
+#[ignore = "needs the right to ptrace"]
+fn a_mapping_is_not_taken_for_the_pages_of_a_block_that_was_never_written() {
+    let mut target = Running::alone(&mut Command::new(build("reserve.c", &[])));
+    let attached = attach(&target, &[]);
+    target.step("\n");
+    let memory: Value = serde_json::from_str(&attached.get("/memory")).unwrap();
+    let mib = |part: &str| memory["parts"][part].as_f64().unwrap() / MIB;
+    assert!(mib("outside_jemalloc") > 60.0 && mib("live_heap") < 5.0, "{memory}");
+}
+
+#[test]
+#[ignore = "needs the right to ptrace"]
 fn a_worker_that_run_does_not_follow_can_be_attached_to() {
     let running =
         Running::start(&mut run_with(&["--children", "none"], &[&build("workers.c", &["-ldl"]), "leak"]));

@@ -100,6 +100,15 @@ fn a_library_that_only_a_worker_has_loaded_has_its_names() {
 }
 
 #[test]
+fn an_orphan_that_becomes_another_program_is_followed_or_at_least_named() {
+    assert_eq!(held(&workers(&["--children", "all"], &["daemon"])), [0.0, 16.0]);
+    let running = workers(&[], &["daemon"]);
+    // Workers are looked at only now and then.
+    let is_named = || running.get("/status").contains(&format!("not profiled: {} ", running.said));
+    crate::common::wait_for("the next look at the workers", || is_named().then_some(()));
+}
+
+#[test]
 fn a_program_that_is_started_is_followed_only_on_request() {
     for how in ["exec", "vfork", "spawn"] {
         assert_eq!(held(&workers(&[], &[how])), [64.0, 0.0], "{how}");

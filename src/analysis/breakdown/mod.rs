@@ -102,6 +102,7 @@ impl Breakdown {
                     format_bytes(readings.peak_rss)
                 )
             }
+            None if 2 * live < self.rss => format!("{start}, and the rest is in parts that are each small."),
             None => format!("{start} and no large gap, so the flamegraph shows what there is to save."),
         };
         let in_doubt = self.untouched.min(self.parts.freed_not_returned);

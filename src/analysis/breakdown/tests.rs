@@ -101,6 +101,15 @@ fn a_mapping_that_glibc_made_before_sampling_began_is_not_denied_to_be_its() {
 }
 
 #[test]
+fn the_flamegraph_is_said_to_show_what_there_is_to_save_only_if_the_heap_is_most_of_it() {
+    for (allocated, is_said) in [(MIB, false), (100 * MIB, true)] {
+        let readings = Readings { allocated, anonymous: allocated + 10 * MIB, ..Readings::default() };
+        let summary = of(readings).summary;
+        assert_eq!(summary.contains("the flamegraph shows"), is_said, "{summary}");
+    }
+}
+
+#[test]
 fn advice_names_only_what_is_not_set_yet() {
     let bytes = 100 * MIB;
     let base = Readings { anonymous: bytes, threads: 300, ..Readings::default() };

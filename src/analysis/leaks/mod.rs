@@ -5,13 +5,13 @@
 //! anything in it is still rising beyond noise. Only then is it `none`. Sites are found by the same blame rule as
 //! every other view, and `[smaller stacks]` is never a suspect. Judging leaves the history as it was.
 
+mod brief_look;
 mod call_tree;
 mod evidence;
 mod groups;
 mod held;
 #[cfg(test)]
 mod held_out;
-mod late_start;
 mod leak_report;
 mod noise;
 mod part;
@@ -166,7 +166,7 @@ pub(crate) fn add_pressure(
 
 fn list_growth(tree: &CallTree<'_>, options: VerdictOptions, report: &mut LeakReport) {
     let mut nodes = tree.judge();
-    let Whole { parts, total_rate, notes, creep, floor_rise, hidden_by_swings } =
+    let Whole { parts, total_rate, notes, creep, doubt, hidden_by_swings } =
         whole::judge(&tree.stacks, &mut nodes);
     report.notes.extend(notes);
     report.total_rate = total_rate;
@@ -236,8 +236,7 @@ fn list_growth(tree: &CallTree<'_>, options: VerdictOptions, report: &mut LeakRe
         let cause = format!("memory has gained {bytes} in the last {time}, too little to tell what for");
         report.withhold(Doubt { cause, wait: report.observed.max(options.spacing) });
     }
-    if let Some(rise) = floor_rise {
-        let cause = format!("memory swings, but its lows have risen by {}", format_bytes(rise as u64));
+    if let Some(cause) = doubt {
         report.withhold(Doubt { cause, wait: report.observed.max(options.spacing) });
     }
 }

@@ -364,6 +364,16 @@ fn a_leak_beneath_a_worker_that_comes_and_goes_is_not_cleared_by_a_brief_look() 
 }
 
 #[test]
+fn a_leak_is_not_cleared_by_one_release_beside_it() {
+    for end in 1..13 {
+        let held = |step: u64| if step < end { 60 << 10 } else { 0 };
+        let leaking = attached(|_| 0, |step| 8_000 + held(step) + step * 4_000);
+        assert_ne!(leaking.verdict, Verdict::None, "{end}: {}", leaking.summary);
+        assert_eq!(attached(|_| 0, |step| 8_000 + held(step)).verdict, Verdict::None, "{end}");
+    }
+}
+
+#[test]
 fn growth_outside_the_samples_of_a_running_process_may_be_in_older_blocks() {
     let report = attached(|_| 0, |step| 8_000 + step * 4_000);
     assert!(report.notes.concat().contains("blocks from before the samples began"), "{:?}", report.notes);

@@ -1,8 +1,8 @@
 //! Judges what counts against the limit, and each of its parts, for growth that no function explains.
 
+use super::brief_look::{doubt_a_rising_floor, doubt_a_single_fall, doubt_turnover, doubt_what_is_all_kept};
 use super::evidence::{FADED, LASTING_SHARE, SWINGS, Test, deviations_for, keeps_up};
 use super::groups::{Group, Stacks};
-use super::late_start::{doubt_turnover, doubt_what_is_all_kept, rise_of_floor};
 use super::leak_report::GrowingSite;
 use super::part::Part;
 use super::series::{Curve, largest_fall};
@@ -56,8 +56,8 @@ pub(super) struct Whole {
     pub(super) notes: Vec<String>,
     /// A rise of all memory that is too small to judge yet, in a young history that began late.
     pub(super) creep: Option<Growth>,
-    /// In such a history, how far the lows of all memory, or of a part that has no stacks, have climbed.
-    pub(super) floor_rise: Option<f64>,
+    /// Why a young history is not cleared, though nothing in it passes the test.
+    pub(super) doubt: Option<String>,
     /// The most that could leak unseen beneath the swings of a part that has no stacks.
     pub(super) hidden_by_swings: f64,
 }
@@ -135,10 +135,16 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> Whole {
     let small_rise =
         || Test { min_growth: stacks.test.min_growth, ..test }.judge(stacks.series(&total)).growth();
     let creep = (latest.began_late && is_young).then(small_rise).flatten();
-    let stackless = || parts.iter().filter(|it| STACKLESS.contains(&it.part)).map(|it| &it.curve);
-    let floor_rise =
-        stackless().chain([&total]).find_map(rise_of_floor).filter(|_| latest.began_late && is_young);
-    let hidden_by_swings = stackless().map(|it| SWINGS * stacks.series(it).largest_ebb()).fold(0.0, f64::max);
+    let stackless = || parts.iter().filter(|it| STACKLESS.contains(&it.part));
+    // The floor of a process that has just started rises anyway, and so does that of its sampled workers.
+    let has_no_warm_up =
+        |part: Part| latest.began_late || part == Part::OTHER_PROCESSES && !latest.has_workers;
+    let floors = stackless().filter(|it| has_no_warm_up(it.part)).map(|it| &it.curve);
+    let doubt = (floors.chain(latest.began_late.then_some(&total)).find_map(doubt_a_rising_floor))
+        .or_else(|| stackless().find_map(|it| doubt_a_single_fall(&it.curve)))
+        .filter(|_| is_young);
+    let hidden_by_swings =
+        stackless().map(|it| SWINGS * stacks.series(&it.curve).largest_ebb()).fold(0.0, f64::max);
     let exact = if latest.is_estimate { total } else { heap.curve.clone() };
     let (mut parts, mut notes) = (unexplained(stacks, heap, parts, nodes), Vec::new());
     if latest.began_late {
@@ -155,7 +161,7 @@ pub(super) fn judge(stacks: &Stacks<'_>, nodes: &mut [Group]) -> Whole {
     if latest.began_late && is_young {
         nodes.iter_mut().for_each(|node| doubt_what_is_all_kept(stacks, node));
     }
-    Whole { parts, total_rate, notes, creep, floor_rise, hidden_by_swings }
+    Whole { parts, total_rate, notes, creep, doubt, hidden_by_swings }
 }
 
 /// One sample can move a short stretch's gain between the heap and the rest. A straight climb has no warm-up to

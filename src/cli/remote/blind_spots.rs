@@ -1,9 +1,6 @@
 //! Memory that a profile of malloc does not show.
 
-use std::collections::HashSet;
-use std::fs;
-use std::os::unix::process::parent_id;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::stat::{Stat, anonymous_bytes, bytes_in_status, proc_dir, status_field};
@@ -74,30 +71,6 @@ impl Remote {
         let look = |may_be_old| outside_malloc(&self.proc_dir, &self.account(may_be_old).ok()?);
         // Every profile asks this, and a walk of jemalloc's records is slow.
         self.caveat().or_else(|| look(true).and_then(|_| look(false)))
-    }
-
-    pub(crate) fn has_children(&self) -> bool {
-        !children_of(&[self.pid]).is_empty()
-    }
-
-    /// With their own children, since a wrapper may stand between the process and its workers. One that was seen
-    /// still counts when its parent has ended.
-    pub(super) fn children_outside_family(&self) -> Vec<u32> {
-        let workers = self.family().workers();
-        let mut generation = Vec::from_iter(workers.into_iter().map(|(_, pid)| pid).chain([self.pid]));
-        let started = |pid: u32| Some((pid, Stat::of_living(pid)?.started));
-        let mut known = lock(&self.descendants);
-        known.retain(|&(pid, time)| started(pid) == Some((pid, time)) && !generation.contains(&pid));
-        let mut outside = Vec::from_iter(known.iter().map(|&(pid, _)| pid));
-        generation.extend(&outside);
-        let mut seen = HashSet::<u32>::from_iter(generation.iter().copied());
-        while !generation.is_empty() {
-            generation = children_of(&generation);
-            generation.retain(|&pid| seen.insert(pid));
-            outside.extend(&generation);
-        }
-        *known = outside.iter().copied().filter_map(started).collect();
-        outside
     }
 
     /// It matters most when one of them holds more than the first process.
@@ -194,28 +167,6 @@ fn how_to_see_memory_outside_malloc(kind: ProgramKind) -> &'static str {
         ProgramKind::Rust => "If it has a #[global_allocator], put `heaplens::allocator!();` in its place.",
         ProgramKind::Packaged | ProgramKind::Other => "/proc/PID/smaps shows which mappings hold it.",
     }
-}
-
-/// The living children of `parents` that are not among them.
-fn children_of(parents: &[u32]) -> Vec<u32> {
-    let entries = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten();
-    let mut pids = Vec::new();
-    // Not every kernel lists them. Going through all processes is slow on a large machine.
-    if Path::new("/proc/thread-self/children").exists() {
-        for thread in parents.iter().flat_map(|&parent| entries(proc_dir(parent).join("task"))) {
-            let listed = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
-            pids.extend(listed.split_ascii_whitespace().filter_map(|pid| pid.parse::<u32>().ok()));
-        }
-    } else {
-        pids.extend(
-            entries("/proc".into()).filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok()),
-        );
-    }
-    // Under PID 1, the helper's parent is the program's child.
-    let others = pids
-        .into_iter()
-        .filter(|pid| ![parent_id(), std::process::id()].contains(pid) && !parents.contains(pid));
-    others.filter(|&pid| Stat::of_living(pid).is_some_and(|stat| parents.contains(&stat.parent))).collect()
 }
 
 /// For a wrapper such as `timeout`. Page faults are all that the kernel keeps of a child's use of memory.

@@ -3,6 +3,7 @@
 mod agent_file;
 mod blind_spots;
 mod cpu;
+mod descendants;
 mod facts;
 mod family;
 mod heap;

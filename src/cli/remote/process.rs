@@ -54,8 +54,6 @@ pub(crate) struct Remote {
     pub(super) peak_turn: Mutex<()>,
     pub(super) tracking: Mutex<TrackingState>,
     pub(super) last_walk: Mutex<Option<LastWalk>>,
-    /// Those outside the family, as last seen, each with its [`Stat::started`].
-    pub(super) descendants: Mutex<Vec<(u32, u64)>>,
     pub(super) hasher: RandomState,
 }
 
@@ -141,7 +139,6 @@ impl Remote {
             peak_turn: Mutex::default(),
             tracking: Mutex::default(),
             last_walk: Mutex::default(),
-            descendants: Mutex::default(),
             hasher,
         });
         let (reader, (is_reading, has_begun)) = (remote.clone(), mpsc::channel());
@@ -164,10 +161,6 @@ impl Remote {
     #[cfg(target_arch = "x86_64")]
     pub(crate) fn has_started(&self) -> bool {
         self.family().first.is_some()
-    }
-
-    pub(crate) fn has_member(&self, pid: u32) -> bool {
-        pid == self.pid || self.family().workers().iter().any(|(_, worker)| *worker == pid)
     }
 
     /// Ends recording in every process.

@@ -1,4 +1,4 @@
-//! What anyone may read of a process or a thread in /proc.
+//! What /proc says of a process or a thread.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -53,6 +53,26 @@ impl Stat {
     /// Some sandboxes report no flags.
     pub(super) fn has_called_exec(&self) -> bool {
         self.flags != 0 && self.flags & IS_FORK == 0
+    }
+}
+
+/// A process's anonymous memory, with each shared page divided among those that have it.
+pub(super) struct AnonymousShare {
+    pub(super) own: u64,
+    /// What falls to the others.
+    pub(super) lent: u64,
+}
+
+impl AnonymousShare {
+    /// It takes the right to trace the process, and Linux 5.3.
+    pub(super) fn read(dir: &Path) -> Option<Self> {
+        let text = fs::read_to_string(dir.join("smaps_rollup")).ok()?;
+        let bytes = |name: &str| {
+            let value = text.lines().find_map(|line| line.strip_prefix(name))?;
+            Some(value.trim().strip_suffix(" kB")?.parse::<u64>().ok()? * KIB)
+        };
+        let own = bytes("Pss_Anon:")?;
+        Some(Self { own, lent: bytes("Anonymous:")?.saturating_sub(own) })
     }
 }
 

@@ -143,7 +143,9 @@ impl Statistics for Remote {
     }
 
     fn unwritten(&self) -> Option<Estimate> {
-        (!lock(&self.samples).has_gap).then_some(())?;
+        // jemalloc's total has the blocks that the samples lack. The others' totals are the samples.
+        let has_gap = lock(&self.samples).has_gap;
+        (!has_gap || self.current().ok()?.1.jemalloc.is_none()).then_some(())?;
         let blocks = self.own_blocks(u64::MAX);
         samples::unwritten(&|visit| blocks.for_each(visit), &self.open_memory().ok()?)
     }

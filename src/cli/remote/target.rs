@@ -91,7 +91,7 @@ impl Target for Remote {
     }
 
     fn unprofiled_children(&self) -> u64 {
-        self.children_outside_family().into_iter().filter_map(|pid| anonymous_bytes(&proc_dir(pid))).sum()
+        self.memory_outside_family()
     }
 
     fn workers(&self) -> Option<Workers> {

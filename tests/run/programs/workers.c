@@ -76,6 +76,22 @@ int main(int argc, char **argv) {
         }
         return wait(NULL), step(0), 0;
     }
+    if (IS("linger")) return fill_buffer(), dprintf(1, "ready %d\n", getpid()), poll(&(struct pollfd){.fd = 0}, 1, -1), 0;
+    if (IS("daemon")) {
+        /* Its wrapper has ended before it becomes another program. */
+        if (fork() == 0) {
+            pid_t wrapper = getpid();
+            if (fork() != 0) _exit(0);
+            while (getppid() == wrapper) usleep(1000);
+            execl(argv[0], argv[0], "linger", NULL);
+        }
+        return wait(NULL), getchar(), 0;
+    }
+    if (IS("idle forks")) {
+        memset(load_config(), 1, 64 << 20);
+        for (dprintf(1, "ready\n");; usleep(200000))
+            if (start(fork()) == 0) return pause();
+    }
     if (IS("wrapped leak")) {
         if (start(fork()) != 0) return wait(NULL), 0;
         argv[1] = "leak";

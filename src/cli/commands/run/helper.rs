@@ -95,7 +95,7 @@ impl Helper {
     fn is_followed(&self, pid: u32) -> bool {
         let mut line =
             std::iter::successors(Some(pid), |&pid| Some(Stat::of_living(pid)?.parent)).take(MAX_GENERATIONS);
-        self.args.children == Children::All && line.any(|ancestor| self.remote.has_member(ancestor))
+        self.args.children == Children::All && line.any(|ancestor| self.remote.is_kin(ancestor))
     }
 
     /// Says where profiles go. Fails if that is nowhere.

@@ -43,7 +43,7 @@ pub(in crate::cli::remote) struct Member {
     pub(super) marked: HashMap<u64, Placement>,
     placed: HashMap<usize, Placement>,
     is_fork: bool,
-    /// As in [`Stat::started`], once it has been seen.
+    /// As in [`Stat::started`], unless it was gone before it was heard of.
     started: Option<u64>,
     inherited_memory: u64,
 }
@@ -83,7 +83,8 @@ impl Member {
 
     pub(super) fn named(self, pid: u32, name: &[u8]) -> Self {
         let name = String::from_utf8_lossy(name).into_owned();
-        Self { pid, label: format!("{pid} ({name})"), name, ..self }
+        let started = Stat::read(&proc_dir(pid)).map(|stat| stat.started);
+        Self { pid, label: format!("{pid} ({name})"), name, started, ..self }
     }
 
     /// Overwrites `into` with the family's addresses, and leaves out the agent's frames.
@@ -121,12 +122,16 @@ impl Member {
         self.agent.contains(&address)
     }
 
+    /// A PID may have been given out again.
+    pub(super) fn is(&self, now: &Stat) -> bool {
+        self.started == Some(now.started)
+    }
+
     /// Whether the process has ended, or become another program. `now` is what its PID stands for.
-    pub(super) fn has_left(&mut self, now: Option<Stat>) -> bool {
+    pub(super) fn has_left(&self, now: Option<Stat>) -> bool {
         let Some(now) = now else { return true };
         let has_moved = now.stack != 0 && self.layout.stack != 0 && now.stack != self.layout.stack;
-        *self.started.get_or_insert(now.started) != now.started
-            || if self.is_fork { now.has_called_exec() } else { has_moved }
+        !self.is(&now) || if self.is_fork { now.has_called_exec() } else { has_moved }
     }
 
     pub(super) fn inherited_memory(&self) -> u64 {

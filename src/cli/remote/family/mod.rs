@@ -45,6 +45,8 @@ pub(super) struct Family {
     unborn: HashMap<u64, (Instant, Member)>,
     /// The programs that have asked for the journal, by PID.
     expected: HashMap<u32, (Instant, Arc<Layout>)>,
+    /// Descendants that are no members, by PID, each with its [`Stat::started`]. An orphan is known only from here.
+    pub(super) outsiders: HashMap<u32, u64>,
     pub(super) has_had_workers: bool,
     /// Most forks only go on to exec.
     pub(super) has_had_sampled_workers: bool,
@@ -66,6 +68,7 @@ impl Family {
             members: HashMap::new(),
             unborn: HashMap::new(),
             expected: HashMap::new(),
+            outsiders: HashMap::new(),
             has_had_workers: false,
             has_had_sampled_workers: false,
             listed_count: 0,
@@ -127,9 +130,9 @@ impl Family {
     /// Lets go of those that have left. `seen` was read before the events that have been applied.
     pub(super) fn sweep(&mut self, seen: Vec<(u64, Option<Stat>)>) {
         for (id, now) in seen {
-            if self.members.get_mut(&id).is_some_and(|member| member.has_left(now)) {
-                self.remove(id);
-            }
+            let Some(member) = self.members.get(&id).filter(|member| member.has_left(now)) else { continue };
+            self.outsiders.extend(now.filter(|now| member.is(now)).map(|now| (member.pid, now.started)));
+            self.remove(id);
         }
         let overdue = Vec::from_iter(self.unborn.extract_if(|_, (since, _)| since.elapsed() > BIRTH_TIMEOUT));
         overdue.into_iter().for_each(|(_, (_, member))| self.release_all(member));

@@ -1,10 +1,10 @@
-//! Doubts for a process that was running before its samples began, and may be watched only briefly.
+//! Doubts about a history that is only minutes long, or whose samples began late.
 
 use super::evidence::PAUSES;
 use super::groups::{Group, Stacks};
 use super::series::Curve;
 use super::trend::{Growth, Trend};
-use crate::units::MIB;
+use crate::units::{MIB, format_bytes};
 
 /// How much more a site's samples may gain than a total that is known exactly, by noise and by reuse of free space.
 const MAX_SHARE_OF_EXACT: f64 = 1.5;
@@ -63,11 +63,25 @@ pub(super) fn doubt_turnover<'a>(
 }
 
 /// A brief look has too few points for levels that leave out a swing, but the lows still climb with a leak beneath
-/// it. Gives how far they have, if they rose from each third of the history to the next.
-pub(super) fn rise_of_floor(curve: &Curve) -> Option<f64> {
+/// it. Gives the doubt if they rose from each third of the history to the next.
+pub(super) fn doubt_a_rising_floor(curve: &Curve) -> Option<String> {
     let count = curve.bytes.len();
     let third = |nth: usize| &curve.bytes[nth * count / 3..(nth + 1) * count / 3];
     let [first, middle, last] = [0, 1, 2].map(|nth| third(nth).iter().copied().fold(f64::INFINITY, f64::min));
     let rise = last - first;
-    (rise >= MIN_FLOOR_RISE && (middle - first).min(last - middle) >= rise / 8.0).then_some(rise)
+    (rise >= MIN_FLOOR_RISE && (middle - first).min(last - middle) >= rise / 8.0)
+        .then(|| format!("memory swings, but its lows have risen by {}", format_bytes(rise as u64)))
+}
+
+/// One process that ends can give back all that another has leaked, and the leak goes on.
+pub(super) fn doubt_a_single_fall(curve: &Curve) -> Option<String> {
+    let steps = curve.bytes.windows(2).map(|pair| pair[1] - pair[0]);
+    let (falls, mut others): (Vec<f64>, Vec<f64>) = steps.partition(|&step| step < -(MIB as f64));
+    (falls.len() == 1).then_some(())?;
+    let latest = others.iter().rev().take(2).sum::<f64>();
+    others.sort_by(f64::total_cmp);
+    let usual = *others.get(others.len() / 2)?;
+    let gain = usual * others.len() as f64;
+    (gain >= 2.0 * MIN_FLOOR_RISE && latest >= usual)
+        .then(|| format!("memory fell once, but has otherwise gained about {}", format_bytes(gain as u64)))
 }
