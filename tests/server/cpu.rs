@@ -82,11 +82,16 @@ fn assert_samples_add_up_and_name_their_thread() {
     let (used, profile) = (process_clock() - before, client.join().unwrap());
 
     let (total, stacks) = (profile.sum(1, ""), profile.heaviest(1));
-    assert!(total >= used && total < used + used / 10 + 200_000_000, "{total} for {used}{stacks}");
+    let of_thread = |name| -> i64 {
+        let samples = profile.sample.iter().filter(|sample| profile.label(sample, "thread") == Some(name));
+        samples.map(|sample| sample.value[1]).sum()
+    };
+    // The server looks for new threads before and after the load too, which takes long on an emulated machine.
+    let most = used + used / 10 + 200_000_000 + of_thread("heaplens-http");
+    assert!(total >= used && total < most, "{total} for {used}{stacks}");
     let (three, one) = (profile.sum(1, "three_parts"), profile.sum(1, "one_part"));
     // Not of all that was used: on an emulated machine, the server's own threads may have a third of that.
-    let is_burner = |sample: &&_| profile.label(sample, "thread") == Some("burner");
-    let burnt: i64 = profile.sample.iter().filter(is_burner).map(|sample| sample.value[1]).sum();
+    let burnt = of_thread("burner");
     assert!(three + one > burnt * 9 / 10 && burnt > used / 2, "of {used}{stacks}");
     assert_three_to_one(three as f64, one as f64, profile.sum(0, "_part"));
     assert!(profile.under("three_parts").all(|sample| profile.label(sample, "thread") == Some("burner")));
