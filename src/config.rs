@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::http::{App, Listen, Server, Service, Token, recent_errors};
-use crate::monitor::budget::check_room_to_start;
+use crate::monitor::budget::{check_room_to_refuse, check_room_to_start};
 use crate::monitor::{Jobs, Monitor, Settings};
 use crate::target::ArenaGuard;
 use crate::target::own::OwnWork;
@@ -73,7 +73,12 @@ impl Config {
     /// The address cannot be listened on, or a setting cannot be used. If the application goes on regardless,
     /// profiles are still written to the dump directory.
     pub fn serve(self, address: impl ToSocketAddrs) -> Result<Server, Error> {
-        let listen = listen_variable().and_then(|listen| listen.map_or_else(|| Listen::resolve(address), Ok));
+        let listen = listen_variable();
+        if !matches!(listen, Ok(Some(Listen::Off))) {
+            // Resolving the address and recording an error both allocate.
+            check_room_to_refuse()?;
+        }
+        let listen = listen.and_then(|listen| listen.map_or_else(|| Listen::resolve(address), Ok));
         self.serve_this_process(listen).inspect_err(|error| recent_errors::record(error))
     }
 

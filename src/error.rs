@@ -1,5 +1,6 @@
 //! The one error type.
 
+use std::borrow::Cow;
 use std::{fmt, io};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -9,9 +10,9 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     pub(crate) kind: ErrorKind,
     /// What went wrong: a clause, or else whole sentences.
-    pub(crate) cause: String,
+    pub(crate) cause: Cow<'static, str>,
     /// What to do about it, in the same form.
-    pub(crate) fix: Option<String>,
+    pub(crate) fix: Option<Cow<'static, str>>,
 }
 
 /// The broad cause of an [`Error`].
@@ -32,7 +33,12 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
-        Self { kind, cause: cause.into(), fix: None }
+        Self { kind, cause: Cow::Owned(cause.into()), fix: None }
+    }
+
+    /// For when an allocation would abort the process.
+    pub(crate) fn out_of_memory(cause: &'static str, fix: &'static str) -> Self {
+        Self { kind: ErrorKind::Busy, cause: Cow::Borrowed(cause), fix: Some(Cow::Borrowed(fix)) }
     }
 
     pub(crate) fn invalid_option(cause: impl Into<String>) -> Self {
@@ -58,11 +64,11 @@ impl Error {
 
     /// Names the file, parameter or variable that the error is about.
     pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
-        Self { cause: format!("{subject}: {}", self.cause), ..self }
+        Self { cause: format!("{subject}: {}", self.cause).into(), ..self }
     }
 
     pub(crate) fn with_fix(self, fix: impl Into<String>) -> Self {
-        Self { fix: Some(fix.into()), ..self }
+        Self { fix: Some(Cow::Owned(fix.into())), ..self }
     }
 
     /// The broad cause.

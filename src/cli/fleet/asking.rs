@@ -87,7 +87,7 @@ impl Fleet {
                     .with_fix("give it longer with --timeout");
             }
             // The row says which replica it is, and a pod's URL here is only that of the proxy.
-            Error { cause: error.cause.replace(&url.join_path("").to_string(), ""), ..error }
+            Error { cause: error.cause.replace(&url.join_path("").to_string(), "").into(), ..error }
         })
     }
 }

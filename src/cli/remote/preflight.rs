@@ -51,7 +51,10 @@ pub(super) fn inspect(file: &Path, exec: &Exec, pid: u32) -> Result<Inspection> 
         check_allocator(&linkage.allocator)
             .map(|()| Inspection { allocator: linkage.allocator, has_threads_in_libc })
     };
-    check().map_err(|error: Error| Error { cause: format!("{} {}", file.display(), error.cause), ..error })
+    check().map_err(|error: Error| Error {
+        cause: format!("{} {}", file.display(), error.cause).into(),
+        ..error
+    })
 }
 
 fn check_root(pid: u32) -> Result<()> {

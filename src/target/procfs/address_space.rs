@@ -31,6 +31,14 @@ impl AddressSpace {
         Self::nearest(limits, read_into("/proc/self/status", &mut buffer)?)
     }
 
+    /// The cause of a refusal when next to nothing is left.
+    pub(crate) fn shortage(self) -> &'static str {
+        match self.limit {
+            "RLIMIT_AS" => "hardly any address space is left under RLIMIT_AS",
+            _ => "hardly any address space is left under RLIMIT_DATA",
+        }
+    }
+
     fn nearest(limits: [Option<u64>; 2], status: &str) -> Option<Self> {
         let spaces = LIMITS.into_iter().zip(limits).filter_map(|((limit, _, used), bytes)| {
             Some(Self { limit, left: bytes?.saturating_sub(field(status, used)? * 1024) })

@@ -1,6 +1,7 @@
 //! A host in a process of its own. Its clients are outside, so that only heaplens' memory counts against its limit.
 #![allow(unsafe_code)]
 
+use std::fmt::Write as _;
 use std::hint::black_box;
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::net::SocketAddr;
@@ -87,8 +88,10 @@ impl Drop for Host {
 pub fn run() {
     static IS_BUSY: AtomicBool = AtomicBool::new(false);
     let mut holder = None;
-    for line in std::io::stdin().lines().map(Result::unwrap) {
-        let (command, number) = line.split_once(' ').unwrap();
+    // The host itself allocates nothing to hear a command, or to pass on a refusal.
+    let (mut line, mut refusal) = (String::with_capacity(100), String::with_capacity(1000));
+    while std::io::stdin().read_line(&mut line).unwrap() > 0 {
+        let (command, number) = line.trim_end().split_once(' ').unwrap();
         let number: u64 = number.parse().unwrap();
         let mut reply = String::new();
         match command {
@@ -96,14 +99,18 @@ pub fn run() {
             "replace" => holder.as_ref().unwrap().replace_blocks(),
             "busy" => IS_BUSY.store(true, Ordering::Relaxed),
             "code" => reply = code(),
-            "serve" => {
-                let server = heaplens::serve("127.0.0.1:0");
-                reply = server.map_or_else(|error| error.to_string(), |it| it.local_addr().to_string());
-            }
+            "serve" => match heaplens::serve("127.0.0.1:0") {
+                Ok(server) => reply = server.local_addr().to_string(),
+                Err(error) => write!(refusal, "{error}").unwrap(),
+            },
             "fill" => std::mem::forget(black_box(vec![1_u8; number as usize])),
             "spare_as" => set_limit(libc::RLIMIT_AS.into(), status("VmSize:") + number),
             "spare_data" => set_limit(libc::RLIMIT_DATA.into(), status("VmData:") + number),
-            "snapshot" => reply = snapshot().unwrap_or_else(|error| error.to_string()),
+            "exhaust" => exhaust_the_allocator(),
+            "snapshot" => match snapshot() {
+                Ok(outcome) => reply = outcome,
+                Err(error) => write!(refusal, "{error}").unwrap(),
+            },
             "reset_peak" => {
                 std::fs::write("/proc/self/clear_refs", "5").unwrap();
                 reply = status("RssAnon:").to_string();
@@ -116,7 +123,22 @@ pub fn run() {
             "live" => {}
             _ => panic!("{line}"),
         }
-        println!("{REPLY}{reply}");
+        println!("{REPLY}{reply}{refusal}");
+        line.clear();
+        refusal.clear();
+    }
+}
+
+/// Under a limit on the address space, this thread's next allocation then fails, whatever its size.
+fn exhaust_the_allocator() {
+    for size in (8..=16 << 10).rev().step_by(8) {
+        loop {
+            let mut block = Vec::<u8>::new();
+            if block.try_reserve_exact(size).is_err() {
+                break;
+            }
+            std::mem::forget(black_box(block));
+        }
     }
 }
 

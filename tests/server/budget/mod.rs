@@ -67,6 +67,20 @@ fn so_do_a_first_snapshot_and_the_start_of_a_server_with_its_history() {
 }
 
 #[test]
+fn a_refusal_needs_no_memory_where_none_is_left() {
+    let Some(mut child) = own_process(|| host::run()) else { return };
+    for (command, limit) in [("spare_as", "RLIMIT_AS"), ("spare_data", "RLIMIT_DATA")] {
+        let mut host = Host::start(&mut child, 1);
+        host.ask(command, 0);
+        host.ask("exhaust", 0);
+        for call in ["snapshot", "serve"] {
+            let reply = host.ask(call, 0);
+            assert!(reply.ends_with(&format!("is left under {limit}; raise that limit")), "{reply}");
+        }
+    }
+}
+
+#[test]
 fn a_server_starts_wherever_glibcs_arenas_would_just_fit() {
     let Some(mut child) = own_process(|| host::run()) else { return };
     for spare in (56 + SLABS..240).step_by(5) {
