@@ -6,7 +6,7 @@ use super::leak_report::GrowingSite;
 pub(crate) struct Part {
     /// As in `/memory`.
     key: &'static str,
-    name: &'static str,
+    pub(crate) name: &'static str,
     advice: &'static str,
 }
 

@@ -7,6 +7,7 @@ use super::moment::Moment;
 use crate::analysis::last_record::UsedParts;
 use crate::analysis::leaks::{GrowingSite, Part, Suspect};
 use crate::profile::sampling::margin;
+use crate::units::MIB;
 
 /// A suspect has at least this share of the rise...
 const MIN_SHARE: f64 = 0.1;
@@ -14,6 +15,8 @@ const MIN_SHARE: f64 = 0.1;
 const MIN_INTERVALS: f64 = 4.0;
 /// A rise of less than this share of all that is used is too small to show the rate.
 const MIN_RISE: f64 = 0.04;
+/// About the most that heaplens takes to look up names, which it may be doing as a mark is crossed.
+const OWN_WORK: u64 = 12 * MIB;
 
 /// From the parts of `used` and the live heap.
 type Bytes = fn(UsedParts, u64) -> u64;
@@ -25,7 +28,7 @@ const PARTS: [(Part, Bytes); 4] = [
     (Part::BEYOND_LIVE_HEAP, |parts, heap| parts.this_process.saturating_sub(heap)),
 ];
 
-/// The most growth first.
+/// The likeliest first.
 pub(super) fn suspects(moments: &[Moment]) -> Vec<Suspect> {
     let since = |first: Option<&Moment>| Some(suspects_between(first?, moments.last()?, moments));
     // In the last climb, a block that was allocated before it may only have been filled.
@@ -85,8 +88,14 @@ fn suspects_between(first: &Moment, last: &Moment, moments: &[Moment]) -> Vec<Su
         let found = found.filter(|it| !is_estimate || it.site.growth as f64 >= rise / 3.0);
         suspects.extend(found.map(|found| named(part, found)));
     }
-    suspects.sort_by_key(|suspect| std::cmp::Reverse(suspect.site.growth));
+    suspects.sort_by_key(|suspect| std::cmp::Reverse(weight(&suspect.site)));
     suspects
+}
+
+/// The growth, less what may have been heaplens' own. Under a small limit, that can be half of a climb.
+fn weight(site: &GrowingSite) -> u64 {
+    let has_own_work = site.function == Part::BEYOND_LIVE_HEAP.name;
+    site.growth - if has_own_work { OWN_WORK.min(site.growth / 2) } else { 0 }
 }
 
 /// The earliest moment since which memory rose at least half as fast as it did at its fastest. So a quiet week

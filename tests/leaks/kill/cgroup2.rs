@@ -58,7 +58,10 @@ impl Pod {
     fn climb(&self, victim: &mut Victim, order: &str, limit_mib: usize) {
         // memory.current also has the freed parts of huge pages, which the kernel takes back before it kills.
         let used = || self.number("memory.stat", "anon") + self.number("memory.stat", "kernel");
-        for (percent, names) in [(72, &["pct-"][..]), (82, &["-80pct-", "-90pct-"])] {
+        // The second step is the victim's in full, however much of `used` is heaplens' work on the first profile.
+        let steps = [(0, 72, &["pct-"][..]), (limit_mib / 10, 82, &["-80pct-", "-90pct-", "-95pct-"])];
+        for (at_least, percent, names) in steps {
+            victim.ask(order, at_least);
             wait_for(&format!("a profile at {percent}%"), || {
                 // Usage falls again when heaplens has finished a piece of work.
                 while used() < (limit_mib * MIB / 100 * percent + MIB) as f64 {
