@@ -16,7 +16,7 @@ const MIN_INTERVALS: f64 = 4.0;
 /// A rise of less than this share of all that is used is too small to show the rate.
 const MIN_RISE: f64 = 0.04;
 /// About the most that heaplens takes to look up names, which it may be doing as a mark is crossed.
-const OWN_WORK: u64 = 12 * MIB;
+const OWN_WORK: u64 = 16 * MIB;
 
 /// From the parts of `used` and the live heap.
 type Bytes = fn(UsedParts, u64) -> u64;
@@ -43,11 +43,12 @@ pub(super) fn suspects(moments: &[Moment]) -> Vec<Suspect> {
 
 fn suspects_between(first: &Moment, last: &Moment, moments: &[Moment]) -> Vec<Suspect> {
     let (rise, seconds, interval) = (rise(first, last), last.time - first.time, last.interval as f64);
+    let measured_rise = rise - own_work_between(first, last).min(rise / 2.0);
     // `sampled` is the heap that the two figures rest on, if they are estimates.
     let suspect = |function: &str, bytes_at: &dyn Fn(&Moment) -> u64, sampled: u64| {
         let growth = bytes_at(last).saturating_sub(bytes_at(first)) as f64;
         // Half of a rise that was measured is no accident of sampling.
-        let noise = (margin(sampled as f64 * interval) as f64).min(rise / 2.0);
+        let noise = (margin(sampled as f64 * interval) as f64).min(measured_rise / 2.0);
         let is_clear = growth >= noise.max(MIN_SHARE * rise).max(MIN_INTERVALS * interval);
         is_clear.then(|| Suspect {
             site: GrowingSite {
@@ -90,6 +91,13 @@ fn suspects_between(first: &Moment, last: &Moment, moments: &[Moment]) -> Vec<Su
     }
     suspects.sort_by_key(|suspect| std::cmp::Reverse(weight(&suspect.site)));
     suspects
+}
+
+/// The most of the rise that can be heaplens' own.
+fn own_work_between(first: &Moment, last: &Moment) -> f64 {
+    let beyond = |moment: &Moment| Some(moment.parts?.this_process.saturating_sub(moment.heap));
+    beyond(first).zip(beyond(last)).map_or(0, |(before, after)| after.saturating_sub(before).min(OWN_WORK))
+        as f64
 }
 
 /// The growth, less what may have been heaplens' own. Under a small limit, that can be half of a climb.

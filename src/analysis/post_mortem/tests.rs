@@ -97,15 +97,15 @@ fn sockets_are_blamed_and_not_the_largest_site_or_a_small_change() {
 }
 
 #[test]
-fn what_heaplens_itself_may_have_taken_does_not_outrank_a_leak() {
+fn what_heaplens_itself_may_have_taken_neither_hides_nor_outranks_a_leak() {
     let ranked = |leaked: u64, outside: u64| {
         let (profiles, mut marks): (_, Vec<_>) =
-            [moment(100.0, 10, 0), moment(101.0, 10 + leaked, 0)].into_iter().unzip();
+            [moment(100.0, 100, 0), moment(101.0, 100 + leaked, 0)].into_iter().unzip();
         marks[1].parts.this_process += outside * MIB;
         let found = examine(profiles, LastRecord { marks, ..LastRecord::default() });
         suspects(&found).into_iter().map(|(name, rate)| format!("{name} {rate}")).collect::<Vec<_>>()
     };
-    assert_eq!(ranked(40, 48), ["shop::keep 40", "[memory outside the live heap] 48"]);
+    assert_eq!(ranked(11, 13), ["shop::keep 11", "[memory outside the live heap] 13"]);
     assert_eq!(ranked(40, 60), ["[memory outside the live heap] 60", "shop::keep 40"]);
 }
 
