@@ -198,21 +198,21 @@ pub(crate) fn check_room_to_start() -> Result<()> {
     check_address_space("starting heaplens", 5, 8 * MIB)
 }
 
-/// Fails, without allocating, if even the text of a refusal might not fit.
-pub(crate) fn check_room_to_refuse() -> Result<()> {
+/// Fails, without allocating, if even the text of a refusal might not fit. Gives what it read.
+pub(crate) fn check_room_to_refuse() -> Result<Option<AddressSpace>> {
     match AddressSpace::read() {
         Some(space) if space.left < MAPPED_AHEAD => {
             Err(Error::out_of_memory(space.shortage(), "raise that limit"))
         }
-        _ => Ok(()),
+        space => Ok(space),
     }
 }
 
 /// Fails unless there is room to start `threads`, and to map `bytes` more. It allocates only to say no.
 pub(crate) fn check_address_space(what: &str, threads: u64, bytes: u64) -> Result<()> {
-    check_room_to_refuse()?;
     let needed = threads * PER_THREAD + bytes + MAPPED_AHEAD;
-    let Some(AddressSpace { limit, left }) = AddressSpace::read().filter(|space| space.left < needed) else {
+    let Some(AddressSpace { limit, left }) = check_room_to_refuse()?.filter(|space| space.left < needed)
+    else {
         return Ok(());
     };
     let (needed, left) = (format_bytes(needed), format_bytes(left));

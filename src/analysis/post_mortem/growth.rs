@@ -25,8 +25,12 @@ const PARTS: [(Part, Bytes); 4] = [
     (Part::KERNEL, |parts, _| parts.kernel),
     (Part::OTHER_PROCESSES, |parts, _| parts.other_processes),
     (Part::SHARED, |parts, _| parts.files),
-    (Part::BEYOND_LIVE_HEAP, |parts, heap| parts.this_process.saturating_sub(heap)),
+    (Part::BEYOND_LIVE_HEAP, beyond_live_heap),
 ];
+
+fn beyond_live_heap(parts: UsedParts, heap: u64) -> u64 {
+    parts.this_process.saturating_sub(heap)
+}
 
 /// The likeliest first.
 pub(super) fn suspects(moments: &[Moment]) -> Vec<Suspect> {
@@ -95,7 +99,7 @@ fn suspects_between(first: &Moment, last: &Moment, moments: &[Moment]) -> Vec<Su
 
 /// The most of the rise that can be heaplens' own.
 fn own_work_between(first: &Moment, last: &Moment) -> f64 {
-    let beyond = |moment: &Moment| Some(moment.parts?.this_process.saturating_sub(moment.heap));
+    let beyond = |moment: &Moment| Some(beyond_live_heap(moment.parts?, moment.heap));
     beyond(first).zip(beyond(last)).map_or(0, |(before, after)| after.saturating_sub(before).min(OWN_WORK))
         as f64
 }
